@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.25)
+project(Plait VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PLAIT_PYTHON "Build the Python extension" OFF)
+option(PLAIT_TESTS "Build the C++ tests and benchmarks" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# The interpreter is the oracle for rounding, so the host compiler must not fuse its arithmetic.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
+
+# One library for each layer, so that a dependency that points the wrong way fails to link.
+function(plait_layer name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+  add_library(plait_${name} STATIC ${sources})
+  target_include_directories(plait_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(plait_${name} PUBLIC ${ARGN})
+endfunction()
+
+plait_layer(ir compiler/ir fmt::fmt)
+plait_layer(ops compiler/ops plait_ir)
+plait_layer(passes passes plait_ir)
+plait_layer(runtime runtime Threads::Threads)
+add_subdirectory(codegen/llvm)
+plait_layer(driver compiler/driver plait_passes plait_llvm plait_runtime)
+
+if(PLAIT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(PLAIT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

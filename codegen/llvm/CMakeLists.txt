@@ -1,0 +1,1 @@
+plait_layer(llvm codegen/llvm plait_ir)

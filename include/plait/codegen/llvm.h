@@ -1,0 +1,35 @@
+// The LLVM generator. No LLVM header shows through this one.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "plait/ir/machine.h"
+#include "plait/ir/program.h"
+
+namespace plait::codegen {
+
+/// The model of "native", "generic" or one of LLVM's CPU names. Throws Error for any other.
+Machine find_machine(std::string_view cpu);
+
+/// Runs a kernel's tasks [begin, end), given a pointer for each parameter. Returns 0, or 1 if a
+/// checked index was out of range.
+using KernelFunction = int32_t (*)(void* const* arguments, int64_t begin, int64_t end,
+                                   int64_t worker);
+
+struct LoadedKernels {
+  std::vector<KernelFunction> functions;  // One for each kernel.
+  std::shared_ptr<void> code;             // Keeps them in memory.
+};
+
+/// Throws Error if this CPU cannot run `machine`'s code.
+LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine);
+
+/// Optimized LLVM IR, and assembly. These work for any machine.
+std::string llvm_text(std::span<const Kernel> kernels, const Machine& machine);
+std::string assembly_text(std::span<const Kernel> kernels, const Machine& machine);
+
+}  // namespace plait::codegen

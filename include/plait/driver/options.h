@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace plait {
+
+struct Options {
+  /// "native", "generic", or one of LLVM's names.
+  std::string cpu = "native";
+  /// 0 means one for each CPU that this process may run on.
+  int threads = 0;
+  /// Passes to leave out, from pass_names().
+  std::vector<std::string> disable;
+};
+
+/// The optimizing passes, in the order that they run. The result is right without any of them.
+std::vector<std::string> pass_names();
+
+}  // namespace plait

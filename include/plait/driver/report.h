@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "plait/ir/graph.h"
+#include "plait/ir/program.h"
+
+namespace plait {
+
+/// What a compiled program does, read off the program itself.
+struct Report {
+  struct KernelEntry {
+    std::string name;
+    std::vector<std::string> ops;
+    std::string device = "cpu";
+  };
+  struct CopyEntry {
+    std::string op;
+    int64_t bytes = 0;
+    std::string reason;
+  };
+
+  std::vector<KernelEntry> kernels;  // One for each call, in order.
+  std::vector<CopyEntry> copies;
+  int64_t copied_bytes = 0;
+  int64_t arena_bytes = 0;
+  int64_t weight_bytes = 0;
+  /// Multiply-accumulates in the graph as it was given, padding taps included.
+  int64_t macs = 0;
+  int64_t offloaded_macs = 0;
+};
+
+Report make_report(const Graph& source, const Program& program);
+
+}  // namespace plait

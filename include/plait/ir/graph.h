@@ -1,0 +1,89 @@
+// The graph: pure tensor expressions (TE), with no memory and no loops.
+//
+//   b = compute("b", {4, 4}, (i, j) -> a[4*i + j])
+//   c = compute("c", {4},    (i)    -> reduce(Add, {k}, b[i, k]))
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "plait/ir/array.h"
+#include "plait/ir/expr.h"
+
+namespace plait {
+
+inline constexpr size_t kMaxRank = 32;
+
+/// Which operator made a tensor. The expression alone gives its meaning: the tag is for reports,
+/// and for back ends that hand whole operators to a vendor's runtime.
+struct Tag {
+  std::string op = "compute";
+  std::map<std::string, std::vector<int64_t>> attributes;
+};
+
+enum class TensorKind : uint8_t {
+  Input,
+  Constant,  // data
+  Compute,   // tensor[axes...] = body
+  Update,    // `base`, then tensor[destination...] = body for `axes` in row-major order
+};
+
+struct TensorNode {
+  TensorKind kind = TensorKind::Input;
+  std::string name;
+  DType dtype = DType::Float32;
+  Shape shape;
+  Array data;
+  std::vector<Var> axes;
+  Expr body;
+  Tensor base;
+  std::vector<Index> destination;
+  Tag tag;
+  /// The other operators that passes have merged into this one, without repeats.
+  std::vector<std::string> merged;
+
+  // Derived from the above.
+  uint64_t id = 0;
+  std::vector<Tensor> producers;  // Every tensor that this one reads, without repeats.
+
+  int64_t size() const { return element_count(shape); }
+  int64_t bytes() const { return size() * byte_size(dtype); }
+};
+
+/// Fills in the derived fields, and `dtype` from the body. Throws Error for a bad shape, or for a
+/// variable that is neither one of `axes` nor reduced over.
+Tensor make_tensor(TensorNode node);
+
+Tensor placeholder(std::string name, DType dtype, Shape shape);
+Tensor constant(std::string name, Array data);
+Tensor compute(std::string name, std::vector<Var> axes, Expr body, Tag tag = {});
+Tensor compute(std::string name, const Shape& shape,
+               const std::function<Expr(const std::vector<Index>&)>& body, Tag tag = {});
+Tensor update(std::string name, const Tensor& base, std::vector<Var> axes,
+              std::vector<Index> destination, Expr body, Tag tag = {});
+
+/// Fresh variables i0, i1, ... that range over `shape`.
+std::vector<Var> make_axes(const Shape& shape, const std::string& prefix = "i");
+
+struct Output {
+  std::string name;
+  Tensor tensor;
+};
+
+/// Whatever the outputs do not depend on is not part of the graph, so there is no dead code.
+struct Graph {
+  std::vector<Tensor> inputs;
+  std::vector<Output> outputs;
+};
+
+/// The inputs, then every tensor that an output needs, producers first.
+std::vector<Tensor> topological_order(const Graph& graph);
+
+/// Rebuilds the graph, producers first. `rewriter` gets each Constant, Compute and Update with its
+/// producers already replaced, and the tensor that it was; it returns it or its replacement.
+Graph rewrite(const Graph& graph,
+              const std::function<Tensor(const Tensor& current, const Tensor& original)>& rewriter);
+
+}  // namespace plait

@@ -1,0 +1,58 @@
+// A whole compiled graph: kernels, the order to call them in, and where every buffer lives.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "plait/ir/stmt.h"
+
+namespace plait {
+
+/// A function that runs `body` for a range of values of `task`. It never allocates. Different
+/// tasks may run at once, each thread with its own value of `worker`, which selects its scratch.
+struct Kernel {
+  std::string name;
+  /// Every buffer that the body uses, but for Local ones. Two may be the same memory.
+  std::vector<Buffer> parameters;
+  Var task{"task", 1};
+  Var worker{"worker", 1};
+  Stmt body;
+};
+
+/// A buffer from one of its elements on.
+struct Argument {
+  Buffer buffer;
+  int64_t offset = 0;
+};
+
+struct Call {
+  size_t kernel = 0;  // In Program::kernels. Calls that do the same work share one.
+  std::vector<Argument> arguments;
+  /// The tensor that this call makes, and the operators fused into it.
+  std::string tensor;
+  std::vector<std::string> ops;
+};
+
+/// An input or an output: dense and row-major, from `place` on. An output's place is in an input's
+/// buffer if it is a view of that input, or overwrites a donated one.
+struct Port {
+  std::string name;
+  DType dtype = DType::Float32;
+  Shape shape;
+  Argument place;
+
+  int64_t bytes() const { return element_count(shape) * byte_size(dtype); }
+};
+
+struct Program {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Kernel> kernels;
+  std::vector<Call> calls;
+  /// The first byte of each Arena buffer. The arena's contents do not matter between runs.
+  std::unordered_map<Buffer, int64_t> arena_offsets;
+  int64_t arena_bytes = 0;
+};
+
+}  // namespace plait

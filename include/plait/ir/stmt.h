@@ -1,0 +1,108 @@
+// TIR: loops over flat buffers.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/ir/array.h"
+#include "plait/ir/expr.h"
+
+namespace plait {
+
+enum class Space : uint8_t {
+  Input,
+  Output,
+  Constant,  // Holds `data`.
+  Arena,
+  Local,  // Made by Allocate: registers where every offset is constant, and otherwise stack.
+};
+
+struct BufferNode {
+  uint64_t id = 0;
+  std::string name;
+  DType dtype = DType::Float32;
+  int64_t size = 0;  // In elements.
+  Space space = Space::Arena;
+  Array data;  // A kernel's parameter has none.
+
+  int64_t bytes() const { return size * byte_size(dtype); }
+};
+
+Buffer make_buffer(std::string name, DType dtype, int64_t size, Space space);
+Buffer constant_buffer(std::string name, Array data);
+
+/// Only an Ordered loop promises the order of its iterations.
+enum class LoopKind : uint8_t {
+  Serial,
+  Ordered,
+  Unrolled,  // A request to unroll_loops. Generators treat it as Serial.
+  Parallel,  // A request to distribute_tasks. Generators treat it as Serial.
+  Vector,    // One iteration per lane, from 0 to the variable's extent. It holds only Store, Guard
+             // and Block. Two lanes store to one address only by combining.
+};
+
+enum class StmtKind : uint8_t {
+  Block,     // children, in order
+  For,       // for var in [begin, end): children[0]. The bounds lie within the variable's range.
+  Let,       // var = index: children[0]
+  Guard,     // if conditions: children[0]
+  Allocate,  // A Local buffer, uninitialized, for children[0].
+  Store,     // buffer[index] = value, or combine(buffer[index], value)
+};
+
+struct StmtNode;
+using Stmt = std::shared_ptr<const StmtNode>;
+
+struct StmtNode {
+  StmtKind kind = StmtKind::Block;
+  std::vector<Stmt> children;
+  Var var;
+  Index begin, end;
+  LoopKind loop = LoopKind::Serial;
+  Conditions conditions;
+  Buffer buffer;
+  Index index;
+  Expr value;
+  std::optional<Op> combine;  // One step of a reduction, so an Add of a Mul may be fused.
+
+  const Stmt& body() const { return children.front(); }
+};
+
+// The constructors flatten nested blocks and guards, and drop what is empty or decided. A loop over
+// a variable of extent 1 is its body, unless it is Parallel: that one marks a task.
+
+Stmt block(const std::vector<Stmt>& children);
+Stmt loop(const Var& var, LoopKind kind, const Stmt& body);
+Stmt loop(const Var& var, const Index& begin, const Index& end, LoopKind kind, const Stmt& body);
+Stmt let(const Var& var, const Index& value, const Stmt& body);
+Stmt guard(const Conditions& conditions, const Stmt& body);
+Stmt allocate(const Buffer& buffer, const Stmt& body);
+Stmt store(const Buffer& buffer, const Index& offset, const Expr& value,
+           std::optional<Op> combine = std::nullopt);
+
+inline bool is_empty(const Stmt& stmt) {
+  return stmt->kind == StmtKind::Block && stmt->children.empty();
+}
+
+/// `stmt` with other children, through its constructor.
+Stmt rebuild(const Stmt& stmt, const std::vector<Stmt>& children);
+/// Parents come first.
+void visit(const Stmt& stmt, const std::function<void(const Stmt&)>& visitor);
+/// Bottom up, like `rewrite` on expressions.
+Stmt rewrite(const Stmt& stmt, const std::function<Stmt(const Stmt&)>& rewriter);
+Stmt substitute(const Stmt& stmt, const Substitution& substitution);
+
+/// An element of a buffer.
+struct Address {
+  Buffer buffer;
+  Index offset;
+};
+/// Calls `visitor` on the address of every load and store.
+void visit_accesses(const Stmt& stmt,
+                    const std::function<void(const Address&, bool is_store)>& visitor);
+/// Redirects every load and store.
+Stmt redirect(const Stmt& stmt, const std::function<Address(const Address&)>& redirection);
+
+}  // namespace plait

@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+
+# One program for each folder, linked with the layer that it tests and those below it.
+function(plait_tests folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  add_executable(${folder}_tests ${sources})
+  target_include_directories(${folder}_tests PRIVATE .)
+  target_link_libraries(${folder}_tests PRIVATE ${ARGN} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${folder} COMMAND ${folder}_tests --gtest_brief=1)
+endfunction()
+
+plait_tests(ir plait_ir)
+plait_tests(ops plait_ops)
+plait_tests(passes plait_passes plait_ops)
+plait_tests(runtime plait_runtime)
+plait_tests(codegen plait_llvm)
+plait_tests(driver plait_driver plait_ops)
