@@ -1,0 +1,59 @@
+"""Runs clang-tidy on each file of a build, except those unchanged since they last passed."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+TIDY = "clang-tidy-19"
+
+
+@cache
+def digest(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()
+
+
+def fingerprints(build: Path) -> dict[str, str]:
+    """For each source file, a hash of everything that clang-tidy's verdict on it depends on."""
+    database = build / "compile_commands.json"
+    commands = {entry["file"]: entry["command"] for entry in json.loads(database.read_text())}
+    scan = subprocess.check_output(
+        ["clang-scan-deps-19", f"--compilation-database={database}", "--format=experimental-full"]
+    )
+    settings = subprocess.check_output([TIDY, "--version"]) + digest(".clang-tidy")
+    result = {}
+    for unit in json.loads(scan)["translation-units"]:
+        for command in unit["commands"]:
+            source = command["input-file"]
+            contents = b"".join(map(digest, command["file-deps"]))
+            key = settings + commands[source].encode() + contents
+            result[source] = hashlib.sha256(key).hexdigest()
+    return result
+
+
+def main(build: Path) -> int:
+    passed = build / "tidy"
+    passed.mkdir(exist_ok=True)
+    stamps = {source: passed / key for source, key in fingerprints(build).items()}
+    pending = [source for source, stamp in stamps.items() if not stamp.exists()]
+    print(f"clang-tidy: {len(pending)} of {len(stamps)} files to check", flush=True)
+
+    def check(source: str) -> bool:
+        run = subprocess.run([TIDY, "--quiet", "-p", build, source], capture_output=True, text=True)
+        if run.returncode == 0:
+            stamps[source].touch()
+        else:
+            print(run.stdout + run.stderr, flush=True)
+        return run.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        verdicts = list(pool.map(check, pending))
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))
