@@ -1,0 +1,305 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <tuple>
+#include <unordered_set>
+
+#include "expr_printer.h"
+#include "plait/ir/text.h"
+
+namespace plait {
+namespace text {
+namespace {
+
+constexpr int64_t kShortConstant = 8;
+
+std::string spell_type(DType dtype, const Shape& shape) {
+  return fmt::format("{}[{}]", name_of(dtype), fmt::join(shape, ", "));
+}
+
+std::string spell_values(const Array& array, Constants constants) {
+  const int64_t size = array.size();
+  if (constants == Constants::Abridged && size > kShortConstant) return "{...}";
+  std::string text = "{";
+  for (int64_t position = 0; position < size; ++position) {
+    if (position > 0) text += ", ";
+    text += spell_number(array.get(position));
+  }
+  return text + '}';
+}
+
+std::string spell_tag(const Tag& tag, const std::vector<std::string>& merged) {
+  if (tag.op == Tag{}.op && tag.attributes.empty() && merged.empty()) return "";
+  std::string text = "  @" + spell_name(tag.op);
+  std::vector<std::string> attributes;
+  attributes.reserve(tag.attributes.size());
+  for (const auto& [name, values] : tag.attributes) {
+    attributes.push_back(fmt::format("{}: [{}]", spell_name(name), fmt::join(values, ", ")));
+  }
+  if (!attributes.empty()) text += fmt::format("({})", fmt::join(attributes, ", "));
+  for (const std::string& op : merged) text += " + " + spell_name(op);
+  return text;
+}
+
+/// The line of a Compute or an Update, between its name and its tag.
+Rendered spell_definition(const Tensor& tensor, Names& tensors) {
+  Names variables;
+  ExprPrinter print(variables, tensors);
+  const std::string axes = print.declare(tensor->axes);
+  if (tensor->kind == TensorKind::Compute)
+    return render({'[' + axes + "] = ", print(tensor->body)});
+  Piece base = tensors.of(tensor->base->id, tensor->base->name);
+  base.tensor = tensor->base;
+  return render({" = ", base, " with (" + axes + ") ", print.subscripts(tensor->destination), " = ",
+                 print(tensor->body)});
+}
+
+/// Like topological_order, but with a tensor's producers in the order that its text mentions them,
+/// which does not depend on how the terms of an index happen to be stored.
+std::vector<Tensor> listing_order(const Graph& graph) {
+  std::vector<Tensor> order = graph.inputs;
+  std::unordered_set<Tensor> seen(order.begin(), order.end());
+  std::vector<std::pair<Tensor, bool>> stack;  // With whether its producers have been listed.
+  for (const Output& output : graph.outputs) {
+    stack.emplace_back(output.tensor, false);
+    while (!stack.empty()) {
+      const auto [tensor, is_ready] = stack.back();
+      stack.pop_back();
+      if (is_ready) order.push_back(tensor);
+      if (!seen.insert(tensor).second) continue;
+      stack.emplace_back(tensor, true);
+      Names names;
+      std::vector<Tensor> producers = tensor->producers.size() > 1
+                                          ? spell_definition(tensor, names).tensors
+                                          : tensor->producers;
+      std::ranges::reverse(producers);
+      for (const Tensor& producer : producers) stack.emplace_back(producer, false);
+    }
+  }
+  return order;
+}
+
+std::string declare_buffer(const Buffer& buffer, Names& buffers) {
+  return fmt::format("{}: {} {}", buffers.of(buffer->id, buffer->name),
+                     kSpaceNames.at(static_cast<size_t>(buffer->space)),
+                     spell_type(buffer->dtype, {buffer->size}));
+}
+
+class StmtPrinter {
+ public:
+  std::string print(const Stmt& stmt) && {
+    write(stmt, 0);
+    return std::move(text_);
+  }
+
+  std::string print(const Kernel& kernel, const std::string& name) && {
+    std::vector<std::string> parameters;
+    parameters.reserve(kernel.parameters.size());
+    for (const Buffer& buffer : kernel.parameters)
+      parameters.push_back(declare_buffer(buffer, buffers_));
+    std::string heading = fmt::format("kernel {}({}) ", name, fmt::join(parameters, ", "));
+    if (kernel.task.extent() != 1) heading += "task " + declare(kernel.task) + ' ';
+    if (kernel.worker.extent() != 1) heading += "worker " + declare(kernel.worker) + ' ';
+    write_braced({heading}, kernel.body, 0);
+    return std::move(text_);
+  }
+
+ private:
+  std::string declare(const Var& var) {
+    return ExprPrinter(variables_, buffers_).declare({&var, 1});
+  }
+
+  void write_line(const Pieces& pieces, size_t depth) {
+    text_.append(2 * depth, ' ');
+    text_ += render(pieces).text;
+    text_ += '\n';
+  }
+
+  void write_braced(Pieces heading, const Stmt& body, size_t depth) {
+    heading.emplace_back("{");
+    write_line(heading, depth);
+    if (body) write(body, depth + 1);
+    write_line({"}"}, depth);
+  }
+
+  void write_loop(const Stmt& stmt, ExprPrinter& print, size_t depth) {
+    const Var& var = stmt->var;
+    const Phrase begin = print(stmt->begin);
+    const Phrase end = print(stmt->end);
+    const bool is_extent_implied = stmt->end == Index(var.extent());
+    Pieces heading{
+        "for " + (is_extent_implied ? variables_.of(var.id(), var.name()) : declare(var)),
+        " in ",
+        {begin, Precedence::Sum},
+        "..",
+        {end, Precedence::Sum},
+        " "};
+    if (stmt->loop != LoopKind::Serial) {
+      heading.emplace_back(std::string(kLoopNames.at(static_cast<size_t>(stmt->loop))) + ' ');
+    }
+    write_braced(std::move(heading), stmt->body(), depth);
+    variables_.release(var.id(), var.name());
+  }
+
+  static std::string spell_assignment(std::optional<Op> combine) {
+    if (!combine) return " = ";
+    const auto* reducer = std::ranges::find(kReducers, *combine, &Reducer::op);
+    return fmt::format(" {}= ",
+                       reducer == kReducers.end() ? name_of(*combine) : reducer->assignment);
+  }
+
+  void write(const Stmt& stmt, size_t depth) {
+    ExprPrinter print(variables_, buffers_);
+    switch (stmt->kind) {
+      case StmtKind::Block:
+        for (const Stmt& child : stmt->children) {
+          // A declaration lasts to the next closing brace.
+          const bool declares = child->kind == StmtKind::Let || child->kind == StmtKind::Allocate;
+          if (declares && &child != &stmt->children.back()) {
+            write_braced({}, child, depth);
+          } else {
+            write(child, depth);
+          }
+        }
+        break;
+      case StmtKind::For: write_loop(stmt, print, depth); break;
+      case StmtKind::Let: {
+        const Phrase value = print(stmt->index);
+        write_line({"let " + declare(stmt->var) + " = ", value}, depth);
+        write(stmt->body(), depth);
+        variables_.release(stmt->var.id(), stmt->var.name());
+        break;
+      }
+      case StmtKind::Guard:
+        write_braced({"if ", print(stmt->conditions), " "}, stmt->body(), depth);
+        break;
+      case StmtKind::Allocate: {
+        const Buffer& buffer = stmt->buffer;
+        write_line({fmt::format("local {}: {}", buffers_.of(buffer->id, buffer->name),
+                                spell_type(buffer->dtype, {buffer->size}))},
+                   depth);
+        write(stmt->body(), depth);
+        buffers_.release(buffer->id, buffer->name);
+        break;
+      }
+      case StmtKind::Store:
+        write_line(
+            {buffers_.of(stmt->buffer->id, stmt->buffer->name), print.subscripts({&stmt->index, 1}),
+             spell_assignment(stmt->combine), print(stmt->value)},
+            depth);
+        break;
+    }
+  }
+
+  Names variables_, buffers_;
+  std::string text_;
+};
+
+/// In order of first use, then those that have a place in the arena but no use.
+std::vector<Buffer> buffers_of(const Program& program) {
+  std::vector<Buffer> buffers;
+  std::unordered_set<Buffer> seen;
+  const auto add = [&](const Buffer& buffer) {
+    if (seen.insert(buffer).second) buffers.push_back(buffer);
+  };
+  for (const Port& port : program.inputs) add(port.place.buffer);
+  for (const Port& port : program.outputs) add(port.place.buffer);
+  for (const Call& call : program.calls) {
+    for (const Argument& argument : call.arguments) add(argument.buffer);
+  }
+  std::vector<std::pair<Buffer, int64_t>> placed(program.arena_offsets.begin(),
+                                                 program.arena_offsets.end());
+  std::ranges::sort(placed, {}, [](const auto& entry) {
+    return std::tie(entry.second, entry.first->size, entry.first->dtype, entry.first->name);
+  });
+  for (const auto& entry : placed) add(entry.first);
+  return buffers;
+}
+
+template <class Node>
+std::string spell_alone(const Node& node) {
+  Names variables;
+  Names storage;
+  return render({ExprPrinter(variables, storage)(node)}).text;
+}
+
+}  // namespace
+}  // namespace text
+
+std::string to_string(const Index& index) { return text::spell_alone(index); }
+std::string to_string(const Expr& expr) { return text::spell_alone(expr); }
+std::string to_string(const Stmt& stmt) { return text::StmtPrinter().print(stmt); }
+
+std::string to_string(const Kernel& kernel) {
+  return text::StmtPrinter().print(kernel, text::spell_name(kernel.name));
+}
+
+std::string to_string(const Graph& graph, Constants constants) {
+  text::Names names;
+  std::string out;
+  for (const Tensor& tensor : text::listing_order(graph)) {
+    const std::string& name = names.of(tensor->id, tensor->name);
+    if (tensor->kind == TensorKind::Input) {
+      out += fmt::format("input {}: {}", name, text::spell_type(tensor->dtype, tensor->shape));
+    } else if (tensor->kind == TensorKind::Constant) {
+      out +=
+          fmt::format("constant {}: {} = {}", name, text::spell_type(tensor->dtype, tensor->shape),
+                      text::spell_values(tensor->data, constants));
+    } else {
+      out += name + text::spell_definition(tensor, names).text;
+    }
+    out += text::spell_tag(tensor->tag, tensor->merged) + '\n';
+  }
+  for (const Output& output : graph.outputs) {
+    const std::string name = text::spell_name(output.name);
+    const std::string& tensor = names.of(output.tensor->id, output.tensor->name);
+    out += fmt::format("output {}{}\n", name, name == tensor ? "" : " = " + tensor);
+  }
+  return out;
+}
+
+std::string to_string(const Program& program, Constants constants) {
+  text::Names kernels;
+  std::string out;
+  for (size_t position = 0; position < program.kernels.size(); ++position) {
+    const Kernel& kernel = program.kernels[position];
+    out += text::StmtPrinter().print(kernel, kernels.of(position, kernel.name)) + '\n';
+  }
+
+  text::Names buffers;
+  out += fmt::format("arena {}\n", program.arena_bytes);
+  for (const Buffer& buffer : text::buffers_of(program)) {
+    out += "buffer " + text::declare_buffer(buffer, buffers);
+    if (buffer->data.data) out += " = " + text::spell_values(buffer->data, constants);
+    const auto placed = program.arena_offsets.find(buffer);
+    if (placed != program.arena_offsets.end()) out += fmt::format(" at {}", placed->second);
+    out += '\n';
+  }
+
+  const auto spell_argument = [&](const Argument& argument) {
+    const std::string& name = buffers.of(argument.buffer->id, argument.buffer->name);
+    return argument.offset == 0 ? name : fmt::format("{} + {}", name, argument.offset);
+  };
+  const auto write_ports = [&](std::string_view keyword, const std::vector<Port>& ports) {
+    for (const Port& port : ports) {
+      out += fmt::format("{} {}: {} = {}\n", keyword, text::spell_name(port.name),
+                         text::spell_type(port.dtype, port.shape), spell_argument(port.place));
+    }
+  };
+  write_ports("input", program.inputs);
+  for (const Call& call : program.calls) {
+    std::vector<std::string> arguments;
+    std::ranges::transform(call.arguments, std::back_inserter(arguments), spell_argument);
+    out +=
+        fmt::format("call {}({})", kernels.of(call.kernel, "missing"), fmt::join(arguments, ", "));
+    if (!call.tensor.empty()) out += " -> " + text::spell_name(call.tensor);
+    for (const std::string& op : call.ops) {
+      out += (&op == call.ops.data() ? "  @" : " + ") + text::spell_name(op);
+    }
+    out += '\n';
+  }
+  write_ports("output", program.outputs);
+  return out;
+}
+
+}  // namespace plait
