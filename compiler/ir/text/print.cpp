@@ -28,8 +28,10 @@ std::string spell_values(const Array& array, Constants constants) {
   return text + '}';
 }
 
-std::string spell_tag(const Tag& tag, const std::vector<std::string>& merged) {
-  if (tag.op == Tag{}.op && tag.attributes.empty() && merged.empty()) return "";
+std::string spell_tag(const TensorNode& tensor) {
+  const Tag& tag = tensor.tag;
+  const bool is_implied = tag.op == kImpliedTags.at(static_cast<size_t>(tensor.kind));
+  if (is_implied && tag.attributes.empty() && tensor.merged.empty()) return "";
   std::string text = "  @" + spell_name(tag.op);
   std::vector<std::string> attributes;
   attributes.reserve(tag.attributes.size());
@@ -37,7 +39,7 @@ std::string spell_tag(const Tag& tag, const std::vector<std::string>& merged) {
     attributes.push_back(fmt::format("{}: [{}]", spell_name(name), fmt::join(values, ", ")));
   }
   if (!attributes.empty()) text += fmt::format("({})", fmt::join(attributes, ", "));
-  for (const std::string& op : merged) text += " + " + spell_name(op);
+  for (const std::string& op : tensor.merged) text += " + " + spell_name(op);
   return text;
 }
 
@@ -248,7 +250,7 @@ std::string to_string(const Graph& graph, Constants constants) {
     } else {
       out += name + text::spell_definition(tensor, names).text;
     }
-    out += text::spell_tag(tensor->tag, tensor->merged) + '\n';
+    out += text::spell_tag(*tensor) + '\n';
   }
   for (const Output& output : graph.outputs) {
     const std::string name = text::spell_name(output.name);

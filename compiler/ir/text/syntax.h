@@ -55,7 +55,9 @@ inline constexpr auto kReducers = std::to_array<Reducer>({
     {Op::Max, "max", "max"},
 });
 
-// In the order of their enumerations.
+// In the order of TensorKind, Space and LoopKind.
+inline constexpr auto kImpliedTags =
+    std::to_array<std::string_view>({"input", "constant", "compute", "compute"});
 inline constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "constant", "arena", "local"});
 inline constexpr auto kLoopNames =

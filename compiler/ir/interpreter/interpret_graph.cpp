@@ -1,0 +1,87 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "evaluator.h"
+#include "plait/ir/error.h"
+#include "plait/ir/interpreter.h"
+
+namespace plait {
+namespace interpreter {
+namespace {
+
+using Values = std::unordered_map<Tensor, Array>;
+
+Array copy_of(const Array& array) {
+  Array copy = Array::allocate(array.dtype, array.shape);
+  std::copy_n(array.data.get(), array.bytes(), copy.data.get());
+  return copy;
+}
+
+/// The row-major position of `user`'s subscripts in `target`.
+std::function<int64_t()> locate(Evaluator& evaluator, const Tensor& user, const Tensor& target,
+                                const std::vector<Index>& subscripts) {
+  std::vector<Formula<int64_t>*> formulas;
+  for (const Index& index : subscripts) formulas.push_back(evaluator.prepare(index));
+  return [user, target, formulas] {
+    int64_t position = 0;
+    for (size_t axis = 0; axis < formulas.size(); ++axis) {
+      const int64_t index = (*formulas[axis])();
+      const int64_t extent = target->shape[axis];
+      if (index < 0 || index >= extent) {
+        fail(ErrorKind::Index,
+             "'{}': the index {} is out of range on axis {} of '{}', expected one in [0, {})",
+             user->name, index, axis, target->name, extent);
+      }
+      position = (position * extent) + index;
+    }
+    return position;
+  };
+}
+
+Array evaluate(const Tensor& tensor, const Values& values) {
+  if (tensor->kind == TensorKind::Constant) return tensor->data;
+  if (tensor->kind == TensorKind::Input) {
+    fail(ErrorKind::Value, "the placeholder '{}' is used, but is not among the inputs",
+         tensor->name);
+  }
+  Evaluator evaluator("'" + tensor->name + "'", [&](const Expr& read) {
+    ensure(read->kind == ExprKind::Read, "a graph holds no loads");
+    return [array = values.at(read->tensor),
+            position = locate(evaluator, tensor, read->tensor, read->indices)] {
+      return array.get(position());
+    };
+  });
+
+  const bool is_update = tensor->kind == TensorKind::Update;
+  Array result =
+      is_update ? copy_of(values.at(tensor->base)) : Array::allocate(tensor->dtype, tensor->shape);
+  const auto position = is_update ? locate(evaluator, tensor, tensor->base, tensor->destination)
+                                  : [next = int64_t{0}]() mutable { return next++; };
+  Formula<Scalar>& body = *evaluator.prepare(tensor->body);
+  evaluator.repeat(tensor->axes, [&] {
+    const Scalar value = body();
+    result.set(position(), value);
+  })();
+  return result;
+}
+
+}  // namespace
+}  // namespace interpreter
+
+std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& inputs) {
+  interpreter::require_input_count(inputs.size(), graph.inputs.size());
+  interpreter::Values values;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& input = graph.inputs[i];
+    interpreter::require_input(input->name, inputs[i], input->dtype, input->shape);
+    values[input] = inputs[i];
+  }
+  for (const Tensor& tensor : topological_order(graph)) {
+    if (!values.contains(tensor)) values.emplace(tensor, interpreter::evaluate(tensor, values));
+  }
+  std::vector<Array> outputs;
+  for (const Output& output : graph.outputs) outputs.push_back(values.at(output.tensor));
+  return outputs;
+}
+
+}  // namespace plait

@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <unordered_set>
+
+#include "plait/ir/error.h"
+#include "plait/ir/text.h"
+#include "plait/ir/verify.h"
+
+namespace plait {
+namespace {
+
+/// Where a statement stands.
+struct Context {
+  bool is_in_vector = false;
+  bool always_runs = true;  // Code that may never run may hold any offset.
+};
+
+class KernelVerifier {
+ public:
+  explicit KernelVerifier(const Kernel& kernel)
+      : kernel_(kernel), vars_{kernel.task, kernel.worker} {}
+
+  void run() {
+    require(kernel_.body != nullptr, "it has no body");
+    require(kernel_.task != kernel_.worker && kernel_.worker.extent() > 0, "it has no worker");
+    for (const Buffer& parameter : kernel_.parameters) {
+      require(parameter->space != Space::Local, "the parameter '{}' is local", parameter->name);
+      require(buffers_.insert(parameter).second, "the parameter '{}' is repeated", parameter->name);
+    }
+    check(kernel_.body, {.always_runs = kernel_.task.extent() > 0});
+  }
+
+ private:
+  template <class... Args>
+  void require(bool holds, fmt::format_string<Args...> format, Args&&... args) const {
+    if (holds) return;
+    std::string message = fmt::format("kernel '{}': {}", kernel_.name,
+                                      fmt::format(format, std::forward<Args>(args)...));
+    if (current_) {
+      const std::string text = to_string(current_);
+      message += ", in `" + text.substr(0, text.find('\n')) + '`';
+    }
+    throw InternalError(message);
+  }
+
+  void check_access(const Buffer& buffer, const Index& offset, bool always_runs) const {
+    require(buffers_.contains(buffer), "the buffer '{}' is not in scope", buffer->name);
+    const auto [low, high] = offset.range();
+    require(!always_runs || (high >= 0 && low < buffer->size),
+            "the offset into '{}' is outside [0, {})", buffer->name, buffer->size);
+  }
+
+  void check(const Index& index, bool always_runs) {
+    for (const Var& var : index.vars()) {
+      require(contains(vars_, var), "the variable '{}' is not in scope", var.name());
+    }
+    if (!index.is_checked()) return;
+    for_each_atom(index, [&](const AtomNode& atom) {
+      if (atom.value) check(Expr(atom.value), always_runs);
+    });
+  }
+
+  void check(const Expr& expr, bool always_runs) {
+    if (!seen_.insert(Digest(expr->digest).add(always_runs ? 1 : 0)).second) return;
+    require(expr->kind != ExprKind::Read, "it reads a tensor");
+    require(expr->kind != ExprKind::Reduce, "it holds a reduction");
+    for (const Index& index : expr->indices) check(index, always_runs);
+    for (const Expr& operand : expr->operands)
+      check(operand, always_runs && expr->kind != ExprKind::If);
+    if (expr->kind == ExprKind::Load) check_access(expr->buffer, expr->indices[0], always_runs);
+  }
+
+  void check_store(const Stmt& stmt, Context context) {
+    const Buffer& buffer = stmt->buffer;
+    check_access(buffer, stmt->index, context.always_runs);
+    check(stmt->value, context.always_runs);
+    require(buffer->space != Space::Constant, "it stores to the constant '{}'", buffer->name);
+    require(stmt->value->dtype == buffer->dtype, "it stores {} to a buffer of {}",
+            name_of(stmt->value->dtype), name_of(buffer->dtype));
+    if (const std::optional<Op> op = stmt->combine) {
+      require(!is_unary(*op) && !is_comparison(*op) && accepts(*op, buffer->dtype),
+              "it combines {} with {}", name_of(buffer->dtype), name_of(*op));
+    }
+  }
+
+  void check_loop(const Stmt& stmt, Context context) {
+    const int64_t extent = stmt->var.extent();
+    context.always_runs &= (stmt->end - stmt->begin).range().min > 0;
+    require(
+        !context.always_runs || (stmt->begin.range().max >= 0 && stmt->end.range().min <= extent),
+        "the bounds are outside [0, {}]", extent);
+    if (stmt->loop == LoopKind::Vector) {
+      require(stmt->begin == 0 && stmt->end == extent,
+              "a vector loop does not cover its variable's range");
+      context.is_in_vector = true;
+    }
+    check_scope(stmt, context);
+  }
+
+  void check_scope(const Stmt& stmt, Context context) {
+    require(!contains(vars_, stmt->var), "the variable '{}' is already in scope", stmt->var.name());
+    vars_.push_back(stmt->var);
+    check(stmt->body(), context);
+    vars_.pop_back();
+  }
+
+  void check(const Stmt& stmt, Context context) {
+    current_ = stmt;
+    seen_.clear();
+    const StmtKind kind = stmt->kind;
+    require(!context.is_in_vector || kind == StmtKind::Store || kind == StmtKind::Guard ||
+                kind == StmtKind::Block,
+            "a vector loop holds more than stores and guards");
+    for (const Index* index : {&stmt->begin, &stmt->end, &stmt->index})
+      check(*index, context.always_runs);
+    for (const Index& condition : stmt->conditions) check(condition, context.always_runs);
+
+    switch (kind) {
+      case StmtKind::Block:
+        for (const Stmt& child : stmt->children) check(child, context);
+        break;
+      case StmtKind::For: check_loop(stmt, context); break;
+      case StmtKind::Let: check_scope(stmt, context); break;
+      case StmtKind::Guard: check(stmt->body(), {context.is_in_vector, false}); break;
+      case StmtKind::Allocate:
+        require(stmt->buffer->space == Space::Local, "'{}' is allocated, but is not local",
+                stmt->buffer->name);
+        require(buffers_.insert(stmt->buffer).second, "the buffer '{}' is already in scope",
+                stmt->buffer->name);
+        check(stmt->body(), context);
+        buffers_.erase(stmt->buffer);
+        break;
+      case StmtKind::Store: check_store(stmt, context); break;
+    }
+  }
+
+  const Kernel& kernel_;
+  std::vector<Var> vars_;
+  std::unordered_set<Buffer> buffers_;
+  Stmt current_;
+  std::unordered_set<Digest, Digest::Hash> seen_;  // Within the current statement.
+};
+
+/// Why `argument` cannot stand for `size` elements of `dtype`, or nothing.
+std::string misfit(const Program& program, const Argument& argument, DType dtype, int64_t size) {
+  const Buffer& buffer = argument.buffer;
+  if (buffer->dtype != dtype)
+    return fmt::format("holds {}, not {}", name_of(buffer->dtype), name_of(dtype));
+  if (argument.offset < 0 || argument.offset > buffer->size - size) {
+    return fmt::format("has {} elements, so not {} from {} on", buffer->size, size,
+                       argument.offset);
+  }
+  const auto has_port = [&](const std::vector<Port>& ports) {
+    return std::ranges::any_of(ports,
+                               [&](const Port& port) { return port.place.buffer == buffer; });
+  };
+  switch (buffer->space) {
+    case Space::Input: return has_port(program.inputs) ? "" : "belongs to no input";
+    case Space::Output: return has_port(program.outputs) ? "" : "belongs to no output";
+    case Space::Constant: return buffer->data.data || buffer->size == 0 ? "" : "has no data";
+    case Space::Local: return "is local";
+    case Space::Arena: break;
+  }
+  const auto placed = program.arena_offsets.find(buffer);
+  if (placed == program.arena_offsets.end()) return "has no place in the arena";
+  const int64_t start = placed->second;
+  if (start < 0 || start > program.arena_bytes - buffer->bytes()) return "lies outside the arena";
+  return start % kAlignment == 0 ? "" : "is misaligned in the arena";
+}
+
+void check_place(const Program& program, std::string_view role, const std::string& name,
+                 const Argument& argument, DType dtype, int64_t size) {
+  const std::string reason = misfit(program, argument, dtype, size);
+  if (reason.empty()) return;
+  throw InternalError(
+      fmt::format("{} '{}': the buffer '{}' {}", role, name, argument.buffer->name, reason));
+}
+
+void check_call(const Program& program, const Call& call) {
+  ensure(call.kernel < program.kernels.size(), "a call names one of the program's kernels");
+  const Kernel& kernel = program.kernels[call.kernel];
+  if (call.arguments.size() != kernel.parameters.size()) {
+    throw InternalError(fmt::format("call of '{}': received {} arguments, expected {}", kernel.name,
+                                    call.arguments.size(), kernel.parameters.size()));
+  }
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    const Argument& argument = call.arguments[i];
+    const Buffer& parameter = kernel.parameters[i];
+    check_place(program, "call of", kernel.name, argument, parameter->dtype, parameter->size);
+    if (argument.buffer->space != Space::Constant || parameter->space == Space::Constant) continue;
+    visit(kernel.body, [&](const Stmt& stmt) {
+      if (stmt->kind != StmtKind::Store || stmt->buffer != parameter) return;
+      throw InternalError(fmt::format("call of '{}': it stores to the constant '{}'", kernel.name,
+                                      argument.buffer->name));
+    });
+  }
+}
+
+}  // namespace
+
+void verify(const Kernel& kernel) { KernelVerifier(kernel).run(); }
+
+void verify(const Program& program) {
+  for (const Kernel& kernel : program.kernels) verify(kernel);
+  for (const Port& port : program.inputs) {
+    ensure(port.place.buffer->space == Space::Input, "an input is in an Input buffer");
+    check_place(program, "input", port.name, port.place, port.dtype, element_count(port.shape));
+  }
+  for (const Port& port : program.outputs) {
+    check_place(program, "output", port.name, port.place, port.dtype, element_count(port.shape));
+  }
+  for (const Call& call : program.calls) check_call(program, call);
+}
+
+}  // namespace plait
