@@ -1,0 +1,29 @@
+"""The way in for model files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from plait._graph import Graph
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def load(
+    source: str | os.PathLike[str] | onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """Reads an ONNX model, from a file or from memory.
+
+    `shapes` gives the whole shape of each input that has free dimensions. `outputs` cuts the graph
+    at the named tensors, and drops the nodes and inputs that they do not need.
+    """
+    # Importing onnx takes longer than compiling a small graph, so only loading pays for it.
+    from plait._onnx.importer import import_model
+    from plait._onnx.model import read_model
+
+    return import_model(read_model(source), shapes, outputs)

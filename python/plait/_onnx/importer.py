@@ -1,0 +1,190 @@
+"""Turns an ONNX model into a Graph, one node at a time."""
+
+import operator
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from plait import ops, te
+from plait._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._graph import Graph
+from plait._internal import rename
+from plait._onnx import elementwise, layers, reductions, views
+from plait._onnx.model import (
+    STANDARD_DOMAINS,
+    array_of,
+    dtype_of,
+    needed_by,
+    opset_of,
+    with_subgraphs,
+)
+from plait._onnx.node import Node
+from plait._tensor import Tensor
+
+CONVERTERS = elementwise.CONVERTERS | layers.CONVERTERS | reductions.CONVERTERS | views.CONVERTERS
+
+
+def import_model(
+    model: onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None,
+    outputs: Sequence[str] | None,
+) -> Graph:
+    graph = model.graph
+    opset = opset_of(model)
+    output_names = _output_names(graph, outputs)
+    nodes, needed = needed_by(graph, output_names)
+    _refuse_unsupported(nodes)
+
+    weights = {tensor.name: tensor for tensor in graph.initializer}
+    declared = {value.name: value for value in graph.input if value.name not in weights}
+    given = _checked_shapes(shapes, list(declared))
+    inputs = {
+        name: _placeholder(value, given.get(name))
+        for name, value in declared.items()
+        if outputs is None or name in needed
+    }
+    values = inputs | {
+        name: ops.constant(array_of(tensor), name=name)
+        for name, tensor in weights.items()
+        if name in needed
+    }
+    for node in nodes:
+        try:
+            values.update(_import_node(node, opset, values, needed))
+        except Error as error:
+            raise type(error)(f"{describe(node)}: {error}") from None
+    return Graph(list(inputs.values()), {name: _look_up(values, name) for name in output_names})
+
+
+def describe(node: onnx.NodeProto) -> str:
+    if node.name:
+        return f"{node.op_type} node {node.name!r}"
+    return f"the {node.op_type} node that makes {node.output[0]!r}"
+
+
+def _output_names(graph: onnx.GraphProto, outputs: Sequence[str] | None) -> list[str]:
+    declared = [value.name for value in graph.output]
+    if outputs is None:
+        return declared
+    if not isinstance(outputs, list | tuple) or not all(isinstance(name, str) for name in outputs):
+        raise InvalidTypeError(f"outputs is {outputs!r}; expected a list of tensors' names")
+    if not outputs or len(set(outputs)) != len(outputs):
+        raise InvalidValueError(f"outputs is {outputs!r}; expected one or more distinct names")
+    known = {name for node in graph.node for name in node.output if name}
+    known.update(value.name for value in (*graph.input, *graph.initializer))
+    if unknown := [name for name in outputs if name not in known]:
+        raise InvalidValueError(
+            f"the model has no tensor named {', '.join(map(repr, unknown))}; "
+            f"its own outputs are {declared}"
+        )
+    return list(outputs)
+
+
+def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
+    counts = Counter(
+        f"{node.op_type}" if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+        for outer in nodes
+        for node in with_subgraphs(outer)
+    )
+    listed = [
+        f"{name} ({count} node{'s' * (count > 1)})"
+        for name, count in sorted(counts.items())
+        if name not in CONVERTERS
+    ]
+    if listed:
+        raise UnsupportedError(
+            f"unsupported ONNX operators: {', '.join(listed)}; "
+            "outputs= or --outputs can cut the graph before them"
+        )
+
+
+def _checked_shapes(
+    shapes: Mapping[str, Sequence[int]] | None, inputs: list[str]
+) -> dict[str, list[int]]:
+    if shapes is None:
+        return {}
+    try:
+        checked = {name: list(map(operator.index, shape)) for name, shape in shapes.items()}
+    except (AttributeError, TypeError):
+        raise InvalidTypeError(
+            f"shapes is {shapes!r}; expected a dict from inputs' names to tuples of integers"
+        ) from None
+    for name in checked:
+        if name not in inputs:
+            raise InvalidValueError(
+                f"the model has no input named {name!r}; its inputs are {inputs}"
+            )
+    return checked
+
+
+def _placeholder(value: onnx.ValueInfoProto, given: list[int] | None) -> Tensor:
+    subject = f"input {value.name!r}"
+    if not value.type.HasField("tensor_type"):
+        raise UnsupportedError(f"{subject} has {value.type.WhichOneof('value')}; expected a tensor")
+    dtype = dtype_of(value.type.tensor_type.elem_type, subject)
+    remedy = f"give its shape with shapes={{{value.name!r}: (...)}} or --shape NAME=AxBxC"
+    if not value.type.tensor_type.HasField("shape"):
+        if given is None:
+            raise InvalidValueError(f"{subject} has no declared shape: {remedy}")
+        return te.placeholder(given, dtype, name=value.name)
+
+    # Some converters write a free dimension as -1.
+    declared = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in value.type.tensor_type.shape.dim
+    )
+    fixed = {axis: extent for axis, extent in enumerate(declared) if isinstance(extent, int)}
+    if given is None:
+        free = [
+            f"{name!r} (axis {axis})" for axis, name in enumerate(declared) if axis not in fixed
+        ]
+        if free:
+            raise InvalidValueError(
+                f"{subject} has shape {declared}, which leaves {', '.join(free)} free: {remedy}"
+            )
+        given = list(fixed.values())
+    elif len(given) != len(declared) or any(given[axis] != fixed[axis] for axis in fixed):
+        raise InvalidValueError(f"{subject}: received shape {tuple(given)}, expected {declared}")
+    return te.placeholder(given, dtype, name=value.name)
+
+
+def _look_up(values: Mapping[str, Tensor], name: str) -> Tensor:
+    if name not in values:
+        raise InvalidValueError(f"no input, dense initializer or earlier node defines {name!r}")
+    return values[name]
+
+
+def _check_schema(node: onnx.NodeProto, opset: int) -> None:
+    """Checks the numbers of inputs and outputs, and the names and types of attributes."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {"": opset}
+    standard = onnx.NodeProto()
+    standard.CopyFrom(node)
+    standard.ClearField("domain")
+    try:
+        onnx.checker.check_node(standard, context)
+    except (onnx.checker.ValidationError, UnicodeDecodeError) as error:
+        raise InvalidValueError(str(error).partition("\n")[0]) from None
+
+
+def _import_node(
+    proto: onnx.NodeProto, opset: int, values: Mapping[str, Tensor], needed: set[str]
+) -> dict[str, Tensor]:
+    _check_schema(proto, opset)
+    inputs = [_look_up(values, name) if name else None for name in proto.input]
+    node = Node(proto, opset, inputs)
+    converted = CONVERTERS[proto.op_type](node, *inputs)
+    node.refuse_unread_attributes()
+
+    results = converted if isinstance(converted, list) else [converted]
+    for name in proto.output[len(results) :]:
+        if name in needed:
+            raise UnsupportedError(f"its optional output {name!r} is not supported")
+    # Renaming an input that passed through would compute it a second time.
+    return {
+        name: result if any(result is tensor for tensor in inputs) else rename(result, name)
+        for name, result in zip(proto.output, results, strict=False)
+        if name
+    }

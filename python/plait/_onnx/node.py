@@ -1,0 +1,114 @@
+"""What the mapping of one operator sees of its node."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._internal import constant_value
+from plait._tensor import Tensor
+
+# Called with the node, then its inputs; one that is left out is None.
+Converter: TypeAlias = Callable[..., Tensor | list[Tensor]]
+
+
+class Node:
+    """A node that fits its schema. It notes which attributes were read, so that none is ignored."""
+
+    def __init__(self, proto: onnx.NodeProto, opset: int, inputs: Sequence[Tensor | None]) -> None:
+        self._schema = onnx.defs.get_schema(proto.op_type, opset)
+        self._given = {attribute.name: _value_of(attribute) for attribute in proto.attribute}
+        self._unread = set(self._given)
+        names = (formal.name for formal in self._schema.inputs)
+        self._inputs = dict(zip(names, inputs, strict=False))
+        self.opset = opset
+        self.output_count = len(proto.output)
+
+    def attribute(self, name: str, fallback: Any = None) -> Any:
+        """The node's value, or the default of its opset, or else `fallback`."""
+        self._unread.discard(name)
+        value = self._given.get(name, self._default(name))
+        return fallback if value is None else value
+
+    def choice(self, name: str, supported: Sequence[Any]) -> Any:
+        """An attribute with few values. An opset that lacks it means the first."""
+        value = self.attribute(name, supported[0])
+        if value not in supported:
+            expected = " or ".join(map(repr, supported))
+            raise UnsupportedError(f"{name}={value!r} is not supported; expected {expected}")
+        return value
+
+    def ignore(self, *names: str) -> None:
+        """Accepts any value of attributes that cannot change the result."""
+        self._unread.difference_update(names)
+
+    def static(self, name: str) -> NDArray[Any] | None:
+        """A constant input or an attribute: later opsets turn many attributes into inputs."""
+        tensor = self._inputs.get(name)
+        if tensor is None:
+            attribute = self.attribute(name)
+            return None if attribute is None else np.asarray(attribute)
+        value = constant_value(tensor)
+        if value is None:
+            raise UnsupportedError(
+                f"its {name!r} depends on the values of the model's inputs; expected a constant"
+            )
+        return value
+
+    def ints(self, name: str, count: int | None = None, fill: int | None = None) -> list[int]:
+        """A static list, of `count` integers if that is given. Left out, it is `fill`s or empty."""
+        value = self.static(name)
+        if value is None or value.size == 0:
+            result = [] if fill is None or count is None else [fill] * count
+        elif value.dtype.kind in "iu":
+            result = value.ravel().tolist()
+        else:
+            raise InvalidTypeError(f"{name!r} has type {value.dtype}; expected integers")
+        if count is not None and len(result) != count:
+            raise InvalidValueError(f"{name!r} is {result}; expected {count} values")
+        return result
+
+    def axis(self, rank: int) -> int:
+        return _normalize_axis(self.attribute("axis"), rank)
+
+    def axes(self, rank: int) -> list[int]:
+        given = self.ints("axes")
+        axes = [_normalize_axis(axis, rank) for axis in given]
+        if len(set(axes)) != len(axes):
+            raise InvalidValueError(f"'axes' is {given}; expected no axis twice")
+        return axes
+
+    def refuse_unread_attributes(self) -> None:
+        for name in sorted(self._unread):
+            self.choice(name, [self._default(name)])
+
+    def _default(self, name: str) -> Any:
+        formal = self._schema.attributes.get(name)
+        return _value_of(formal.default_value) if formal and formal.default_value.type else None
+
+
+def _value_of(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _normalize_axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise InvalidValueError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def require_rank(tensor: Tensor, *ranks: int) -> None:
+    if tensor.ndim not in ranks:
+        expected = " or ".join(map(str, ranks))
+        raise UnsupportedError(
+            f"{tensor.name!r} has shape {tensor.shape}; expected rank {expected}"
+        )
+
+
+def plain(function: Callable[..., Tensor]) -> Converter:
+    """The mapping of an operator that has no attributes, and means just what `function` does."""
+    return lambda _node, *inputs: function(*inputs)

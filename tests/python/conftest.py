@@ -1,0 +1,29 @@
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=40, help="how many random graphs to test")
+
+
+def pytest_generate_tests(metafunc):
+    if "graph_seed" in metafunc.fixturenames:
+        metafunc.parametrize("graph_seed", range(metafunc.config.getoption("seeds")))
+
+
+@pytest.fixture
+def published_model():
+    """Finds a model that is not part of the repository."""
+
+    def find(name):
+        path = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"), name)
+        if not path.exists():
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"{path} is missing; set PLAIT_MODELS to its folder")
+        return path
+
+    return find
