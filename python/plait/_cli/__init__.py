@@ -1,0 +1,20 @@
+"""The `plait` command."""
+
+import signal
+from collections.abc import Sequence
+
+from plait._cli.arguments import make_parser
+from plait._cli.terminal import note
+from plait._errors import Error
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = make_parser().parse_args(argv)
+    try:
+        arguments.command(arguments)
+    except (Error, OSError, MemoryError) as error:
+        note(f"error: {str(error) or 'out of memory'}")
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

@@ -1,0 +1,95 @@
+"""The grammar of the command line."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import plait
+from plait._cli.bench import bench
+from plait._cli.explain import explain
+from plait._cli.run import run
+from plait._cli.verify import verify
+
+
+def _named_file(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not (name and path):
+        raise ArgumentTypeError(f"received {text!r}, expected NAME=FILE.npy")
+    return name, Path(path)
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    match = re.fullmatch(r"(.+)=([0-9]+(?:x[0-9]+)*)?", text, re.DOTALL)
+    if not match:
+        raise ArgumentTypeError(f"received {text!r}, expected a shape such as NAME=1x3x224x224")
+    return match[1], tuple(map(int, match[2].split("x"))) if match[2] else ()
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise ArgumentTypeError(f"received {text!r}, expected a positive integer")
+    return int(text)
+
+
+def _add_shared_options(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx file")
+    parser.add_argument(
+        "--shape",
+        metavar="NAME=1x3x224x224",
+        type=_named_shape,
+        action="append",
+        default=[],
+        help="the shape of an input that has free dimensions",
+    )
+    parser.add_argument(
+        "--outputs",
+        metavar="NAME[,NAME]",
+        type=_names,
+        action="extend",
+        help="cut the graph at these tensors",
+    )
+    parser.add_argument("--cpu", default="native", help="native (default), generic, or LLVM's name")
+    parser.add_argument("--threads", metavar="N", type=positive, help="default: one for each CPU")
+    parser.add_argument(
+        "--disable",
+        metavar="PASS",
+        type=_names,
+        action="extend",
+        default=[],
+        help=f"leave out a pass: {', '.join(plait.passes())}",
+    )
+
+
+def make_parser() -> ArgumentParser:
+    # An abbreviation that works today would break when a later option shares its start.
+    parser = ArgumentParser(
+        prog="plait", description="Compiles ONNX models to fast CPU code.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"plait {plait.__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def add(command: Callable[[Namespace], None]) -> ArgumentParser:
+        subparser = subparsers.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+        )
+        subparser.set_defaults(command=command, input=[])
+        _add_shared_options(subparser)
+        return subparser
+
+    commands = {command: add(command) for command in (run, bench, explain, verify)}
+    for command in (run, bench, verify):
+        commands[command].add_argument(
+            "--input",
+            metavar="NAME=FILE.npy",
+            type=_named_file,
+            action="append",
+            help="an input's values; with none given, all are random",
+        )
+    commands[run].add_argument("--output", metavar="FILE.npz", type=Path, help="save the outputs")
+    commands[explain].add_argument("--json", action="store_true", help="print the report as JSON")
+    return parser

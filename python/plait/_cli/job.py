@@ -1,0 +1,82 @@
+"""What every command starts from: the model, the options, and values for the inputs."""
+
+from argparse import Namespace
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+import plait
+from plait._cli.terminal import note, progress_bar
+from plait._errors import InvalidValueError
+from plait._onnx.model import read_model
+from plait._onnx.reference import Arrays
+
+_Value = TypeVar("_Value")
+
+
+class Job:
+    def __init__(self, arguments: Namespace) -> None:
+        self._arguments = arguments
+        files = _by_name("--input", arguments.input)
+        self._given = {name: _read_array(path) for name, path in files.items()}
+        # An input's file settles its free dimensions.
+        self._shapes = {name: array.shape for name, array in self._given.items()}
+        self._shapes |= _by_name("--shape", arguments.shape)
+        self.model = read_model(arguments.model)
+
+    def compile(self) -> plait.Module:
+        with progress_bar() as bar:
+            bar.add_task("Compiling", total=None)
+            return self.compile_up_to(self._arguments.outputs)
+
+    def compile_up_to(self, outputs: Sequence[str] | None) -> plait.Module:
+        return plait.compile(
+            plait.load(self.model, self._shapes, outputs),
+            cpu=self._arguments.cpu,
+            threads=self._arguments.threads,
+            disable=self._arguments.disable,
+        )
+
+    def inputs(self, module: plait.Module) -> Arrays:
+        if self._given or not module.inputs:
+            return select_inputs(module, self._given)
+        note("no --input given: using random values, with a fixed seed")
+        return random_inputs(module)
+
+
+def select_inputs(module: plait.Module, arrays: Arrays) -> Arrays:
+    """Leaves out the inputs that a cut graph no longer has."""
+    return {port.name: arrays[port.name] for port in module.inputs if port.name in arrays}
+
+
+def random_inputs(module: plait.Module) -> Arrays:
+    """Floats are standard normal. Integers are 0 or 1, since many are indices or masks."""
+    random = np.random.default_rng(0)
+    return {
+        port.name: (
+            random.standard_normal(port.shape)
+            if port.dtype.kind == "f"
+            else random.integers(2, size=port.shape)
+        ).astype(port.dtype)
+        for port in module.inputs
+    }
+
+
+def _by_name(option: str, pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+    result: dict[str, _Value] = {}
+    for name, value in pairs:
+        if name in result:
+            raise InvalidValueError(f"{option} names {name!r} twice; expected it once")
+        result[name] = value
+    return result
+
+
+def _read_array(path: Path) -> NDArray[Any]:
+    with path.open("rb") as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise InvalidValueError(f"{str(path)!r} is not a whole .npy file: {error}") from None
