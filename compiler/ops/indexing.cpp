@@ -1,0 +1,167 @@
+#include "plait/ops/indexing.h"
+
+#include <algorithm>
+
+#include "support.h"
+
+namespace plait::ops {
+namespace {
+
+using PositionMap = std::function<Index(const Indices&)>;
+
+/// The values of a constant tensor of indices, checked and counted from the front.
+Array normalized_table(const char* op, const Tensor& indices, const Tensor& x, size_t axis) {
+  const Array table = Array::allocate(DType::Int64, indices->shape);
+  for (int64_t entry = 0, size = table.size(); entry < size; ++entry) {
+    int64_t position = indices->data.get(entry).as_int();
+    if (position < 0 && is_unsigned(indices->dtype)) position = INT64_MAX;
+    table.set(entry, Scalar::from_int(DType::Int64, normalize_position(op, position, x, axis)));
+  }
+  return table;
+}
+
+/// The step along each axis of a table whose values are evenly spaced along all of them.
+std::optional<std::vector<int64_t>> even_steps(const Array& table) {
+  const auto value = [&](int64_t entry) { return table.get(entry).as_int(); };
+  std::vector<int64_t> steps;
+  const int64_t size = table.size();
+  int64_t stride = size;
+  for (const int64_t extent : table.shape) {
+    stride /= extent;
+    steps.push_back(extent == 1 ? 0 : value(stride) - value(0));
+    for (int64_t entry = 0; entry < size; ++entry) {
+      const bool has_previous = (entry / stride) % extent > 0;
+      if (has_previous && value(entry) - value(entry - stride) != steps.back()) return std::nullopt;
+    }
+  }
+  return steps;
+}
+
+/// From subscripts of `indices`, which is not empty, to the position that it holds there.
+PositionMap positions_in(const char* op, const Tensor& indices, const Tensor& x, size_t axis) {
+  const int64_t extent = x->shape[axis];
+  if (extent == 0) {
+    fail(ErrorKind::Index, "{}: received indices into axis {} of shape {}, which is empty", op, axis,
+         to_string(x->shape));
+  }
+  if (indices->kind != TensorKind::Constant) {
+    return [=](const Indices& at) {
+      Expr position = cast(DType::Int64, read(indices, at));
+      if (is_signed(indices->dtype)) {
+        position = select(less(position, index_value(0)), position + index_value(extent), position);
+      }
+      return to_index(position, extent);
+    };
+  }
+  const Array table = normalized_table(op, indices, x, axis);
+  if (const auto steps = even_steps(table)) {
+    return [steps = *steps, first = table.get(0).as_int()](const Indices& at) {
+      Index position = first;
+      for (size_t d = 0; d < at.size(); ++d) position = position + (at[d] * steps[d]);
+      return position;
+    };
+  }
+  return [extent, positions = constant(indices->name, table)](const Indices& at) {
+    return to_index(read(positions, at), extent);
+  };
+}
+
+/// Where an update that takes `count` steps of `stride` along `axis` begins.
+Index first_position(const Tensor& x, size_t axis, const Offset& begin, int64_t count,
+                     int64_t stride) {
+  const int64_t extent = x->shape[axis];
+  int64_t travel = 0;
+  if (__builtin_mul_overflow(count - 1, stride, &travel) || travel >= extent || travel <= -extent) {
+    fail(ErrorKind::Value,
+         "strided_set: received {} elements at stride {}, expected them to fit axis {} of shape {}",
+         count, stride, axis, to_string(x->shape));
+  }
+  const int64_t least = std::max<int64_t>(0, -travel);
+  const int64_t choices = extent - std::abs(travel);
+
+  if (const auto* offset = std::get_if<Tensor>(&begin)) {
+    const Expr value = cast(DType::Int64, read(*offset, Indices(rank_of(*offset))));
+    return to_index(least == 0 ? value : value - index_value(least), choices) + least;
+  }
+  const int64_t position = normalize_position("strided_set", std::get<int64_t>(begin), x, axis);
+  if (position < least || position >= least + choices) {
+    fail(ErrorKind::Index,
+         "strided_set: received begin {} on axis {}, expected one in [{}, {}) for the update to fit",
+         std::get<int64_t>(begin), axis, least, least + choices);
+  }
+  return position;
+}
+
+}  // namespace
+
+Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
+  check_domain("take", indices->dtype, Domain::Integers);
+  const size_t along = normalize_axis("take", axis, rank_of(x));
+  const auto first = static_cast<ptrdiff_t>(along);
+  const auto last = first + std::ssize(indices->shape);
+
+  Shape shape = x->shape;
+  shape.insert(shape.erase(shape.begin() + first), indices->shape.begin(), indices->shape.end());
+  return view({"take", {{"axis", {first}}}}, x, shape, [&](Indices at) {
+    const Index position =
+        positions_in("take", indices, x, along)({at.begin() + first, at.begin() + last});
+    at.insert(at.erase(at.begin() + first, at.begin() + last), position);
+    return at;
+  });
+}
+
+Tensor strided_set(const Tensor& x, const Tensor& update, const std::vector<Offset>& begin,
+                   const std::vector<int64_t>& strides) {
+  check_same_dtype("strided_set", x->dtype, update->dtype);
+  check_one_per_axis("strided_set", "an update shape", rank_of(update), x);
+  check_one_per_axis("strided_set", "begin", begin.size(), x);
+  check_one_per_axis("strided_set", "strides", strides.size(), x);
+  if (std::ranges::count(strides, 0) > 0) {
+    fail(ErrorKind::Value, "strided_set: received strides {}, expected none to be 0",
+         to_string(strides));
+  }
+  for (const Offset& entry : begin) {
+    const auto* offset = std::get_if<Tensor>(&entry);
+    if (offset == nullptr) continue;
+    check_domain("strided_set", (*offset)->dtype, Domain::Integers);
+    if ((*offset)->size() != 1) {
+      fail(ErrorKind::Value, "strided_set: received an offset of shape {}, expected one element",
+           to_string((*offset)->shape));
+    }
+  }
+  if (update->size() == 0) return x;
+
+  const std::vector<Var> axes = make_axes(update->shape);
+  const Indices at = as_indices(axes);
+  Indices destination;
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    const Index first = first_position(x, axis, begin[axis], update->shape[axis], strides[axis]);
+    destination.push_back(first + (at[axis] * strides[axis]));
+  }
+  return plait::update("strided_set", x, axes, destination, read(update, at),
+                       {"strided_set", {{"strides", strides}}});
+}
+
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
+  check_domain("scatter", indices->dtype, Domain::Integers);
+  check_same_dtype("scatter", x->dtype, updates->dtype);
+  const size_t along = normalize_axis("scatter", axis, rank_of(x));
+  check_one_per_axis("scatter", "an indices shape", rank_of(indices), x);
+  check_broadcasts("scatter", "updates", updates->shape, indices->shape);
+  for (size_t d = 0; d < rank_of(x); ++d) {
+    if (d == along || indices->shape[d] <= x->shape[d]) continue;
+    fail(ErrorKind::Value,
+         "scatter: received indices of shape {}, expected them to fit {} on every axis but {}",
+         to_string(indices->shape), to_string(x->shape), along);
+  }
+  if (indices->size() == 0) return x;
+
+  const std::vector<Var> axes = make_axes(indices->shape);
+  const Indices at = as_indices(axes);
+  Indices destination = at;
+  destination[along] = positions_in("scatter", indices, x, along)(at);
+  return update("scatter", x, axes, destination, broadcast_read(updates, at),
+                {"scatter", {{"axis", {static_cast<int64_t>(along)}}}});
+}
+
+}  // namespace plait::ops

@@ -1,0 +1,199 @@
+#include "support.h"
+
+#include <algorithm>
+
+namespace plait::ops {
+
+void check_domain(std::string_view op, DType dtype, Domain domain) {
+  const auto expect = [&](bool holds, std::string_view expected) {
+    if (holds) return;
+    fail(ErrorKind::Type, "{}: received {}, expected {}; cast it first", op, name_of(dtype),
+         expected);
+  };
+  switch (domain) {
+    case Domain::Any: break;
+    case Domain::Numbers: expect(dtype != DType::Bool, "an integer or float dtype"); break;
+    case Domain::Floats: expect(is_float(dtype), "a float dtype"); break;
+    case Domain::Integers: expect(is_integer(dtype), "an integer dtype"); break;
+    case Domain::IntegersAndBool: expect(!is_float(dtype), "an integer dtype or bool"); break;
+  }
+}
+
+void check_same_dtype(std::string_view op, DType first, DType second) {
+  if (first == second) return;
+  fail(ErrorKind::Type, "{}: received {} and {}, expected operands of one dtype; cast one of them",
+       op, name_of(first), name_of(second));
+}
+
+void check_at_least(std::string_view op, std::string_view what, int64_t value, int64_t least) {
+  if (value >= least) return;
+  fail(ErrorKind::Value, "{}: received {} {}, expected at least {}", op, what, value, least);
+}
+
+void check_one_per_axis(std::string_view op, std::string_view what, size_t count, const Tensor& x) {
+  if (count == rank_of(x)) return;
+  fail(ErrorKind::Value, "{}: received {} of length {}, expected {}, one for each axis of shape {}",
+       op, what, count, rank_of(x), to_string(x->shape));
+}
+
+void check_broadcasts(std::string_view op, std::string_view what, const Shape& from,
+                      const Shape& to) {
+  const auto stretches = [](int64_t extent, int64_t goal) { return extent == goal || extent == 1; };
+  if (from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), stretches)) {
+    return;
+  }
+  fail(ErrorKind::Value, "{}: received {} of shape {}, expected a shape that broadcasts to {}", op,
+       what, to_string(from), to_string(to));
+}
+
+void check_shape(std::string_view op, const Shape& shape) {
+  if (shape.size() > kMaxRank) {
+    fail(ErrorKind::Value, "{}: the result has {} axes, expected at most {}", op, shape.size(),
+         kMaxRank);
+  }
+  try {
+    element_count(shape);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", op, error.what());
+  }
+}
+
+int64_t add_extents(std::string_view op, int64_t left, int64_t right) {
+  int64_t total = 0;
+  if (__builtin_add_overflow(left, right, &total)) {
+    fail(ErrorKind::Value, "{}: an extent of {} + {} is too large to address", op, left, right);
+  }
+  return total;
+}
+
+size_t normalize_axis(std::string_view op, int64_t axis, size_t rank) {
+  const auto count = static_cast<int64_t>(rank);
+  if (axis < -count || axis >= count) {
+    fail(ErrorKind::Value, "{}: received axis {}, expected one in [{}, {}) for rank {}", op, axis,
+         -count, count, rank);
+  }
+  return axis < 0 ? axis + count : axis;
+}
+
+std::vector<size_t> normalize_axes(std::string_view op, const std::vector<int64_t>& axes,
+                                   size_t rank) {
+  std::vector<size_t> result;
+  std::vector<bool> seen(rank);
+  for (const int64_t given : axes) {
+    const size_t axis = normalize_axis(op, given, rank);
+    if (seen[axis]) {
+      fail(ErrorKind::Value, "{}: received axes {}, expected no axis to repeat", op,
+           to_string(axes));
+    }
+    seen[axis] = true;
+    result.push_back(axis);
+  }
+  return result;
+}
+
+int64_t normalize_position(std::string_view op, int64_t position, const Tensor& x, size_t axis) {
+  const int64_t extent = x->shape[axis];
+  if (position < -extent || position >= extent) {
+    fail(ErrorKind::Index, "{}: received index {}, expected one in [{}, {}) for axis {} of shape {}",
+         op, position, -extent, extent, axis, to_string(x->shape));
+  }
+  return position < 0 ? position + extent : position;
+}
+
+std::vector<bool> axis_mask(std::string_view op, const Axes& axes, size_t rank) {
+  std::vector<bool> mask(rank, !axes);
+  if (axes) {
+    for (const size_t axis : normalize_axes(op, *axes, rank)) mask[axis] = true;
+  }
+  return mask;
+}
+
+std::vector<int64_t> axes_in(const std::vector<bool>& mask) {
+  std::vector<int64_t> axes;
+  for (size_t axis = 0; axis < mask.size(); ++axis) {
+    if (mask[axis]) axes.push_back(static_cast<int64_t>(axis));
+  }
+  return axes;
+}
+
+Shape broadcast_shapes(std::string_view op, const Shape& left, const Shape& right) {
+  const bool left_is_longer = left.size() >= right.size();
+  Shape result = left_is_longer ? left : right;
+  const Shape& shorter = left_is_longer ? right : left;
+  for (size_t axis = 0; axis < shorter.size(); ++axis) {
+    int64_t& extent = result[result.size() - shorter.size() + axis];
+    if (extent == 1) {
+      extent = shorter[axis];
+    } else if (shorter[axis] != extent && shorter[axis] != 1) {
+      fail(ErrorKind::Value, "{}: received shapes {} and {}, expected ones that broadcast together",
+           op, to_string(left), to_string(right));
+    }
+  }
+  return result;
+}
+
+Indices broadcast_indices(const Shape& shape, std::span<const Index> at) {
+  at = at.last(shape.size());
+  Indices result;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    result.push_back(shape[axis] == 1 ? Index(0) : at[axis]);
+  }
+  return result;
+}
+
+Expr broadcast_read(const Tensor& x, std::span<const Index> at) {
+  if (x->kind == TensorKind::Constant && x->size() == 1) return literal(x->data.get(0));
+  return read(x, broadcast_indices(x->shape, at));
+}
+
+Expr read_or(const Tensor& x, const Indices& at, const Expr& outside) {
+  if (x->size() == 0) return outside;
+  Conditions inside;
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    inside.insert(inside.end(), {at[axis], below(at[axis], x->shape[axis])});
+  }
+  return if_then_else(inside, cast(outside->dtype, read(x, at)), outside);
+}
+
+DType arithmetic_type(DType dtype) { return dtype == DType::Float16 ? DType::Float32 : dtype; }
+
+Expr widen(const Expr& value) { return cast(arithmetic_type(value->dtype), value); }
+
+Tensor define(const Tag& tag, const Shape& shape, const std::function<Expr(const Indices&)>& body) {
+  check_shape(tag.op, shape);
+  return compute(tag.op, shape, body, tag);
+}
+
+Tensor define(const Tag& tag, const Shape& shape, DType dtype,
+              const std::function<Expr(const Indices&)>& body) {
+  return define(tag, shape, [&](const Indices& at) {
+    return element_count(shape) == 0 ? literal(dtype, 0) : body(at);
+  });
+}
+
+Tensor view(const Tag& tag, const Tensor& x, const Shape& shape,
+            const std::function<Indices(const Indices&)>& source) {
+  return define(tag, shape, x->dtype, [&](const Indices& at) { return read(x, source(at)); });
+}
+
+Tensor reduction(const Tag& tag, Op reducer, const Shape& shape, const std::vector<bool>& mask,
+                 bool keepdims, const std::function<Expr(const Indices&)>& element) {
+  std::vector<Var> kept;
+  std::vector<Var> reduced;
+  Indices at;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Var var(fmt::format("{}{}", mask[axis] ? 'k' : 'i', axis), shape[axis]);
+    (mask[axis] ? reduced : kept).push_back(var);
+    if (mask[axis] && keepdims) kept.emplace_back(fmt::format("i{}", axis), 1);
+    at.emplace_back(var);
+  }
+  return compute(tag.op, kept, reduce(reducer, reduced, widen(element(at))), tag);
+}
+
+double reduced_count(const Shape& shape, const std::vector<bool>& mask) {
+  double count = 1;
+  for (const int64_t axis : axes_in(mask)) count *= static_cast<double>(shape[axis]);
+  return count;
+}
+
+}  // namespace plait::ops

@@ -1,0 +1,59 @@
+// Element-wise functions. Each is defined once, on scalar expressions, and applies to tensors by
+// NumPy's broadcasting:
+//
+//   relu(read(x, {i}))   is the expression max(x[i], 0)
+//   add(a, b)            with shapes (2, 3) and (3,) is the tensor (i, j) -> a[i, j] + b[j]
+//
+// Operands have one dtype; nothing is promoted. Float16 is computed in Float32 and rounded once.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "plait/ir/graph.h"
+
+namespace plait::ops {
+
+/// The dtypes that an operator takes.
+enum class Domain : uint8_t { Any, Numbers, Floats, Integers, IntegersAndBool };
+
+struct Elementwise {
+  std::string_view name;
+  size_t arity;
+  Domain domain;
+  /// Never sees Float16.
+  Expr (*definition)(std::span<const Expr>);
+
+  Expr on(const std::vector<Expr>& operands) const;
+  Tensor on(const std::vector<Tensor>& operands) const;
+
+  template <class Operand, class... Rest>
+  Operand operator()(const Operand& first, const Rest&... rest) const {
+    return on(std::vector<Operand>{first, rest...});
+  }
+};
+
+extern const Elementwise add, subtract, multiply, divide, power, minimum, maximum;
+/// These round the quotient down, as Python does. An integer divided by 0 gives 0.
+extern const Elementwise floor_divide, remainder;
+/// These round an integer quotient toward zero, as C does.
+extern const Elementwise truncate_divide, fmod;
+extern const Elementwise equal, not_equal, less, less_equal, greater, greater_equal;
+extern const Elementwise logical_and, logical_or, logical_xor, logical_not;
+extern const Elementwise bitwise_and, bitwise_or, bitwise_xor, invert, left_shift, right_shift;
+extern const Elementwise negative, abs, sign, floor, ceil, round, isnan, relu;
+extern const Elementwise sqrt, exp, log, tanh, erf, sin, cos, sigmoid;
+/// clip(x, low, high)
+extern const Elementwise clip;
+
+/// All of the above.
+std::span<const Elementwise* const> elementwise_functions();
+
+/// A condition that is not bool holds where it is not zero.
+Expr where(const Expr& condition, const Expr& then, const Expr& otherwise);
+Tensor where(const Tensor& condition, const Tensor& then, const Tensor& otherwise);
+
+Tensor cast(const Tensor& x, DType dtype);
+
+}  // namespace plait::ops

@@ -1,0 +1,26 @@
+// Reads and writes at positions that may be known only at run time, where they are checked.
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "plait/ir/graph.h"
+
+namespace plait::ops {
+
+/// NumPy's take, and ONNX's Gather. Negative indices count from the end. Constant indices that are
+/// evenly spaced give a view.
+Tensor take(const Tensor& x, const Tensor& indices, int64_t axis);
+
+/// A number, which counts from the end if negative, or an integer tensor of one element.
+using Offset = std::variant<int64_t, Tensor>;
+
+/// `x`, with x[begin + strides * i] replaced by update[i]. The whole update must fit.
+Tensor strided_set(const Tensor& x, const Tensor& update, const std::vector<Offset>& begin,
+                   const std::vector<int64_t>& strides);
+
+/// ONNX's ScatterElements: for axis 0, `x` with x[indices[i, j], j] replaced by updates[i, j].
+/// Negative indices count from the end. Of several updates to one element, the last wins.
+Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis);
+
+}  // namespace plait::ops

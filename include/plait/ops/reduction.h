@@ -1,0 +1,26 @@
+// Reductions. They keep their operand's dtype, and accumulate Float16 in Float32.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "plait/ir/graph.h"
+
+namespace plait::ops {
+
+/// Negative axes count from the end. None means every axis, and an empty list means no axis.
+using Axes = std::optional<std::vector<int64_t>>;
+
+Tensor sum(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+Tensor prod(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+Tensor mean(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+/// These refuse to reduce an empty axis.
+Tensor min(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+Tensor max(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+
+/// The int64 position of the first extreme, or of the first NaN. With no axis, it is a position in
+/// the flattened tensor.
+Tensor argmin(const Tensor& x, std::optional<int64_t> axis = {}, bool keepdims = false);
+Tensor argmax(const Tensor& x, std::optional<int64_t> axis = {}, bool keepdims = false);
+
+}  // namespace plait::ops

@@ -1,0 +1,59 @@
+// Views: operators that move no value by themselves. Each is one read through an index map, or,
+// for concatenate and pad, a choice between reads by conditions on the index.
+//
+//   transpose(x, {1, 0})     (i, j) -> x[j, i]
+//   concatenate({a, b}, 0)   (i)    -> if i < 3 then a[i] else b[i - 3]
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "plait/ir/graph.h"
+#include "plait/ops/reduction.h"
+
+namespace plait::ops {
+
+/// One extent may be -1, and is then inferred.
+Tensor reshape(const Tensor& x, Shape shape);
+/// With no axes, reverses them.
+Tensor transpose(const Tensor& x, const Axes& axes = {});
+Tensor broadcast_to(const Tensor& x, const Shape& shape);
+Tensor flip(const Tensor& x, const Axes& axes = {});
+/// With no axes, drops every axis of extent 1.
+Tensor squeeze(const Tensor& x, const Axes& axes = {});
+/// The axes are positions in the result.
+Tensor expand_dims(const Tensor& x, const std::vector<int64_t>& axes);
+
+/// Python's `start:stop:step`.
+struct Slice {
+  std::optional<int64_t> start;
+  std::optional<int64_t> stop;
+  int64_t step = 1;
+};
+struct NewAxis {};
+struct Ellipsis {};
+using Subscript = std::variant<int64_t, Slice, NewAxis, Ellipsis>;
+
+/// NumPy's basic indexing.
+Tensor slice(const Tensor& x, const std::vector<Subscript>& subscripts);
+
+/// Into equal sections, or before each of `cuts`.
+std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis);
+std::vector<Tensor> split_at(const Tensor& x, const std::vector<int64_t>& cuts, int64_t axis);
+
+Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
+
+struct Padding {
+  int64_t before = 0;
+  int64_t after = 0;
+};
+
+/// `widths` has an entry for each axis, and `value` has one element.
+Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& value);
+
+/// NumPy's modes that fill the border from the tensor itself.
+enum class Border : uint8_t { Edge, Reflect, Wrap };
+Tensor pad(const Tensor& x, const std::vector<Padding>& widths, Border border);
+
+}  // namespace plait::ops
