@@ -1,0 +1,13 @@
+// Casts to and from Float16, whose values are held as their bits.
+#pragma once
+
+#include "builder.h"
+
+namespace plait::codegen {
+
+/// To Float32.
+Value* widen_half(Builder& b, Value* half);
+/// From Float32 or Float64, rounding once.
+Value* narrow_to_half(Builder& b, Value* value);
+
+}  // namespace plait::codegen

@@ -1,0 +1,59 @@
+// Where each buffer lives, and the instructions that reach it.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "builder.h"
+#include "plait/ir/stmt.h"
+#include "slots.h"
+
+namespace plait::codegen {
+
+/// An element's position: `shared + constant + per_lane`. Unrolled accesses differ only in the
+/// constant, so they get one base register and a displacement each.
+struct Offset {
+  Value* shared = nullptr;  // A scalar i64, or null for 0.
+  Interval shared_range;
+  int64_t constant = 0;
+  Value* per_lane = nullptr;  // A vector of i32 or i64, or null if every lane is at one place.
+
+  /// Whether the active lanes are known to be at different places.
+  bool is_distinct(const Lanes& lanes) const;
+};
+
+class Memory {
+ public:
+  explicit Memory(Builder& builder) : b_(builder) {}
+
+  void bind_parameter(const Buffer& buffer, Value* pointer);
+  /// Places the buffer of an Allocate statement, in registers if it can.
+  void bind_local(const Stmt& allocation);
+
+  /// Inactive lanes hold arbitrary values.
+  Value* load(const Buffer& buffer, const Offset& offset, const Lanes& lanes);
+  /// An offset that is the same in every lane takes a scalar, and is stored whatever the mask.
+  void store(const Buffer& buffer, const Offset& offset, Value* value, const Lanes& lanes);
+
+ private:
+  struct Register {
+    Slot slot;
+    llvm::AllocaInst* variable;
+  };
+  /// An address, or else registers.
+  struct Home {
+    Value* pointer = nullptr;
+    std::vector<Register> registers;
+
+    const Register& register_at(int64_t element) const;
+  };
+
+  Value* load_register(const Register& reg, const Offset& offset, const Lanes& lanes);
+  void store_register(const Register& reg, const Offset& offset, Value* value, const Lanes& lanes);
+
+  Builder& b_;
+  std::unordered_map<Buffer, Home> homes_;
+};
+
+}  // namespace plait::codegen

@@ -1,0 +1,158 @@
+#include "target.h"
+
+#include <fmt/format.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/MC/MCSubtargetInfo.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/Host.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+
+#include "plait/codegen/llvm.h"
+#include "plait/ir/error.h"
+
+namespace plait::codegen {
+namespace {
+
+using Subtarget = std::unique_ptr<llvm::MCSubtargetInfo>;
+
+const llvm::Target& back_end(const std::string& triple) {
+  static std::once_flag registered;
+  std::call_once(registered, [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+  });
+  std::string reason;
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, reason);
+  if (target == nullptr) fail(ErrorKind::Unsupported, "no back end for '{}': {}", triple, reason);
+  return *target;
+}
+
+Subtarget subtarget_of(const Machine& machine) {
+  return Subtarget(back_end(machine.triple)
+                       .createMCSubtargetInfo(machine.triple, machine.cpu, machine.features));
+}
+
+Machine native_machine() {
+  std::vector<std::string> features;
+  for (const auto& feature : llvm::sys::getHostCPUFeatures()) {
+    features.push_back((feature.getValue() ? "+" : "-") + feature.getKey().str());
+  }
+  std::ranges::sort(features);
+  return {.triple = llvm::sys::getProcessTriple(),
+          .cpu = llvm::sys::getHostCPUName().str(),
+          .features = fmt::to_string(fmt::join(features, ","))};
+}
+
+Machine named_machine(std::string_view cpu) {
+  const llvm::Triple host(llvm::sys::getProcessTriple());
+  if (cpu == "generic") return {.triple = host.str(), .cpu = host.isX86() ? "x86-64" : "generic"};
+  for (const auto architecture : {llvm::Triple::x86_64, llvm::Triple::aarch64}) {
+    llvm::Triple triple = host;
+    if (architecture != host.getArch()) triple.setArch(architecture);
+    // Asking for an unknown CPU makes LLVM print a warning, so ask a nameless one about it.
+    if (!subtarget_of({.triple = triple.str()})->isCPUStringValid(cpu)) continue;
+    Machine machine{.triple = triple.str(), .cpu = std::string(cpu)};
+    if (triple.isX86() && !subtarget_of(machine)->checkFeatures("+64bit")) {
+      fail(ErrorKind::Unsupported, "cpu '{}' is a 32-bit CPU; expected a 64-bit one", cpu);
+    }
+    return machine;
+  }
+  fail(ErrorKind::Value,
+       "unknown cpu '{}'; expected 'native', 'generic', or LLVM's name for an x86-64 or AArch64 "
+       "CPU, such as 'x86-64-v3', 'znver4' or 'cortex-a76'",
+       cpu);
+}
+
+void describe_vectors(Machine& machine) {
+  if (llvm::Triple(machine.triple).isAArch64()) {
+    machine.vector_registers = 32;
+    return;
+  }
+  const Subtarget subtarget = subtarget_of(machine);
+  if (subtarget->checkFeatures("+avx512f")) {
+    machine.vector_bytes = 64;
+    machine.vector_registers = 32;
+    machine.l2_bytes = int64_t{1} << 20;
+  } else if (subtarget->checkFeatures("+avx")) {
+    machine.vector_bytes = 32;
+  }
+}
+
+/// The system reports 0 for a size that it does not know.
+void measure_caches(Machine& machine) {
+  if (const int64_t bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) machine.l1_bytes = bytes;
+  if (const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) machine.l2_bytes = bytes;
+}
+
+/// A CPU's other features are tuning hints, or system instructions that hypervisors often hide.
+bool is_used_by_kernels(std::string_view feature) {
+  static constexpr std::array kFamilies = {
+      "avx",  "bmi",   "egpr", "f16c", "fma",  "gfni",    "lzcnt",    "movbe",  "ndd",  "popcnt",
+      "sse3", "ssse3", "sse4", "tbm",  "xop",  "bf16",    "cssc",     "i8mm",   "mops", "neon",
+      "sha3", "sme",   "sve",  "rdm",  "ccmp", "dotprod", "fullfp16", "fp16fml"};
+  return std::ranges::any_of(kFamilies, [&](auto family) { return feature.starts_with(family); });
+}
+
+}  // namespace
+
+Machine find_machine(std::string_view cpu) {
+  Machine machine = cpu == "native" ? native_machine() : named_machine(cpu);
+  describe_vectors(machine);
+  if (cpu == "native") measure_caches(machine);
+  return machine;
+}
+
+std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine) {
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  return std::unique_ptr<llvm::TargetMachine>(
+      back_end(machine.triple)
+          .createTargetMachine(machine.triple, machine.cpu, machine.features, options,
+                               llvm::Reloc::PIC_, llvm::CodeModel::Small,
+                               llvm::CodeGenOptLevel::Default));
+}
+
+Capabilities capabilities_of(const llvm::TargetMachine& target) {
+  if (target.getTargetTriple().isAArch64()) {
+    return {.fused_multiply_add = true, .half_casts = true, .nan_min_max = true};
+  }
+  const llvm::MCSubtargetInfo& subtarget = *target.getMCSubtargetInfo();
+  return {.fused_multiply_add = subtarget.checkFeatures("+fma"),
+          .half_casts = subtarget.checkFeatures("+f16c"),
+          .mask_registers = subtarget.checkFeatures("+avx512bw,+avx512vl")};
+}
+
+void require_runnable(const Machine& machine) {
+  const Machine host = native_machine();
+  const llvm::Triple wanted(machine.triple);
+  const llvm::Triple present(host.triple);
+  if (wanted.getArch() != present.getArch()) {
+    fail(ErrorKind::Unsupported, "cannot run code for cpu '{}' here: it is {}, and this CPU is {}",
+         machine.cpu, wanted.getArchName().str(), present.getArchName().str());
+  }
+  const llvm::FeatureBitset available = subtarget_of(host)->getFeatureBits();
+  std::vector<std::string_view> missing;
+  for (const auto& feature : subtarget_of(machine)->getEnabledProcessorFeatures()) {
+    if (!available[feature.Value] && is_used_by_kernels(feature.Key)) {
+      missing.emplace_back(feature.Key);
+    }
+  }
+  if (!missing.empty()) {
+    fail(ErrorKind::Unsupported, "cannot run code for cpu '{}' here: this CPU ({}) lacks {}",
+         machine.cpu, host.cpu, fmt::join(missing, ", "));
+  }
+}
+
+}  // namespace plait::codegen

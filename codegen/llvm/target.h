@@ -1,0 +1,29 @@
+// What LLVM knows about a Machine.
+#pragma once
+
+#include <memory>
+
+#include "plait/ir/machine.h"
+
+namespace llvm {
+class TargetMachine;
+}
+
+namespace plait::codegen {
+
+/// The instructions that decide how an operation is best emitted.
+struct Capabilities {
+  bool fused_multiply_add = false;
+  bool half_casts = false;      // Between Float16 and Float32.
+  bool mask_registers = false;  // A masked load or store costs no more than a plain one.
+  bool nan_min_max = false;     // A minimum and a maximum that give NaN if either operand is.
+};
+
+/// For one thread at a time.
+std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine);
+Capabilities capabilities_of(const llvm::TargetMachine& target);
+
+/// Throws Error, naming what is missing, unless this CPU can run `machine`'s code.
+void require_runnable(const Machine& machine);
+
+}  // namespace plait::codegen

@@ -1,0 +1,78 @@
+#include "plait/runtime/executable.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <memory>
+#include <new>
+#include <thread>
+
+#include "thread_pool.h"
+
+namespace plait::runtime {
+namespace {
+
+/// A block on a cache line that grows to the largest size asked of it, forgetting its contents.
+class Arena {
+ public:
+  std::byte* reserve(size_t bytes) {
+    if (bytes > capacity_) {
+      block_.reset();
+      capacity_ = 0;
+      block_.reset(static_cast<std::byte*>(::operator new(bytes, kCacheLine)));
+      capacity_ = bytes;
+    }
+    return block_.get();
+  }
+
+ private:
+  static constexpr std::align_val_t kCacheLine{64};
+  struct Free {
+    void operator()(std::byte* block) const { ::operator delete(block, kCacheLine); }
+  };
+
+  std::unique_ptr<std::byte, Free> block_;
+  size_t capacity_ = 0;
+};
+
+}  // namespace
+
+std::optional<size_t> run(const Executable& executable, std::span<const void* const> inputs,
+                          std::span<void* const> outputs) {
+  thread_local Arena thread_arena;
+  thread_local std::vector<void*> arguments;
+  const std::byte* const arena = thread_arena.reserve(executable.arena_bytes);
+  for (const Launch& launch : executable.launches) {
+    if (launch.arguments.size() > arguments.size()) arguments.resize(launch.arguments.size());
+  }
+
+  auto base_of = [&](const Location& location) -> const void* {
+    switch (location.base) {
+      case Location::Base::Input: return inputs[location.port];
+      case Location::Base::Output: return outputs[location.port];
+      case Location::Base::Arena: return arena;
+      case Location::Base::Absolute: break;
+    }
+    return location.address;
+  };
+  auto resolve = [&](const Location& location) -> void* {
+    return static_cast<std::byte*>(const_cast<void*>(base_of(location))) + location.byte_offset;
+  };
+
+  Team team(executable.threads);
+  for (size_t position = 0; position < executable.launches.size(); ++position) {
+    const Launch& launch = executable.launches[position];
+    std::ranges::transform(launch.arguments, arguments.begin(), resolve);
+    if (!team.launch(launch.function, arguments.data(), launch.tasks)) return position;
+  }
+  return std::nullopt;
+}
+
+int available_cpus() {
+  cpu_set_t allowed;
+  // This fails where the kernel knows of more CPUs than the set can hold.
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+}
+
+}  // namespace plait::runtime
