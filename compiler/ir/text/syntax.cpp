@@ -81,6 +81,24 @@ std::string spell_name(std::string_view name) {
   return quoted + '"';
 }
 
+std::string read_name(std::string_view text) {
+  if (!text.starts_with('"')) return std::string(text);
+  std::string name;
+  for (size_t at = 1; at + 1 < text.size(); ++at) {
+    const bool is_escape = text[at] == '\\';
+    if (is_escape) ++at;
+    if (!is_escape || text[at] == '"' || text[at] == '\\') {
+      name += text[at];
+      continue;
+    }
+    const auto byte = read_whole<uint8_t>(text.substr(at + 1, 2), 16);
+    if (text[at] != 'x' || !byte) fail(ErrorKind::Value, R"(expected \", \\ or \xNN as an escape)");
+    name += static_cast<char>(*byte);
+    at += 2;
+  }
+  return name;
+}
+
 std::string spell_number(Scalar value) {
   const DType type = value.dtype();
   if (type == DType::Bool) return value.as_int() != 0 ? "true" : "false";

@@ -69,6 +69,8 @@ size_t word_length(std::string_view text);
 bool is_reserved(std::string_view word);
 /// `name`, in quotes unless it is a plain word.
 std::string spell_name(std::string_view name);
+/// The inverse. Throws Error for a bad escape.
+std::string read_name(std::string_view text);
 
 /// The shortest digits that read back as `value`, given its type.
 std::string spell_number(Scalar value);

@@ -77,8 +77,9 @@ class KernelVerifier {
     require(stmt->value->dtype == buffer->dtype, "it stores {} to a buffer of {}",
             name_of(stmt->value->dtype), name_of(buffer->dtype));
     if (const std::optional<Op> op = stmt->combine) {
-      require(!is_unary(*op) && !is_comparison(*op) && accepts(*op, buffer->dtype),
-              "it combines {} with {}", name_of(buffer->dtype), name_of(*op));
+      const bool is_reducer = op == Op::Add || op == Op::Mul || op == Op::Min || op == Op::Max;
+      require(is_reducer && accepts(*op, buffer->dtype), "it combines {} with {}",
+              name_of(buffer->dtype), name_of(*op));
     }
   }
 

@@ -1,0 +1,109 @@
+#include "expr_parser.h"
+#include "plait/ir/text.h"
+
+namespace plait {
+namespace text {
+namespace {
+
+class GraphParser {
+ public:
+  explicit GraphParser(Scanner& scanner) : scanner_(scanner) {}
+
+  Graph graph() {
+    Graph graph;
+    while (!scanner_.at_end()) {
+      if (accept_keyword("output")) {
+        const bool is_renamed = scanner_.peek_second().text == "=";
+        const std::string name = is_renamed ? scanner_.name() : "";
+        if (is_renamed) scanner_.take();
+        const Tensor tensor = tensors_.take(scanner_);
+        graph.outputs.push_back({is_renamed ? name : tensor->name, tensor});
+      } else if (const Tensor tensor = definition(); tensor->kind == TensorKind::Input) {
+        graph.inputs.push_back(tensor);
+      }
+    }
+    return graph;
+  }
+
+ private:
+  // Tensors are often named "input" or "output", so those are keywords only before a name.
+  bool accept_keyword(std::string_view keyword) {
+    return scanner_.at(keyword) && scanner_.peek_second().is_name() && scanner_.accept(keyword);
+  }
+
+  Tensor definition() {
+    const Token start = scanner_.peek();
+    TensorNode node{.kind = TensorKind::Compute};
+    if (accept_keyword("input")) {
+      node.kind = TensorKind::Input;
+    } else if (accept_keyword("constant")) {
+      node.kind = TensorKind::Constant;
+    }
+    node.name = tensors_.take_new_name(scanner_);
+    if (node.kind == TensorKind::Compute) {
+      formula(node);
+    } else {
+      declaration(node);
+    }
+    tag(node);
+    scanner_.blame(start);
+    Tensor tensor = make_tensor(std::move(node));
+    tensors_.push(tensor->name, tensor);
+    return tensor;
+  }
+
+  void declaration(TensorNode& node) {
+    scanner_.expect(":");
+    std::tie(node.dtype, node.shape) = scanner_.type();
+    if (node.kind == TensorKind::Input) return;
+    scanner_.expect("=");
+    node.data = scanner_.values(node.dtype, node.shape);
+  }
+
+  void formula(TensorNode& node) {
+    Scope<Var> variables("axis");
+    ExprParser parser(scanner_, variables, [this] { return tensors_.take(scanner_); });
+    const auto axis = [&] { parser.declare_axis(node.axes); };
+    if (scanner_.accept("=")) {
+      node.kind = TensorKind::Update;
+      node.base = tensors_.take(scanner_);
+      scanner_.expect("with");
+      scanner_.list("(", ")", axis);
+      node.destination = parser.subscripts();
+    } else {
+      scanner_.list("[", "]", axis);
+    }
+    scanner_.expect("=");
+    node.body = parser.expression();
+  }
+
+  void tag(TensorNode& node) {
+    node.tag.op = kImpliedTags.at(static_cast<size_t>(node.kind));
+    if (!scanner_.accept("@")) return;
+    node.tag.op = scanner_.name();
+    if (scanner_.at("(")) {
+      scanner_.list("(", ")", [&] {
+        const auto [entry, is_new] = node.tag.attributes.try_emplace(scanner_.name());
+        if (!is_new)
+          fail(ErrorKind::Value, "the attribute {} is defined twice", spell_name(entry->first));
+        std::vector<int64_t>& values = entry->second;
+        scanner_.expect(":");
+        scanner_.list("[", "]", [&] { values.push_back(scanner_.integer()); });
+      });
+    }
+    while (scanner_.accept("+")) node.merged.push_back(scanner_.name());
+  }
+
+  Scanner& scanner_;
+  Scope<Tensor> tensors_{"tensor"};
+};
+
+}  // namespace
+}  // namespace text
+
+Graph parse_graph(std::string_view text) {
+  text::Scanner scanner(text);
+  return scanner.run([&] { return text::GraphParser(scanner).graph(); });
+}
+
+}  // namespace plait
