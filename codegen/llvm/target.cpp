@@ -117,6 +117,7 @@ Machine find_machine(std::string_view cpu) {
 std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.MCOptions.AsmVerbose = true;  // Marks loops and spills in the assembly text.
   return std::unique_ptr<llvm::TargetMachine>(
       back_end(machine.triple)
           .createTargetMachine(machine.triple, machine.cpu, machine.features, options,
