@@ -1,5 +1,6 @@
 """Each mapping of the importer against ONNX Runtime, in the opsets where its meaning differs."""
 
+import re
 from itertools import product
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import plait
+from conftest import ROOT
 from onnx_models import Builder, assert_agrees, floats, ints
 from plait._onnx.importer import CONVERTERS
 
@@ -63,7 +65,7 @@ ELEMENTWISE = [
     case("Pow", X, np.int64(3)),
     case("Pow", X, np.float32(2)),
     *(case("Cast", X, to=to) for to in [TensorProto.INT32, TensorProto.BOOL, TensorProto.FLOAT16]),
-    case("Cast", X, to=TensorProto.FLOAT, opset=19, saturate=0),
+    case("Cast", X, to=TensorProto.FLOAT, opset=19, saturate=1),
     case("CastLike", N, np.float64(0)),
     case("Clip", X, opset=10, min=-0.5, max=1.0),
     case("Clip", EDGES[:-1], opset=10, min=0.0),
@@ -103,6 +105,7 @@ WINDOWS = [
     {"strides": [3, 2], "pads": [0, 1, 0, 1], "ceil_mode": 1},
     {"dilations": [2, 1], "pads": [1, 1, 1, 1]},
     *({"strides": [2, 1], "auto_pad": mode} for mode in AUTO_PADS),
+    {"strides": [3, 3], "auto_pad": "VALID", "ceil_mode": 1},
 ]
 LAYERS = [
     case("MatMul", X, Fed(floats(4, 5))),
@@ -200,6 +203,8 @@ VIEWS = [
     case("Gather", X, np.int32([[0, 3], [-2, 1]]), axis=-1),
     case("Gather", X, Fed(ints(1, -2, 1))),
     case("ScatterElements", floats(3, 4), Fed(ints([1, -1], [0, 2])), floats(2, 2), axis=1),
+    case("ScatterND", X, Fed(ints([1, -1], [0, 1])), Fed(floats(2, 4))),
+    case("ScatterND", X, ints([[1, 0, 2]], [[0, 2, -4]]), floats(2, 1)),
     *(case("DepthToSpace", floats(1, 8, 2, 3), blocksize=2, mode=m) for m in ["DCR", "CRD"]),
 ]
 
@@ -215,8 +220,9 @@ def test_operator_agrees_with_onnxruntime(model, feeds):
     assert_agrees(model, feeds)
 
 
-def test_every_operator_has_a_case():
+def test_every_operator_is_tested_and_documented():
     assert {model.graph.node[0].op_type for model, _ in CASES} == set(CONVERTERS)
+    assert set(CONVERTERS) <= set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
 
 
 RESIZE = ("Resize", IMAGE, "", scales(1, 1, 2, 2))
@@ -237,6 +243,7 @@ REFUSALS = [
     (case("Conv", IMAGE, floats(2, 4, 3, 3), kernel_shape=[2, 2]), r"weights' \[3, 3\]"),
     (case("Conv", IMAGE, floats(2, 4, 3, 3), pads=[1, 1]), "expected 4 values"),
     (case("ScatterElements", N, ints(0), N[:1], reduction="add"), "reduction='add'"),
+    (case("ScatterND", X, ints([0, 1]), floats(1, 3)), r"updates \(1, 3\)"),
     (case("Cast", X, to=TensorProto.BFLOAT16), "bfloat16"),
     (case("Constant", value_string="text"), "expected dense numbers"),
     (case("Reshape", X, Fed(ints(6, 4))), "'shape' depends on the values"),
@@ -245,6 +252,8 @@ REFUSALS = [
     (case("Softmax", X, axis=3), "axis 3 is out of range"),
     (case("Relu", X, slope=1.0), "slope"),
     (case("Add", X), "input size"),
+    (case("Mean", X, ""), "None"),
+    (case("Dropout", X, opset=10, results=2), "optional output 'y1'"),
     (case("Add", X, floats(5)), "5"),
 ]
 

@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
     module = job.compile()
     outputs = module.run(job.inputs(module))
     if arguments.output:
-        _save(arguments.output.resolve(), outputs)
+        _save(arguments.output, outputs)
     print_table(
         ["output", "shape", "type", ">min", ">mean", ">max"],
         (
@@ -50,13 +50,14 @@ def _check_destination(path: Path) -> None:
 
 def _save(path: Path, arrays: Arrays) -> None:
     """Writes all of the file or none of it. np.savez would take some names for its own options."""
+    target = path.resolve()
     try:
-        with TemporaryDirectory(dir=path.parent, prefix=".plait") as folder:
-            partial = Path(folder, path.name)
+        with TemporaryDirectory(dir=target.parent, prefix=".plait") as folder:
+            partial = Path(folder, target.name)
             with zipfile.ZipFile(partial, "w") as archive:
                 for name, array in arrays.items():
                     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                         np.lib.format.write_array(member, array)
-            partial.replace(path)
+            partial.replace(target)
     except OSError as error:
         raise OSError(f"cannot write {str(path)!r}: {error.strerror}") from None

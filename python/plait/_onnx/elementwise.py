@@ -21,30 +21,36 @@ def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Converter:
 def _cast(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
     node.ignore("saturate", "round_mode")  # They concern 8-bit floats.
     dtype = dtype_of(node.attribute("to"), "its result") if like is None else like.dtype
-    return ops.cast(x, dtype)
+    return x.astype(dtype)
 
 
 def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.opset < 11:
-        return ops.clip(x, node.attribute("min"), node.attribute("max"))
+        bounds: list[float] = [node.attribute("min"), node.attribute("max")]
+        return ops.clip(x, *bounds)
     return ops.clip(x, low, high)
 
 
 def _dropout(node: Node, x: Tensor, *_options: Tensor | None) -> list[Tensor]:
     node.ignore("ratio", "seed")
-    if node.static("training_mode"):
+    training = node.static("training_mode")
+    if training is not None and training.any():
         raise UnsupportedError("training_mode is true; expected a model exported for inference")
-    return [x, ops.broadcast_to(ops.constant(np.array(True)), x.shape)]
+    # Earlier opsets do not say what the mask holds at inference.
+    return [x] if node.opset < 12 else [x, ops.broadcast_to(np.array(True), x.shape)]
 
 
 def _gelu(node: Node, x: Tensor) -> Tensor:
     if node.choice("approximate", ["none", "tanh"]) == "tanh":
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
+        cubic: Tensor = x + 0.044715 * x * x * x
+        gate = ops.tanh(ops.multiply(cubic, math.sqrt(2 / math.pi)))
+    else:
+        gate = ops.erf(ops.multiply(x, math.sqrt(0.5)))
+    return ops.multiply(ops.multiply(x, 0.5), ops.add(gate, 1))
 
 
 def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
-    return ops.clip(x * alpha + beta, 0, 1)
+    return ops.clip(ops.add(ops.multiply(x, alpha), beta), 0, 1)
 
 
 def _mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -99,7 +105,7 @@ CONVERTERS: dict[str, Converter] = {
     "LessOrEqual": plain(ops.less_equal),
     "Log": plain(ops.log),
     "Max": _variadic(ops.maximum),
-    "Mean": plain(lambda *inputs: reduce(ops.add, inputs) / len(inputs)),
+    "Mean": plain(lambda *inputs: ops.divide(reduce(ops.add, inputs), len(inputs))),
     "Min": _variadic(ops.minimum),
     "Mod": _mod,
     "Mul": plain(ops.multiply),

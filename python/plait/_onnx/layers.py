@@ -79,11 +79,7 @@ def _conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) ->
 def _pool(function: Callable[..., Tensor], node: Node, x: Tensor, **options: Any) -> Tensor:
     require_rank(x, 3, 4)
     kernel = node.ints("kernel_shape", x.ndim - 2)
-    options |= _window(node, x, kernel)
-    # With auto_pad, the specification's formulas give one size whichever way they round.
-    options["ceil_mode"] = (
-        bool(node.attribute("ceil_mode")) and node.attribute("auto_pad") == "NOTSET"
-    )
+    options |= _window(node, x, kernel) | {"ceil_mode": bool(node.attribute("ceil_mode"))}
     return _in_two_dimensions(lambda image: function(image, (1, *kernel)[-2:], **options), x)
 
 
@@ -115,7 +111,9 @@ def _layer_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None
 def _instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     normalized = ops.layer_norm(x, axis=2, epsilon=node.attribute("epsilon"))
     channels = (x.shape[1], *[1] * (x.ndim - 2))
-    return normalized * ops.reshape(scale, channels) + ops.reshape(bias, channels)
+    return ops.add(
+        ops.multiply(normalized, ops.reshape(scale, channels)), ops.reshape(bias, channels)
+    )
 
 
 def _scales(node: Node, count: int) -> list[float]:

@@ -17,9 +17,11 @@ STANDARD_DOMAINS = ("", "ai.onnx")
 OLDEST_OPSET = 7
 
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
-_DTYPES = {
+_DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
-    for dtype in map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8".split())  # noqa: SIM905
+    for dtype in map(
+        np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+    )
 }
 
 

@@ -20,7 +20,7 @@ def _arg_reduction(function: Callable[[Tensor, int, bool], Tensor]) -> Converter
     def convert(node: Node, x: Tensor) -> Tensor:
         axis, keepdims = node.axis(x.ndim), bool(node.attribute("keepdims"))
         if node.attribute("select_last_index"):
-            return x.shape[axis] - 1 - function(ops.flip(x, axis), axis, keepdims)
+            return ops.subtract(x.shape[axis] - 1, function(ops.flip(x, axis), axis, keepdims))
         return function(x, axis, keepdims)
 
     return convert

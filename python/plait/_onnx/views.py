@@ -47,8 +47,8 @@ def _range(node: Node, first: Tensor, *_arguments: Tensor) -> Tensor:
     if delta == 0:
         raise InvalidValueError("'delta' is 0; expected a step")
     count = max(math.ceil((limit - start) / delta), 0)
-    steps = ops.cast(te.compute((count,), lambda i: i), type(start))
-    return ops.cast(steps * delta + start, first.dtype)
+    steps = te.compute((count,), lambda i: i).astype(type(start))
+    return ops.add(ops.multiply(steps, delta), start).astype(first.dtype)
 
 
 def _shape(node: Node, x: Tensor) -> Tensor:
@@ -137,9 +137,30 @@ def _pad(
 
 
 def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
-    # Known indices are checked now, and a single one is a view.
+    # Indices that come from shape arithmetic are checked now, and a single one is a view.
     known = constant_value(indices)
     return ops.take(x, indices if known is None else known, node.axis(x.ndim))
+
+
+def _scatter_nd(_node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+    depth = indices.shape[-1] if indices.ndim else 0
+    if not 1 <= depth <= x.ndim or updates.shape != indices.shape[:-1] + x.shape[depth:]:
+        raise InvalidValueError(
+            f"received indices {indices.shape} and updates {updates.shape}; "
+            f"expected the coordinates and the values of slices of {x.shape}"
+        )
+    # Looking each coordinate up in a table wraps it and checks it against its own axis.
+    rows = sum(
+        ops.take(np.arange(extent) * math.prod(x.shape[axis + 1 : depth]), indices[..., axis], 0)
+        for axis, extent in enumerate(x.shape[:depth])
+    )
+    count, width = math.prod(indices.shape[:-1]), math.prod(x.shape[depth:])
+    scattered = ops.scatter(
+        ops.reshape(x, (math.prod(x.shape[:depth]), width)),
+        ops.broadcast_to(ops.reshape(rows, (count, 1)), (count, width)),
+        ops.reshape(updates, (count, width)),
+    )
+    return ops.reshape(scattered, x.shape)
 
 
 def _depth_to_space(node: Node, x: Tensor) -> Tensor:
@@ -167,6 +188,7 @@ CONVERTERS: dict[str, Converter] = {
     "ScatterElements": lambda node, x, indices, updates: ops.scatter(
         x, indices, updates, node.axis(x.ndim)
     ),
+    "ScatterND": _scatter_nd,
     "Shape": _shape,
     "Size": plain(lambda x: ops.constant(np.array(x.size, np.int64))),
     "Slice": _slice,
