@@ -3,6 +3,8 @@
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Pass.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/Threading.h>
 #include <llvm/Target/TargetMachine.h>
@@ -15,6 +17,7 @@
 #include <future>
 
 #include "emit.h"
+#include "inner_loops.h"
 #include "plait/codegen/llvm.h"
 #include "plait/ir/error.h"
 
@@ -41,7 +44,27 @@ void optimize(llvm::Module& module, llvm::TargetMachine& target) {
   passes.addPass(llvm::createFunctionToLoopPassAdaptor(llvm::LICMPass(llvm::LICMOptions()),
                                                        /*UseMemorySSA=*/true));
   llvm::createModuleToFunctionPassAdaptor(std::move(passes)).run(module, modules);
+  for (llvm::Function& function : module) {
+    if (!function.isDeclaration()) tune_inner_loops(function, capabilities_of(target));
+  }
 }
+
+/// The back end's passes, without the slow ones that do nothing for these kernels. LLVM's own
+/// switches for them are global to the process.
+class BackEndPasses : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    // tune_inner_loops replaces the first. CPUs that reorder instructions have no use for the
+    // second.
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    if (info != nullptr &&
+        llvm::is_contained({"loop-reduce", "post-RA-sched"}, info->getPassArgument())) {
+      delete pass;
+    } else {
+      PassManager::add(pass);
+    }
+  }
+};
 
 /// For one thread at a time.
 class Compiler {
@@ -73,7 +96,7 @@ class Compiler {
     llvm::raw_svector_ostream stream(bytes);
     {
       // Assembly text is flushed when the passes are destroyed.
-      llvm::legacy::PassManager passes;
+      BackEndPasses passes;
       ensure(!target_->addPassesToEmitFile(passes, stream, nullptr, type),
              "every back end emits objects and assembly");
       passes.run(module);

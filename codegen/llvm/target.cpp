@@ -132,7 +132,8 @@ Capabilities capabilities_of(const llvm::TargetMachine& target) {
   const llvm::MCSubtargetInfo& subtarget = *target.getMCSubtargetInfo();
   return {.fused_multiply_add = subtarget.checkFeatures("+fma"),
           .half_casts = subtarget.checkFeatures("+f16c"),
-          .mask_registers = subtarget.checkFeatures("+avx512bw,+avx512vl")};
+          .mask_registers = subtarget.checkFeatures("+avx512bw,+avx512vl"),
+          .broadcast_operands = subtarget.checkFeatures("+avx512vl")};
 }
 
 void require_runnable(const Machine& machine) {

@@ -14,9 +14,10 @@ namespace plait::codegen {
 /// The instructions that decide how an operation is best emitted.
 struct Capabilities {
   bool fused_multiply_add = false;
-  bool half_casts = false;      // Between Float16 and Float32.
-  bool mask_registers = false;  // A masked load or store costs no more than a plain one.
-  bool nan_min_max = false;     // A minimum and a maximum that give NaN if either operand is.
+  bool half_casts = false;          // Between Float16 and Float32.
+  bool mask_registers = false;      // A masked load or store costs no more than a plain one.
+  bool broadcast_operands = false;  // Arithmetic can broadcast an operand from memory.
+  bool nan_min_max = false;         // A minimum and a maximum that give NaN if either operand is.
 };
 
 /// For one thread at a time.

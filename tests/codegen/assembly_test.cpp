@@ -75,6 +75,7 @@ TEST(Assembly, AccumulatorsStayInTheirRegisters) {
   const std::string neon = R"(\tfmla\t(v\d+)\.4s, .*)";
   for (const auto& [cpu, lanes, rows, columns, multiply_add] : std::vector<TileCase>{
            {"znver4", 16, 6, 4, avx512},
+           {"znver4", 16, 7, 4, avx512},
            {"znver4", 16, 14, 2, avx512},
            {"skylake-avx512", 16, 6, 4, avx512},
            {"x86-64-v4", 10, 6, 4, avx512},
