@@ -154,14 +154,16 @@ constexpr Elementwise cos{"cos", 1, Floats, primitive<Op::Cos>};
 constexpr Elementwise sigmoid{
     "sigmoid", 1, Floats, [](Operands x) { return like(x[0], 1) / (like(x[0], 1) + exp(-x[0])); }};
 
-std::span<const Elementwise* const> elementwise_functions() {
+const Elementwise& elementwise(std::string_view name) {
   static constexpr std::array kAll{
       &add, &subtract, &multiply, &divide, &power, &minimum, &maximum, &floor_divide, &remainder,
       &truncate_divide, &fmod, &equal, &not_equal, &less, &less_equal, &greater, &greater_equal,
       &logical_and, &logical_or, &logical_xor, &logical_not, &bitwise_and, &bitwise_or,
       &bitwise_xor, &invert, &left_shift, &right_shift, &negative, &abs, &sign, &floor, &ceil,
       &round, &isnan, &relu, &clip, &sqrt, &exp, &log, &tanh, &erf, &sin, &cos, &sigmoid};
-  return kAll;
+  const auto* found = std::ranges::find(kAll, name, &Elementwise::name);
+  if (found == kAll.end()) fail(ErrorKind::Value, "no element-wise function is named '{}'", name);
+  return **found;
 }
 
 Expr where(const Expr& condition, const Expr& then, const Expr& otherwise) {

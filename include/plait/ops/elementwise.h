@@ -47,8 +47,8 @@ extern const Elementwise sqrt, exp, log, tanh, erf, sin, cos, sigmoid;
 /// clip(x, low, high)
 extern const Elementwise clip;
 
-/// All of the above.
-std::span<const Elementwise* const> elementwise_functions();
+/// One of the above, by its name.
+const Elementwise& elementwise(std::string_view name);
 
 /// A condition that is not bool holds where it is not zero.
 Expr where(const Expr& condition, const Expr& then, const Expr& otherwise);

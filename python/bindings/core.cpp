@@ -1,0 +1,46 @@
+#include <new>
+
+#include "bindings.h"
+#include "plait/ir/error.h"
+
+namespace plait::python {
+namespace {
+
+void raise(const char* error_class, const char* message) {
+  py::set_error(py::module_::import("plait._errors").attr(error_class), message);
+}
+
+const char* class_for(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::Type: return "InvalidTypeError";
+    case ErrorKind::Index: return "OutOfRangeError";
+    case ErrorKind::Unsupported: return "UnsupportedError";
+    default: return "InvalidValueError";
+  }
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
+void translate(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    raise(class_for(error.kind()), error.what());
+  } catch (const std::bad_alloc&) {
+    raise("OutOfMemoryError", "out of memory");
+  } catch (const std::length_error&) {
+    raise("OutOfMemoryError", "out of memory");
+  } catch (const InternalError& error) {
+    raise("InternalError", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace plait::python
+
+PYBIND11_MODULE(_core, module) {
+  pybind11::register_local_exception_translator(plait::python::translate);
+  module.attr("version") = PLAIT_VERSION;
+  plait::python::bind_ir(module);
+  plait::python::bind_ops(module);
+  plait::python::bind_module(module);
+}

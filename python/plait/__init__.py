@@ -1,0 +1,20 @@
+"""Plait compiles tensor expressions and neural networks to machine code.
+
+>>> import numpy as np
+>>> import plait
+>>> from plait import ops, te
+>>> x = te.placeholder((3,), "float32", name="x")
+>>> module = plait.compile(plait.Graph(inputs=[x], outputs=[ops.relu(x) * 2]))
+>>> module(np.array([-1, 0, 4], np.float32))
+array([0., 0., 8.], dtype=float32)
+"""
+
+from plait import _core, ops, te
+from plait._errors import Error
+from plait._graph import Graph
+from plait._load import load
+from plait._module import Module, compile, passes
+from plait._tensor import Tensor
+
+__version__ = _core.version
+__all__ = ["Error", "Graph", "Module", "Tensor", "compile", "load", "ops", "passes", "te"]

@@ -1,0 +1,31 @@
+"""Plait's exceptions. Each is a `plait.Error`, and the built-in that Python would raise."""
+
+
+class Error(Exception):
+    """Plait refused something. The message says what it received and what it expected."""
+
+    __module__ = "plait"
+
+
+class InvalidValueError(Error, ValueError):
+    """An argument has the right type but a value, such as a shape, that does not fit."""
+
+
+class InvalidTypeError(Error, TypeError):
+    """An argument has the wrong Python type or dtype."""
+
+
+class OutOfRangeError(Error, IndexError):
+    """An index can leave its tensor."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request makes sense, but Plait cannot do it."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """An allocation failed."""
+
+
+class InternalError(Error, RuntimeError):
+    """A bug in Plait, and not the caller's mistake."""

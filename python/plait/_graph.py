@@ -1,0 +1,83 @@
+"""A graph: which tensors are a program's inputs, and which its outputs."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from plait import _arguments as check
+from plait import _core
+from plait._errors import InvalidValueError
+from plait._tensor import Tensor
+
+
+def _tensors(what: str, values: object) -> list[Tensor]:
+    tensors = [values] if isinstance(values, Tensor) else check.sequence("Graph", what, values)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            check.refuse_type("Graph", f"one of the {what}", tensor, "a Tensor")
+    return tensors
+
+
+def _with_distinct_names(tensors: list[Tensor]) -> dict[str, Tensor]:
+    own_names = {tensor.name for tensor in tensors}
+    suffixes = itertools.count(1)
+    named: dict[str, Tensor] = {}
+    for tensor in tensors:
+        name = tensor.name
+        while name in named or (name != tensor.name and name in own_names):
+            name = f"{tensor.name}_{next(suffixes)}"
+        named[name] = tensor
+    return named
+
+
+class Graph:
+    """What to compile: `outputs`, as functions of the placeholders `inputs`.
+
+    `outputs` is a list of tensors, which lend their names (with a suffix where two would be the
+    same), or a dict from name to tensor. `str(graph)` lists the graph, in no promised format.
+    """
+
+    __module__ = "plait"
+
+    def __init__(
+        self, inputs: Iterable[Tensor], outputs: Iterable[Tensor] | Mapping[str, Tensor]
+    ) -> None:
+        self._inputs = tuple(_tensors("inputs", inputs))
+        uses = Counter(tensor.name for tensor in self._inputs)
+        for tensor in self._inputs:
+            if not tensor._node.is_input:
+                raise InvalidValueError(
+                    f"Graph: received {tensor} as an input, expected one from te.placeholder"
+                )
+            if uses[tensor.name] > 1:
+                raise InvalidValueError(
+                    f"Graph: received {uses[tensor.name]} inputs named {tensor.name!r}, "
+                    "expected distinct names"
+                )
+
+        if isinstance(outputs, Mapping):
+            names = [check.text("Graph", "an output's name", name) for name in outputs]
+            self._outputs = dict(zip(names, _tensors("outputs", outputs.values()), strict=True))
+        else:
+            self._outputs = _with_distinct_names(_tensors("outputs", outputs))
+        if not self._outputs:
+            raise InvalidValueError("Graph: received no outputs, expected at least one")
+
+        self._node = _core.Graph(
+            [tensor._node for tensor in self._inputs],
+            [(name, tensor._node) for name, tensor in self._outputs.items()],
+        )
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        return self._inputs
+
+    @property
+    def outputs(self) -> dict[str, Tensor]:
+        return dict(self._outputs)
+
+    def __repr__(self) -> str:
+        return f"Graph(inputs={list(self._inputs)}, outputs={self._outputs})"
+
+    def __str__(self) -> str:
+        return str(self._node)

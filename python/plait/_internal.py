@@ -1,0 +1,33 @@
+"""What importers and tests need beyond the public interface."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from plait import _arguments as check
+from plait import _core
+from plait._graph import Graph
+from plait._tensor import Tensor, TensorLike, apply
+
+
+def rename(tensor: Tensor, name: str) -> Tensor:
+    """A tensor with the same definition under another name. A placeholder keeps its own."""
+    return Tensor(_core.rename(tensor._node, check.text("rename", "name", name)))
+
+
+def constant_value(tensor: Tensor) -> npt.NDArray[Any] | None:
+    """The read-only value of a tensor that depends on no input. It is slow to find a large one."""
+    return _core.constant_value(tensor._node)
+
+
+def truncate_divide(a: TensorLike, b: TensorLike) -> Tensor:
+    """`a / b`, with a quotient of integers rounded toward zero."""
+    quotient: Tensor = apply("truncate_divide", a, b)
+    return quotient
+
+
+def interpret(graph: Graph, arrays: Iterable[npt.ArrayLike]) -> list[npt.NDArray[Any]]:
+    """The graph's outputs, computed one element at a time with no pass and no generated code."""
+    return _core.interpret(graph._node, [np.asarray(array) for array in arrays])

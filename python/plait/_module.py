@@ -1,0 +1,158 @@
+"""Compiling a graph, and running the result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from plait import _arguments as check
+from plait import _core
+from plait._errors import InvalidTypeError, InvalidValueError
+from plait._graph import Graph
+from plait._load import load
+
+if TYPE_CHECKING:
+    import onnx
+
+_MAX_THREADS = 1024
+
+
+class Port(NamedTuple):
+    """An input or an output of a module."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    nbytes: int
+
+
+class Module:
+    """A compiled graph, from `plait.compile`. Several threads may call one at the same time.
+
+    An input is anything with the buffer protocol or DLPack, of exactly the expected shape and
+    dtype. It is never written, and is not copied if it is contiguous, aligned and in native byte
+    order. Each call returns fresh NumPy arrays.
+    """
+
+    __module__ = "plait"
+
+    def __init__(self, compiled: _core.Module) -> None:
+        if not isinstance(compiled, _core.Module):
+            raise InvalidTypeError("a Module comes from plait.compile")
+        self._compiled = compiled
+        self._run = compiled.run
+        self._inputs = tuple(Port(*port) for port in compiled.inputs())
+        self._outputs = tuple(Port(*port) for port in compiled.outputs())
+        self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
+        self._output_names = [port.name for port in self._outputs]
+
+    @property
+    def inputs(self) -> tuple[Port, ...]:
+        """The `name`, `shape`, `dtype` and `nbytes` of each input, in the order of a call."""
+        return self._inputs
+
+    @property
+    def outputs(self) -> tuple[Port, ...]:
+        """The `name`, `shape`, `dtype` and `nbytes` of each output."""
+        return self._outputs
+
+    @property
+    def threads(self) -> int:
+        """How many threads share the work of one call."""
+        return self._compiled.threads()
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What the program does: its kernels, remaining copies, memory and multiply-accumulates.
+
+        The names of kernels may change between versions.
+        """
+        return self._compiled.report()
+
+    def source(self, stage: str) -> str:
+        """The program as "graph", "tir", "llvm" or "asm". The text may change between versions."""
+        return self._compiled.source(check.text("source", "stage", stage))
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
+        """Runs on one array for each input. Returns the output, or a tuple if there are several."""
+        if named:
+            raise InvalidTypeError(
+                f"received keyword arguments {list(named)}, expected the inputs in order; "
+                "Module.run takes them by name"
+            )
+        if len(arrays) != len(self._inputs):
+            raise InvalidTypeError(
+                f"received {len(arrays)} inputs, expected {len(self._inputs)}: "
+                f"{list(self._input_names)}"
+            )
+        results = self._run(arrays)
+        return results[0] if len(results) == 1 else results
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, npt.NDArray[Any]]:
+        """Runs on a dict of inputs by name. Returns the outputs by name, in the graph's order."""
+        if not isinstance(inputs, dict | Mapping):
+            check.refuse_type("run", "inputs", inputs, "a dict from name to array")
+        if inputs.keys() != self._input_names:
+            missing = [f"{name!r} is missing" for name in self._input_names if name not in inputs]
+            unknown = [f"{name!r} is unknown" for name in inputs if name not in self._input_names]
+            raise InvalidValueError(
+                f"received inputs {list(inputs)}, expected {list(self._input_names)}: "
+                f"{', '.join(missing + unknown)}"
+            )
+        results = self._run(tuple([inputs[name] for name in self._input_names]))
+        return dict(zip(self._output_names, results, strict=True))
+
+    def __repr__(self) -> str:
+        return f"Module(inputs={list(self._input_names)}, outputs={self._output_names})"
+
+
+def passes() -> tuple[str, ...]:
+    """The optimizing passes that `compile` can `disable`, in order. They vary between versions."""
+    return tuple(_core.pass_names())
+
+
+def _thread_count(threads: object) -> int:
+    if threads is None:
+        return 0
+    count = check.integer("compile", "threads", threads)
+    if not 1 <= count <= _MAX_THREADS:
+        raise InvalidValueError(f"compile: received {count} threads, expected 1 to {_MAX_THREADS}")
+    return count
+
+
+def compile(
+    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    target: str = "llvm",
+    *,
+    cpu: str = "native",
+    threads: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    disable: str | Iterable[str] = (),
+) -> Module:
+    """Compiles a `Graph`, or anything that `plait.load` takes, to run in this process.
+
+    Args:
+        model: What to compile.
+        target: "llvm".
+        cpu: "native", "generic", or one of LLVM's names, such as "x86-64-v3".
+        threads: How many share the work of a call; by default, one for each available CPU. The
+            results do not depend on it.
+        shapes: The shapes of a model file's inputs, by name, where it leaves dimensions free.
+        disable: Passes to leave out, from `plait.passes()`.
+    """
+    op = "compile"
+    check.choice(op, "target", target, {"llvm": None})
+    cpu = check.text(op, "cpu", cpu)
+    count = _thread_count(threads)
+    disabled = [check.text(op, "disable", name) for name in check.one_or_many(disable)]
+    if not isinstance(model, Graph):
+        model = load(model, shapes)
+    elif shapes:
+        raise InvalidValueError(
+            f"{op}: received shapes with a Graph, expected none, since its shapes are already fixed"
+        )
+    return Module(_core.Module(model._node, cpu, count, disabled))

@@ -1,0 +1,307 @@
+"""Tensors and scalar expressions, and how Python's operators and values turn into them."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from types import EllipsisType
+from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias, overload
+
+import numpy as np
+import numpy.typing as npt
+
+from plait import _arguments as check
+from plait import _core
+from plait._errors import InvalidTypeError, InvalidValueError
+
+Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
+TensorLike: TypeAlias = "Tensor | npt.NDArray[Any] | Number"
+Value: TypeAlias = "Expr | TensorLike"
+_BasicSubscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
+
+_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
+
+
+def _operator(function: str, *, reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Value) -> Any:
+        return apply(function, *(reversed(operands) if reflected else operands))
+
+    return method
+
+
+def _both_ways(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(function), _operator(function, reflected=True)
+
+
+class _Arithmetic:
+    """Python's operators, as the element-wise functions of NumPy's names."""
+
+    __slots__ = ()
+    # Makes `array + tensor` reach `__radd__`, where NumPy would loop over the array.
+    __array_ufunc__ = None
+    __hash__ = object.__hash__
+
+    __add__, __radd__ = _both_ways("add")
+    __sub__, __rsub__ = _both_ways("subtract")
+    __mul__, __rmul__ = _both_ways("multiply")
+    __truediv__, __rtruediv__ = _both_ways("divide")
+    __floordiv__, __rfloordiv__ = _both_ways("floor_divide")
+    __mod__, __rmod__ = _both_ways("remainder")
+    __pow__, __rpow__ = _both_ways("power")
+    __and__, __rand__ = _both_ways("bitwise_and")
+    __or__, __ror__ = _both_ways("bitwise_or")
+    __xor__, __rxor__ = _both_ways("bitwise_xor")
+    __lshift__, __rlshift__ = _both_ways("left_shift")
+    __rshift__, __rrshift__ = _both_ways("right_shift")
+    __eq__ = _operator("equal")
+    __ne__ = _operator("not_equal")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __neg__ = _operator("negative")
+    __abs__ = _operator("abs")
+    __invert__ = _operator("invert")
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __bool__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"a {type(self).__name__} has no value until the graph runs, so Python cannot branch "
+            "on it: write te.if_then_else(condition, a, b) for `if`; `&`, `|` and `~` for `and`, "
+            "`or` and `not`; (a <= b) & (b < c) for a <= b < c; and te.minimum and te.maximum "
+            "for `min` and `max`"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise InvalidTypeError(
+            f"a {type(self).__name__} has no value until the graph runs, so it is not a Python "
+            "number: use astype to convert it, and functions such as te.exp in place of math's"
+        )
+
+    __int__ = __float__
+
+
+class Expr(_Arithmetic):
+    """A scalar in the body of `te.compute`: an axis, an element of a tensor, or arithmetic on them.
+
+    Python's operators work as they do on tensors. Axes are int64.
+    """
+
+    __module__ = "plait.te"
+    __slots__ = ("_node",)
+
+    def __init__(self, node: _core.Expr) -> None:
+        if not isinstance(node, _core.Expr):
+            raise InvalidTypeError("an Expr comes from an axis, or from subscripting a tensor")
+        self._node = node
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.dtype
+
+    def astype(self, dtype: npt.DTypeLike) -> Expr:
+        """The value as another dtype; see `ops.cast`."""
+        return Expr(self._node.cast(check.dtype("cast", dtype)))
+
+    def __repr__(self) -> str:
+        return f"Expr({self._node}, dtype={self.dtype})"
+
+
+class Tensor(_Arithmetic):
+    """A value in a graph: a shape, a dtype, and how to compute it. It holds no data.
+
+    Tensors come from `te.placeholder`, `te.compute` and the functions in `ops`, and never change.
+    Python's operators work element-wise with NumPy's broadcasting; `@` is `ops.matmul`. Operands
+    must have one dtype, which a number beside a tensor adopts.
+
+    Subscripting with integers, slices, `None` and `...` gives a view, as in NumPy. Subscripting
+    every axis, at least one of them with an `Expr`, gives an element for `te.compute`. A tensor of
+    rank 0, such as `x[0]`, can stand wherever an `Expr` can.
+    """
+
+    __module__ = "plait"
+    __slots__ = ("__weakref__", "_node")
+    _node: _core.Tensor
+    # One object for each node, so that `is` tells whether two tensors are the same.
+    _live: ClassVar[weakref.WeakValueDictionary[int, Tensor]] = weakref.WeakValueDictionary()
+
+    def __new__(cls, node: _core.Tensor | None = None) -> Tensor:
+        if not isinstance(node, _core.Tensor):
+            raise InvalidTypeError("a Tensor comes from te.placeholder, te.compute or ops.constant")
+        tensor = super().__new__(cls)
+        tensor._node = node
+        return cls._live.setdefault(node.id, tensor)
+
+    @property
+    def name(self) -> str:
+        return self._node.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._node.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._node.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._node.shape)
+
+    def astype(self, dtype: npt.DTypeLike) -> Tensor:
+        """The values as another dtype; see `ops.cast`."""
+        return Tensor(_core.cast(self._node, check.dtype("cast", dtype)))
+
+    def __matmul__(self, other: TensorLike) -> Tensor:
+        return Tensor(_core.matmul(*tensor_nodes("matmul", self, other)))
+
+    def __rmatmul__(self, other: TensorLike) -> Tensor:
+        return Tensor(_core.matmul(*tensor_nodes("matmul", other, self)))
+
+    @overload
+    def __getitem__(self, key: _BasicSubscript | tuple[_BasicSubscript, ...]) -> Tensor: ...
+    @overload
+    def __getitem__(self, key: Expr | Tensor | tuple[Expr | Tensor | int, ...]) -> Any: ...
+    def __getitem__(self, key: object) -> Tensor | Expr:
+        subscripts = key if isinstance(key, tuple) else (key,)
+        if not any(isinstance(subscript, Expr | Tensor) for subscript in subscripts):
+            return Tensor(_core.slice(self._node, [_basic(subscript) for subscript in subscripts]))
+        indices = [self._element_index(axis, item) for axis, item in enumerate(subscripts)]
+        element = _core.element(self._node, indices)
+        if has_expr(subscripts):
+            return Expr(element)
+        return Tensor(_core.compute("element", [], element))
+
+    def _element_index(self, axis: int, subscript: object) -> _core.Expr:
+        op = f"subscript of {self.name!r}"
+        if isinstance(subscript, Tensor) and subscript.ndim > 0:
+            raise InvalidTypeError(
+                f"{op}: received a tensor of shape {subscript.shape}, expected a scalar; "
+                "ops.take selects by a tensor of indices"
+            )
+        if not isinstance(subscript, Expr | Tensor):
+            position = check.integer(op, f"axis {axis} of an element", subscript)
+            if axis < self.ndim and -self.shape[axis] <= position < 0:
+                position += self.shape[axis]
+            subscript = position
+        return expr_nodes(op, subscript)[0]
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise InvalidTypeError("a Tensor never changes: ops.strided_set gives an updated one")
+
+    # Python would otherwise iterate by subscripting, and take a tensor for a sequence.
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+
+def _basic(subscript: object) -> int | _core.Slice | _core.NewAxis | _core.Ellipsis:
+    if subscript is None:
+        return _core.NewAxis()
+    if subscript is ...:
+        return _core.Ellipsis()
+    if not isinstance(subscript, slice):
+        if check.is_sequence(subscript):
+            check.refuse_type("slice", "a subscript", subscript, "an integer; see ops.take")
+        return check.integer("slice", "a subscript", subscript)
+
+    def clamped(bound: object) -> int | None:
+        if bound is None:
+            return None
+        value = check.any_integer("slice", "a bound", bound)
+        return max(-check.INT64_MAX, min(value, check.INT64_MAX))
+
+    step = clamped(subscript.step)
+    return _core.Slice(
+        clamped(subscript.start), clamped(subscript.stop), 1 if step is None else step
+    )
+
+
+def _fit(op: str, number: Number, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
+    """The number as `dtype`, unless that would do more than round it."""
+    value = number.item() if isinstance(number, np.generic) else number
+    shown = check.show_number(value)
+    if (dtype.kind != "f" and not isinstance(value, int)) or (
+        dtype.kind == "b" and value not in (0, 1)
+    ):
+        raise InvalidTypeError(
+            f"{op}: received the number {shown} beside {dtype}, expected one of that dtype; "
+            "cast the other operand"
+        )
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return np.array(value, dtype)
+    except (OverflowError, FloatingPointError):
+        raise InvalidValueError(
+            f"{op}: received {shown}, expected a number that fits {dtype}"
+        ) from None
+
+
+def _shared_dtype(op: str, operands: Sequence[object]) -> np.dtype[Any]:
+    """The dtype that the numbers among some operands adopt."""
+    for kinds in ((Tensor, Expr, np.ndarray), (np.bool_, np.integer, np.floating)):
+        for operand in operands:
+            if isinstance(operand, kinds):
+                return np.dtype(check.dtype(op, operand.dtype))
+    if any(isinstance(operand, float) for operand in operands):
+        return np.dtype("float32")
+    return np.dtype("bool" if all(isinstance(operand, bool) for operand in operands) else "int64")
+
+
+def tensor_nodes(op: str, *operands: object) -> list[_core.Tensor]:
+    """Operands that share a dtype, as tensors. Arrays and numbers become constants."""
+
+    def convert(operand: object) -> _core.Tensor:
+        if isinstance(operand, Tensor):
+            return operand._node
+        if isinstance(operand, _NUMBERS):
+            operand = _fit(op, operand, _shared_dtype(op, operands))
+        if not isinstance(operand, np.ndarray):
+            check.refuse_type(op, "an operand", operand, "a Tensor, a NumPy array or a number")
+        check.dtype(op, operand.dtype)
+        return _core.constant("constant", operand)
+
+    return [convert(operand) for operand in operands]
+
+
+def tensor_node(op: str, operand: object) -> _core.Tensor:
+    return tensor_nodes(op, operand)[0]
+
+
+def expr_nodes(op: str, *operands: object) -> list[_core.Expr]:
+    """Operands that share a dtype, as scalar expressions."""
+
+    def convert(operand: object) -> _core.Expr:
+        if isinstance(operand, Expr):
+            return operand._node
+        if isinstance(operand, _NUMBERS):
+            return _core.literal(_fit(op, operand, _shared_dtype(op, operands)))
+        if not isinstance(operand, Tensor | np.ndarray):
+            check.refuse_type(op, "a value", operand, "an Expr or a number")
+        if operand.ndim > 0:
+            raise InvalidTypeError(
+                f"{op}: received a whole tensor of shape {operand.shape}, expected one element; "
+                "subscript each of its axes, as in x[i, j]"
+            )
+        return _core.element(tensor_node(op, operand), [])
+
+    return [convert(operand) for operand in operands]
+
+
+def has_expr(operands: Sequence[object]) -> bool:
+    return any(isinstance(operand, Expr) for operand in operands)
+
+
+def apply(function: str, *operands: Value) -> Any:
+    """An element-wise function: an Expr if any operand is one, and otherwise a Tensor."""
+    if has_expr(operands):
+        return Expr(_core.elementwise(function, expr_nodes(function, *operands)))
+    return Tensor(_core.elementwise(function, tensor_nodes(function, *operands)))
