@@ -64,6 +64,9 @@ Tensor compute(std::string name, const Shape& shape,
 Tensor update(std::string name, const Tensor& base, std::vector<Var> axes,
               std::vector<Index> destination, Expr body, Tag tag = {});
 
+/// `tensor` with each Read replaced by what `rewriter` returns for it.
+Tensor rewrite_reads(const Tensor& tensor, const std::function<Expr(const Expr&)>& rewriter);
+
 /// Fresh variables i0, i1, ... that range over `shape`.
 std::vector<Var> make_axes(const Shape& shape, const std::string& prefix = "i");
 

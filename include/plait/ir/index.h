@@ -96,6 +96,9 @@ class Index {
   bool operator==(const Index& other) const;
 
  private:
+  friend Index operator+(const Index& left, const Index& right);
+  Index plus(int64_t constant) const;
+
   struct Sum;
   int64_t constant_ = 0;
   std::shared_ptr<const Sum> sum_;
@@ -175,6 +178,6 @@ std::optional<Conditions> undecided(const Conditions& conditions);
 
 /// Variables and what replaces them, all at once.
 using Substitution = std::vector<std::pair<Var, Index>>;
-Substitution bind(std::span<const Var> vars, std::span<const Index> values);
+Substitution pair_up(std::span<const Var> vars, std::span<const Index> values);
 
 }  // namespace plait
