@@ -82,8 +82,7 @@ TEST(Text, ExpressionsPrintAsWritten) {
            "index(-2*(i / 2) + min(j, 3) - 1) * j",
            "x[(i + j) / 2 % 3]",
            "(if i < 3 then x[0] else x[1]) + x[2]",
-           "if i + j >= 1 then (if i <= j + 2 then x[0] else x[1]) else if i < j then x[2] else "
-           "x[3]",
+           "if i + j >= 1 then (if i <= j + 2 then 1 else 2) else if i < j then 3 else 4",
            "min(k: 2, min(x[k], product(r: 3, x[k + r])))",
        }) {
     EXPECT_EQ(reprinted(body), body);

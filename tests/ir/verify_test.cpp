@@ -30,8 +30,7 @@ TEST(VerifyGraph, AcceptsGuardedAndUnreachableReads) {
            "y[i: 6] = if i >= 1 and i < 5 then 0.0 else x[i % 5 + i / 5]",
            "y[i: 9] = if i % 2 == 1 then x[(i - 1) / 2] else 0.0",
            "y[i: 1000000, j: 1000000] = if j <= i then huge[i - j] else huge[j - i]",
-           "y[i: 1000000] = sum(r: 999999, if i + r >= 5 and i + r < 2000005 then huge[(i + r - 5) "
-           "/ 2] else 0.0)",
+           "y[i: 1000000] = sum(r: 999999, if i + r >= 5 then huge[(i + r - 5) / 2] else 0.0)",
            "y[i: 8] = if i % 2 == 0 and i % 4 == 1 then none[0] else 0.0",
            "y[i: 0] = x[9]",
            "y[i: 4] = sum(k: 0, none[k])",

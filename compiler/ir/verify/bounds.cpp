@@ -182,7 +182,7 @@ std::vector<Expr> excesses_of(const Claim& claim) {
 
 std::string describe(const Claim& claim) {
   const std::optional<Index> index = as_index(claim.index);
-  const std::string text = "the index " + (index ? to_string(*index) : to_string(claim.index));
+  std::string text = "the index " + (index ? to_string(*index) : to_string(claim.index));
   if (!claim.target) return text;
   return fmt::format("{} on axis {} of '{}'", text, claim.axis, claim.target->name);
 }
