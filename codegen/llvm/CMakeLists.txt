@@ -12,5 +12,7 @@ plait_layer(llvm codegen/llvm plait_ir)
 target_include_directories(plait_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(plait_llvm PRIVATE ${llvm_libraries} Threads::Threads)
 
-# Another library in the process may bring its own LLVM, so ours exports nothing.
-target_link_options(plait_llvm INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+# Another library in the process may bring its own LLVM, so ours exports nothing. A program is left
+# alone: hiding a sanitizer's static runtime would split malloc from free.
+set(is_library $<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>>)
+target_link_options(plait_llvm INTERFACE $<${is_library}:LINKER:--exclude-libs=ALL> LINKER:--gc-sections)

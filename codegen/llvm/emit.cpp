@@ -179,6 +179,8 @@ llvm::Function* declare_kernel(const std::string& symbol, llvm::Module& module) 
   function->addFnAttr("prefer-vector-width", "512");
   // A large Local array must not step over the page that guards the stack.
   function->addFnAttr("probe-stack", "inline-asm");
+  // A caller built with UBSan reads the bytes before a function, which must therefore be mapped.
+  function->setPrefixData(llvm::Constant::getNullValue(llvm::ArrayType::get(count, 2)));
   return function;
 }
 

@@ -12,6 +12,17 @@ std::atomic<int64_t> count = 0;
 
 int64_t allocation_count() { return count; }
 
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+
+// A sanitizer brings its own operator new, and reports each allocation to this hook.
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+
+extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) { ++count; }
+
+#else
+
 void* operator new(size_t size, std::align_val_t alignment) {
   ++count;
   void* block = nullptr;
@@ -25,3 +36,5 @@ void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, size_t) noexcept { std::free(block); }
 void operator delete(void* block, std::align_val_t) noexcept { std::free(block); }
 void operator delete(void* block, size_t, std::align_val_t) noexcept { std::free(block); }
+
+#endif

@@ -2,5 +2,5 @@
 
 #include <cstdint>
 
-/// How many times any thread has called operator new.
+/// How many times any thread has allocated memory.
 int64_t allocation_count();
