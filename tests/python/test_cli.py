@@ -225,3 +225,10 @@ def test_the_script_draws_progress_on_a_terminal():
         stderr.close()
         assert b"Compiling" in screen.read(4096)
     assert json.loads(printed)["kernels"]
+
+
+def test_the_script_is_quiet_when_its_reader_leaves():
+    command = [SCRIPT, "explain", "net.onnx", "--shape", "x=2x8", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""

@@ -1,6 +1,8 @@
 """The `plait` command."""
 
+import os
 import signal
+import sys
 from collections.abc import Sequence
 
 from plait._cli.arguments import make_parser
@@ -12,6 +14,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     try:
         arguments.command(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # A reader such as `head` has had enough. Python would complain when it flushed at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (Error, OSError, MemoryError) as error:
         note(f"error: {str(error) or 'out of memory'}")
         return 1
