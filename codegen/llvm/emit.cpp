@@ -43,6 +43,7 @@ class KernelEmitter {
       case StmtKind::Allocate:
         memory_.bind_local(stmt);
         emit(stmt->body());
+        memory_.release_local(stmt->buffer);
         break;
       case StmtKind::Store:
         emit_store(*stmt);

@@ -169,13 +169,22 @@ class Access {
            (!b_.cpu().mask_registers || std::has_single_bit(static_cast<unsigned>(window.length)));
   }
 
+  /// Whether a masked access to the window is right, and better than one for each lane.
+  bool suits_mask(const Window& window) const {
+    const bool has_instruction =
+        b_.cpu().mask_registers || (b_.cpu().masked_words && byte_size(buffer_.dtype) >= 4);
+    if (!is_dynamic()) return has_instruction;
+    // Without the instruction, LLVM emits a branch for each element of the window.
+    return offset_.is_distinct(lanes_) && (has_instruction || window.width() == lanes_.width);
+  }
+
   /// Null if the window does not help.
   Value* load_window(const Window& window) {
     if (buffer_.space == Space::Constant && is_inside(window.start, window.width())) {
       return read(vector_type(window.width()), address(window.start));
     }
     if (needs_no_mask(window)) return read(vector_type(window.length), address(window.start));
-    if (is_dynamic() && !offset_.is_distinct(lanes_)) return nullptr;
+    if (!suits_mask(window)) return nullptr;
     llvm::Type* type = vector_type(window.width());
     return b_.CreateMaskedLoad(type, address(window.start), alignment_, window_mask(window),
                                llvm::Constant::getNullValue(type));
@@ -188,7 +197,8 @@ class Access {
       b_.CreateAlignedStore(packed, address(window.start), alignment_);
       return true;
     }
-    if (is_dynamic() ? !offset_.is_distinct(lanes_) : !b_.cpu().mask_registers) return false;
+    // AVX's masked stores are slower than scalar ones on AMD's CPUs, unless they save branches.
+    if (!suits_mask(window) || !(is_dynamic() || b_.cpu().mask_registers)) return false;
     Value* spread = rearrange(b_, value, window.lanes);
     b_.CreateMaskedStore(spread, address(window.start), alignment_, window_mask(window));
     return true;
@@ -234,9 +244,15 @@ void Memory::bind_local(const Stmt& allocation) {
   } else {
     llvm::AllocaInst* array = b_.allocate(llvm::ArrayType::get(element, buffer->size));
     array->setAlignment(llvm::Align(kAlignment));
+    b_.CreateLifetimeStart(array);
     home.pointer = array;
   }
   homes_[buffer] = std::move(home);
+}
+
+void Memory::release_local(const Buffer& buffer) {
+  if (Value* array = homes_.at(buffer).pointer) b_.CreateLifetimeEnd(array);
+  homes_.erase(buffer);
 }
 
 Value* Memory::load(const Buffer& buffer, const Offset& offset, const Lanes& lanes) {

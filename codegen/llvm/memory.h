@@ -30,6 +30,8 @@ class Memory {
   void bind_parameter(const Buffer& buffer, Value* pointer);
   /// Places the buffer of an Allocate statement, in registers if it can.
   void bind_local(const Stmt& allocation);
+  /// Lets later buffers have its part of the stack.
+  void release_local(const Buffer& buffer);
 
   /// Inactive lanes hold arbitrary values.
   Value* load(const Buffer& buffer, const Offset& offset, const Lanes& lanes);

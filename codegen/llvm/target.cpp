@@ -133,6 +133,7 @@ Capabilities capabilities_of(const llvm::TargetMachine& target) {
   return {.fused_multiply_add = subtarget.checkFeatures("+fma"),
           .half_casts = subtarget.checkFeatures("+f16c"),
           .mask_registers = subtarget.checkFeatures("+avx512bw,+avx512vl"),
+          .masked_words = subtarget.checkFeatures("+avx"),
           .broadcast_operands = subtarget.checkFeatures("+avx512vl")};
 }
 

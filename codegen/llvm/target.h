@@ -14,8 +14,9 @@ namespace plait::codegen {
 /// The instructions that decide how an operation is best emitted.
 struct Capabilities {
   bool fused_multiply_add = false;
-  bool half_casts = false;          // Between Float16 and Float32.
-  bool mask_registers = false;      // A masked load or store costs no more than a plain one.
+  bool half_casts = false;      // Between Float16 and Float32.
+  bool mask_registers = false;  // A masked load or store costs no more than a plain one.
+  bool masked_words = false;    // Masked loads and stores of 32- and 64-bit elements, at some cost.
   bool broadcast_operands = false;  // Arithmetic can broadcast an operand from memory.
   bool nan_min_max = false;         // A minimum and a maximum that give NaN if either operand is.
 };

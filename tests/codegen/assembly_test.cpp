@@ -118,6 +118,19 @@ TEST(Assembly, ConstantStridesNeedNoGatherOrScatter) {
   EXPECT_THAT(text, HasSubstr("vperm"));
 }
 
+TEST(Assembly, LocalArraysShareTheStack) {
+  const std::string part = R"({
+    local copy: float32[256]
+    for i in 0..256 { copy[i] = y[i] }
+    for i in 0..256 { y[i] = copy[255 - i] }
+  })";
+  const std::string text =
+      assembly("kernel k(y: output float32[256]) {" + part + part + part + "}", "x86-64-v3");
+  std::smatch frame;
+  ASSERT_TRUE(std::regex_search(text, frame, std::regex(R"(subq\t\$(\d+), %rsp)")));
+  EXPECT_LT(std::stoi(frame[1]), 2 * 1024);
+}
+
 TEST(Assembly, ASharedNodeIsEmittedOnce) {
   const Var task("t", 100);
   const Buffer y = make_buffer("y", DType::Float32, 100, Space::Output);
