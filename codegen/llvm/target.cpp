@@ -21,6 +21,13 @@ namespace {
 
 using Subtarget = std::unique_ptr<llvm::MCSubtargetInfo>;
 
+// How the target registry takes a triple.
+#if LLVM_VERSION_MAJOR >= 22
+using TripleName = llvm::Triple;
+#else
+using TripleName = llvm::StringRef;
+#endif
+
 const llvm::Target& back_end(const std::string& triple) {
   static std::once_flag registered;
   std::call_once(registered, [] {
@@ -34,14 +41,15 @@ const llvm::Target& back_end(const std::string& triple) {
     LLVMInitializeAArch64AsmPrinter();
   });
   std::string reason;
-  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, reason);
+  const llvm::Target* target = llvm::TargetRegistry::lookupTarget(TripleName(triple), reason);
   if (target == nullptr) fail(ErrorKind::Unsupported, "no back end for '{}': {}", triple, reason);
   return *target;
 }
 
 Subtarget subtarget_of(const Machine& machine) {
-  return Subtarget(back_end(machine.triple)
-                       .createMCSubtargetInfo(machine.triple, machine.cpu, machine.features));
+  return Subtarget(
+      back_end(machine.triple)
+          .createMCSubtargetInfo(TripleName(machine.triple), machine.cpu, machine.features));
 }
 
 Machine native_machine() {
@@ -120,7 +128,7 @@ std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine) {
   options.MCOptions.AsmVerbose = true;  // Marks loops and spills in the assembly text.
   return std::unique_ptr<llvm::TargetMachine>(
       back_end(machine.triple)
-          .createTargetMachine(machine.triple, machine.cpu, machine.features, options,
+          .createTargetMachine(TripleName(machine.triple), machine.cpu, machine.features, options,
                                llvm::Reloc::PIC_, llvm::CodeModel::Small,
                                llvm::CodeGenOptLevel::Default));
 }
