@@ -156,11 +156,15 @@ constexpr Elementwise sigmoid{
 
 const Elementwise& elementwise(std::string_view name) {
   static constexpr std::array kAll{
-      &add, &subtract, &multiply, &divide, &power, &minimum, &maximum, &floor_divide, &remainder,
-      &truncate_divide, &fmod, &equal, &not_equal, &less, &less_equal, &greater, &greater_equal,
-      &logical_and, &logical_or, &logical_xor, &logical_not, &bitwise_and, &bitwise_or,
-      &bitwise_xor, &invert, &left_shift, &right_shift, &negative, &abs, &sign, &floor, &ceil,
-      &round, &isnan, &relu, &clip, &sqrt, &exp, &log, &tanh, &erf, &sin, &cos, &sigmoid};
+      &add,         &subtract,      &multiply,     &divide,      &power,
+      &minimum,     &maximum,       &floor_divide, &remainder,   &truncate_divide,
+      &fmod,        &equal,         &not_equal,    &less,        &less_equal,
+      &greater,     &greater_equal, &logical_and,  &logical_or,  &logical_xor,
+      &logical_not, &bitwise_and,   &bitwise_or,   &bitwise_xor, &invert,
+      &left_shift,  &right_shift,   &negative,     &abs,         &sign,
+      &floor,       &ceil,          &round,        &isnan,       &relu,
+      &clip,        &sqrt,          &exp,          &log,         &tanh,
+      &erf,         &sin,           &cos,          &sigmoid};
   const auto* found = std::ranges::find(kAll, name, &Elementwise::name);
   if (found == kAll.end()) fail(ErrorKind::Value, "no element-wise function is named '{}'", name);
   return **found;

@@ -41,8 +41,8 @@ std::optional<std::vector<int64_t>> even_steps(const Array& table) {
 PositionMap positions_in(const char* op, const Tensor& indices, const Tensor& x, size_t axis) {
   const int64_t extent = x->shape[axis];
   if (extent == 0) {
-    fail(ErrorKind::Index, "{}: received indices into axis {} of shape {}, which is empty", op, axis,
-         to_string(x->shape));
+    fail(ErrorKind::Index, "{}: received indices into axis {} of shape {}, which is empty", op,
+         axis, to_string(x->shape));
   }
   if (indices->kind != TensorKind::Constant) {
     return [=](const Indices& at) {
@@ -85,9 +85,10 @@ Index first_position(const Tensor& x, size_t axis, const Offset& begin, int64_t 
   }
   const int64_t position = normalize_position("strided_set", std::get<int64_t>(begin), x, axis);
   if (position < least || position >= least + choices) {
-    fail(ErrorKind::Index,
-         "strided_set: received begin {} on axis {}, expected one in [{}, {}) for the update to fit",
-         std::get<int64_t>(begin), axis, least, least + choices);
+    fail(
+        ErrorKind::Index,
+        "strided_set: received begin {} on axis {}, expected one in [{}, {}) for the update to fit",
+        std::get<int64_t>(begin), axis, least, least + choices);
   }
   return position;
 }

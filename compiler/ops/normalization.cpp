@@ -51,9 +51,8 @@ Element values_of(const Tensor& x) {
 /// `x` less its maximum, whose exponential cannot overflow.
 Element shifted(const Statistics& rows) {
   const Element value = values_of(rows.x);
-  return [value, peak = rows.over(Op::Max, value)](const Indices& at) {
-    return value(at) - peak(at);
-  };
+  return
+      [value, peak = rows.over(Op::Max, value)](const Indices& at) { return value(at) - peak(at); };
 }
 
 }  // namespace

@@ -89,8 +89,7 @@ Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& va
   if (shape == x->shape) return x;
 
   const Expr fill = broadcast_read(value, Indices(rank_of(value)));
-  return define(pad_tag(widths), shape, x->dtype,
-                [&](Indices at) {
+  return define(pad_tag(widths), shape, x->dtype, [&](Indices at) {
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] - widths[axis].before;
     return read_or(x, at, fill);
   });

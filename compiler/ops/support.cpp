@@ -94,8 +94,9 @@ std::vector<size_t> normalize_axes(std::string_view op, const std::vector<int64_
 int64_t normalize_position(std::string_view op, int64_t position, const Tensor& x, size_t axis) {
   const int64_t extent = x->shape[axis];
   if (position < -extent || position >= extent) {
-    fail(ErrorKind::Index, "{}: received index {}, expected one in [{}, {}) for axis {} of shape {}",
-         op, position, -extent, extent, axis, to_string(x->shape));
+    fail(ErrorKind::Index,
+         "{}: received index {}, expected one in [{}, {}) for axis {} of shape {}", op, position,
+         -extent, extent, axis, to_string(x->shape));
   }
   return position < 0 ? position + extent : position;
 }

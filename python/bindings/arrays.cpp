@@ -39,7 +39,8 @@ py::array view_of(py::handle source, std::string_view name) {
     if (!error.matches(PyExc_Exception)) throw;
     reason = fmt::format("which cannot be read: {}", std::string(py::str(error.value())));
   }
-  fail(ErrorKind::Type, "input '{}': received {}, {}", name, Py_TYPE(source.ptr())->tp_name, reason);
+  fail(ErrorKind::Type, "input '{}': received {}, {}", name, Py_TYPE(source.ptr())->tp_name,
+       reason);
 }
 
 bool is_dense_and_aligned(const py::array& array) {

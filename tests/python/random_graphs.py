@@ -1,0 +1,439 @@
+"""Seeded random graphs, each built beside a NumPy twin.
+
+Floats start as small whole numbers, which add and multiply exactly in any order, so most results
+must match bit for bit. Once a step rounds, its value carries a bound on its error, and only steps
+that are continuous may use it.
+"""
+
+import math
+import random
+from dataclasses import dataclass
+
+import numpy as np
+
+import oracles
+import plait
+from plait import ops, te
+
+MAX_SIZE = 12_000
+MAX_PRODUCTS = 300_000
+
+
+@dataclass
+class Value:
+    tensor: plait.Tensor
+    array: np.ndarray
+    error: float = 0.0  # Bounds how far a correct result can be from `array`.
+    peak: float = 0.0  # Bounds the elements, and the partial sums that led to them.
+
+    def __post_init__(self):
+        self.shape, self.dtype, self.ndim = self.array.shape, self.array.dtype, self.array.ndim
+        self.is_float = self.dtype.kind == "f"
+        self.wide = self.array.astype(np.float64) if self.is_float else self.array
+        self.peak = max(self.peak, largest(self.array))
+
+
+def largest(array):
+    return float(np.abs(np.asarray(array, np.float64)).max(initial=0))
+
+
+def is_exact(value):
+    return value.error == 0
+
+
+def is_number(value):
+    return value.dtype.kind != "b"
+
+
+def is_float(value):
+    return value.is_float
+
+
+class RandomGraph:
+    """`graph` on `inputs` should give the arrays of `outputs`, each to within its error."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.values, self.sources = [], []
+        self.dtype = self.random.choice(["float32"] * 12 + oracles.DTYPES)
+        steps = [
+            *[self.arithmetic, self.rearrange, self.slice, self.conv] * 3,
+            *[self.unary, self.concatenate, self.reduce, self.matmul] * 2,
+            *[self.smooth, self.select, self.cast, self.pad, self.pool, self.take, self.update],
+            *[self.normalize, self.upsample, self.stencil, self.contraction, self.argmax],
+        ]
+        self.source(self.shape(self.random.choice([0, 1, 2, 2, 3, 4, 4, 4])), self.dtype)
+        for _ in range(self.random.randint(2, 12)):
+            self.random.choice(steps)()
+
+        # Extra outputs may be inputs, constants, shared values, or repeats.
+        self.outputs = [self.values[-1], *self.random.choices(self.values, k=self.integer(0, 3))]
+        self.inputs = [source.array for source in self.sources]
+        self.graph = plait.Graph(
+            [source.tensor for source in self.sources], [value.tensor for value in self.outputs]
+        )
+
+    def integer(self, low, high):
+        return self.random.randint(low, high)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def extent(self):
+        return 0 if self.chance(0.02) else self.random.choice([1, 1, 2, 3, 3, 4, 5, 6, 7, 8, 9])
+
+    def channels(self):
+        return self.random.choice([1, 3, 4, 8, 16, 17, 24, 32, 35, 64, 70])
+
+    def shape(self, rank):
+        shape = [self.extent() for _ in range(rank)]
+        if rank == 4:
+            shape[0] = self.integer(1, 2)
+        if rank and self.chance(0.6):
+            shape[self.random.choice([min(1, rank - 1), -1])] = self.channels()
+        return tuple(shape)
+
+    def source(self, shape, dtype, constant=0.0, array=None):
+        """A new input, or with probability `constant` a new constant."""
+        if array is None:
+            array = oracles.sample(shape, dtype, self.integer(0, 2**32))
+        array = np.asarray(array)
+        if self.chance(constant):
+            return Value(ops.constant(array), array)
+        value = Value(te.placeholder(shape, dtype, name=f"x{len(self.sources)}"), array)
+        self.sources.append(value)
+        self.values.append(value)
+        return value
+
+    def pick(self, *tests, rank=None):
+        """A value that passes the tests, most often a recent one, or else a new input."""
+        ranks = range(5) if rank is None else rank
+        fits = [v for v in self.values if v.ndim in ranks and all(test(v) for test in tests)]
+        while not fits:
+            dtype = self.random.choice([self.dtype, self.dtype, "float32"])
+            shape = self.shape(self.random.choice(ranks))
+            if all(test(Value(None, np.zeros(shape, dtype))) for test in tests):
+                fits = [self.source(shape, dtype)]
+        return fits[-1] if self.chance(0.7) else self.random.choice(fits)
+
+    def partner(self, x, shape, *tests):
+        """A value of `x`'s dtype and of `shape`: an existing one if possible."""
+        fits = [v for v in self.values if (v.shape, v.dtype) == (tuple(shape), x.dtype)]
+        fits = [v for v in fits if all(test(v) for test in tests)]
+        if fits and self.chance(0.7):
+            return self.random.choice(fits)
+        return self.source(tuple(shape), x.dtype, constant=0.6)
+
+    def broadcastable(self, x, *tests):
+        shape = x.shape
+        if self.chance(0.4):
+            shape = [self.random.choice([1, n]) for n in shape[self.integer(0, x.ndim) :]]
+        return self.partner(x, shape, *tests)
+
+    def keep(self, tensor, array, error=0.0, *, roundings=0, peak=0.0, whole=True):
+        """Records a result that inherits `error`, and rounds `roundings` times below `peak`.
+
+        A step that is `whole` takes whole numbers to whole numbers, so it may not round at all.
+        """
+        assert tensor.shape == np.shape(array)
+        if tensor.dtype.kind == "f":
+            info = np.finfo(tensor.dtype)
+            peak = max(peak, largest(array))
+            if error or not whole or peak > 2**info.nmant:
+                # float16 is computed in float32, and rounded once.
+                inner = roundings * min(float(info.eps), 2.0**-23)
+                error += (inner + float(info.eps) * (roundings > 0)) * (peak + error)
+            if peak > min(float(info.max) / 2, 1e9) or error > 0.05 * peak:
+                return
+        if tensor.size <= MAX_SIZE:
+            self.values.append(Value(tensor, np.asarray(array).astype(tensor.dtype), error, peak))
+
+    def both(self, name, x, *arguments, **options):
+        """Applies a function that `ops` and NumPy share, and that does no arithmetic."""
+        tensor = getattr(ops, name)(x.tensor, *arguments, **options)
+        self.keep(tensor, getattr(np, name)(x.array, *arguments, **options), x.error)
+
+    def arithmetic(self):
+        a = self.pick(is_number)
+        b = self.broadcastable(a)
+        names = ["add", "add", "subtract", "multiply", "minimum", "maximum"]
+        if not a.is_float:
+            names += ["floor_divide", "remainder", "bitwise_xor", "bitwise_and", "right_shift"]
+        name = self.random.choice(names)
+        error, peak = a.error + b.error, a.peak + b.peak
+        if name == "multiply":
+            error, peak = a.error * (b.peak + b.error) + b.error * a.peak, a.peak * b.peak
+        with np.errstate(all="ignore"):
+            array = getattr(np, name)(a.wide, b.wide)
+        self.keep(getattr(ops, name)(a.tensor, b.tensor), array, error, roundings=2, peak=peak)
+
+    def unary(self):
+        x = self.pick(is_number)
+        tensor, twin = self.random.choice(
+            [
+                (ops.relu, lambda a: np.maximum(a, 0)),
+                (lambda t: ops.clip(t, 0, 6), lambda a: np.clip(a, 0, 6)),
+                (ops.negative, np.negative),
+                (ops.abs, np.abs),
+            ]
+        )
+        self.keep(tensor(x.tensor), twin(x.array), x.error)
+
+    def smooth(self):
+        """Functions whose slope is at most 2."""
+        x = self.pick(is_float)
+        tensor, twin = self.random.choice(
+            [
+                (ops.tanh, np.tanh),
+                (ops.erf, oracles.erf),
+                (ops.sigmoid, lambda a: (1 + np.tanh(a / 2)) / 2),
+                (lambda t: ops.exp(-abs(t)), lambda a: np.exp(-abs(a))),
+                (lambda t: t / 3, lambda a: a / 3),
+            ]
+        )
+        self.keep(tensor(x.tensor), twin(x.wide), 2 * x.error, roundings=8, peak=1, whole=False)
+
+    def select(self):
+        a = self.pick(is_exact)
+        b, c = self.broadcastable(a, is_exact), self.broadcastable(a)
+        name = self.random.choice(["less", "equal", "not_equal", "greater_equal"])
+        tensor, array = getattr(ops, name)(a.tensor, b.tensor), getattr(np, name)(a.array, b.array)
+        self.keep(tensor, array)
+        self.keep(ops.where(tensor, a.tensor, c.tensor), np.where(array, a.array, c.array), c.error)
+
+    def cast(self):
+        x = self.pick(is_exact)
+        dtype = np.dtype(self.random.choice(["float32"] * 4 + oracles.DTYPES))
+        array = x.wide
+        if x.is_float and dtype.kind in "iu":
+            array = np.clip(array, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        self.keep(x.tensor.astype(dtype), array, roundings=1)
+
+    def rearrange(self):
+        x = self.pick()
+        kind = self.random.choice(["reshape", "reshape", "transpose", "transpose", "flip", "grow"])
+        if kind == "transpose":
+            self.both("transpose", x, self.random.sample(range(x.ndim), x.ndim))
+        elif kind == "flip":
+            self.both("flip", x, tuple(d for d in range(x.ndim) if self.chance(0.5)))
+        elif kind == "grow":
+            shape = [self.extent() if n == 1 else n for n in (1, *x.shape)[-4:]]
+            self.both("broadcast_to", x, shape)
+        else:
+            rest, shape = x.array.size, []
+            for _ in range(self.integer(0, 3)):
+                divisors = [d for d in range(1, min(rest, 80) + 1) if rest % d == 0]
+                shape.append(self.random.choice(divisors or [2]))
+                rest //= shape[-1]
+            self.both("reshape", x, self.random.sample([*shape, rest], len(shape) + 1))
+
+    def slice(self):
+        x = self.pick()
+        key = []
+        for n in x.shape:
+            start, stop = self.integer(0, n // 2), self.integer(n // 2 + 1, n + 1)
+            step = self.random.choice([1, 1, 2, 3])
+            options = [slice(None)] * 4 + [slice(start, stop, step)] * 3
+            options += [slice(stop, None, -step)] + ([self.integer(-n, n - 1)] if n else [])
+            key.append(self.random.choice(options))
+        if x.ndim < 4 and self.chance(0.2):
+            key.insert(self.integer(0, x.ndim), None)
+        self.keep(x.tensor[tuple(key)], x.array[tuple(key)], x.error)
+
+    def concatenate(self):
+        x = self.pick(rank=range(1, 5))
+        axis = self.integer(0, x.ndim - 1)
+        parts = [x]
+        for _ in range(self.integer(1, 3)):
+            shape = list(x.shape)
+            shape[axis] = self.random.choice([shape[axis], self.extent()])
+            parts.insert(self.integer(0, len(parts)), self.partner(x, shape))
+        self.keep(
+            ops.concatenate([part.tensor for part in parts], axis),
+            np.concatenate([part.array for part in parts], axis),
+            max(part.error for part in parts),
+        )
+
+    def pad(self):
+        x = self.pick(rank=range(1, 5))
+        widths = [[self.random.choice([0, 0, 1, 2]) for _ in "ab"] for _ in x.shape]
+        if x.array.size and self.chance(0.3):
+            self.both("pad", x, widths, mode=self.random.choice(["edge", "reflect", "wrap"]))
+        else:
+            fill = self.integer(0, 1)
+            array = np.pad(x.array, widths, constant_values=fill)
+            self.keep(ops.pad(x.tensor, widths, fill), array, x.error)
+
+    def indices(self, shape, extent):
+        array = np.random.default_rng(self.integer(0, 2**32)).integers(-extent, extent, shape)
+        dtype = "int32" if self.chance(0.5) else "int64"
+        return self.source(shape, dtype, constant=0.5, array=array.astype(dtype))
+
+    def take(self):
+        x = self.pick(lambda v: v.array.size, rank=range(1, 5))
+        axis = self.integer(0, x.ndim - 1)
+        at = self.indices(self.shape(self.integer(0, min(2, 5 - x.ndim))), x.shape[axis])
+        self.keep(ops.take(x.tensor, at.tensor, axis), np.take(x.array, at.array, axis), x.error)
+
+    def update(self):
+        x = self.pick(lambda v: v.array.size, rank=range(1, 5))
+        array = x.array.copy()
+        if self.chance(0.3):
+            axis = self.integer(0, x.ndim - 1)
+            shape = (*x.shape[:axis], self.extent(), *x.shape[axis + 1 :])
+            at, new = self.indices(shape, x.shape[axis]), self.partner(x, shape)
+            for i in np.ndindex(shape):
+                array[(*i[:axis], at.array[i], *i[axis + 1 :])] = new.array[i]
+            tensor = ops.scatter(x.tensor, at.tensor, new.tensor, axis)
+        else:
+            starts = [self.integer(0, n - 1) for n in x.shape]
+            strides = [self.random.choice([1, 1, 2, -1]) for _ in x.shape]
+            region = array[tuple(map(slice, starts, [None] * x.ndim, strides))]
+            new = self.partner(x, region.shape)
+            region[...] = new.array
+            begin = [
+                self.source((), "int64", array=start).tensor if self.chance(0.3) else start
+                for start in starts
+            ]
+            tensor = ops.strided_set(x.tensor, new.tensor, begin, strides)
+        self.keep(tensor, array, max(x.error, new.error))
+
+    def reduce(self):
+        x = self.pick()
+        axes = tuple(d for d in range(x.ndim) if self.chance(0.5))
+        count = math.prod(x.shape[d] for d in axes)
+        options = {"axis": axes, "keepdims": self.chance(0.5)}
+        if not is_number(x) or self.chance(0.3):
+            if count:
+                self.both(self.random.choice(["min", "max"]), x, **options)
+        elif x.is_float and count and self.chance(0.4):
+            tensor, array = ops.mean(x.tensor, **options), x.wide.mean(**options)
+            self.keep(tensor, array, x.error, roundings=count + 1, peak=x.peak, whole=False)
+        else:
+            tensor, array = ops.sum(x.tensor, **options), x.wide.sum(**options)
+            self.keep(tensor, array, count * x.error, roundings=count, peak=count * x.peak)
+
+    def argmax(self):
+        x = self.pick(is_exact, lambda v: v.array.size, rank=range(1, 5))
+        self.both(self.random.choice(["argmin", "argmax"]), x, axis=self.integer(0, x.ndim - 1))
+
+    def bilinear(self, tensor, twin, a, b, terms):
+        """Records sums of `terms` products of `a` and `b`."""
+        if tensor.size * terms <= MAX_PRODUCTS:
+            error = terms * (a.error * (b.peak + b.error) + b.error * a.peak)
+            peak = largest(twin(np.abs(a.wide), np.abs(b.wide))) if a.is_float else 0
+            self.keep(tensor, twin(a.wide, b.wide), error, roundings=terms + 1, peak=peak)
+
+    def matmul(self):
+        a = self.pick(is_number, rank=range(1, 5))
+        shape = [a.shape[-1], self.channels()][: 1 if self.chance(0.1) else 2]
+        if len(shape) == 2 and self.chance(0.3):
+            shape = [*(self.random.choice([1, n]) for n in a.shape[:-2]), *shape]
+        b = self.partner(a, shape)
+        self.bilinear(a.tensor @ b.tensor, np.matmul, a, b, a.shape[-1])
+
+    def contraction(self):
+        """A product with a transposed matrix, written by hand, inside a larger expression."""
+        a = self.pick(is_number, rank=[2])
+        b = self.partner(a, (self.channels(), a.shape[1]))
+        k = te.reduce_axis(a.shape[1])
+        tensor = te.compute(
+            (a.shape[0], b.shape[0]),
+            lambda i, j: te.maximum(te.sum(a.tensor[i, k] * b.tensor[j, k], axis=k), 1),
+        )
+        self.bilinear(tensor, lambda p, q: np.maximum(p @ q.T, 1), a, b, a.shape[1])
+
+    def stencil(self):
+        """Guarded and wrapped subscripts along one axis, written by hand."""
+        x = self.pick(is_number, lambda v: v.array.size, rank=range(1, 5))
+        axis = self.integer(0, x.ndim - 1)
+        n, shift, step = x.shape[axis], self.integer(1, 3), self.integer(1, 3)
+
+        def body(*at):
+            def read(position):
+                return x.tensor[(*at[:axis], position, *at[axis + 1 :])]
+
+            i = at[axis]
+            return te.if_then_else(i >= shift, read(i - shift), 0) + read((i * step + 1) % n // 2)
+
+        widths = [(shift if d == axis else 0, 0) for d in range(x.ndim)]
+        array = np.pad(x.wide, widths).take(range(n), axis)
+        array += x.wide.take((np.arange(n) * step + 1) % n // 2, axis)
+        self.keep(te.compute(x.shape, body), array, 2 * x.error, roundings=1)
+
+    def window(self, x):
+        """A layout, functions between it and NCHW, and a window that fits `x`."""
+        channels_last = self.chance(0.8 if x.shape[3] > x.shape[1] else 0.2)
+        to_nchw, back = (oracles.to_nchw, oracles.to_nhwc) if channels_last else (np.asarray,) * 2
+        rows = []
+        for n in to_nchw(x.array).shape[2:]:
+            kernel, dilation = self.random.choice([1, 1, 2, 3, 3]), self.random.choice([1, 1, 1, 2])
+            if (kernel - 1) * dilation >= n:
+                kernel, dilation = min(kernel, n + 1), 1
+            padding = [self.integer(0, kernel - 1), self.integer(int(kernel > n), kernel - 1)]
+            rows.append((kernel, self.random.choice([1, 1, 2]), padding, dilation))
+        kernel, *rest = zip(*rows, strict=True)
+        geometry = dict(zip(["stride", "padding", "dilation"], rest, strict=True))
+        return "NHWC" if channels_last else "NCHW", to_nchw, back, kernel, geometry
+
+    def conv(self):
+        x = self.pick(is_number, lambda v: v.array.size, rank=[4])
+        layout, to_nchw, back, kernel, geometry = self.window(x)
+        channels = to_nchw(x.array).shape[1]
+        groups = self.random.choice([1, 1, 1, channels, math.gcd(channels, 4)])
+        filters = self.channels() if groups == 1 else groups * self.random.choice([1, 1, 2])
+        shape = back(np.empty((filters, channels // groups, *kernel))).shape
+        w = self.source(shape, x.dtype, constant=0.85)
+
+        def twin(image, weights):
+            return back(oracles.conv2d(to_nchw(image), to_nchw(weights), groups=groups, **geometry))
+
+        tensor = ops.conv2d(x.tensor, w.tensor, groups=groups, layout=layout, **geometry)
+        self.bilinear(tensor, twin, x, w, math.prod(shape[1:]))
+        if x.is_float and self.values[-1].tensor is tensor and self.chance(0.4):
+            self.batch_norm(self.values[-1], layout.index("C"))
+
+    def pool(self):
+        x = self.pick(lambda v: v.array.size, rank=[4])
+        layout, to_nchw, back, kernel, geometry = self.window(x)
+        geometry["dilation"] = (1, 1)  # So that no window lies wholly in the padding.
+        if x.is_float and self.chance(0.5):
+            geometry["count_include_pad"] = self.chance(0.5)
+            tensor = ops.avg_pool2d(x.tensor, kernel, layout=layout, **geometry)
+            array = back(oracles.avg_pool2d(to_nchw(x.wide), kernel, **geometry))
+            self.keep(tensor, array, x.error, roundings=10, peak=x.peak, whole=False)
+        else:
+            tensor = ops.max_pool2d(x.tensor, kernel, layout=layout, **geometry)
+            array = back(oracles.max_pool2d(to_nchw(x.array), kernel, **geometry))
+            self.keep(tensor, array, x.error)
+
+    def upsample(self):
+        x = self.pick(rank=range(1, 5))
+        array, scales = x.array, [self.random.choice([1, 1, 2, 3]) for _ in x.shape]
+        for axis, scale in enumerate(scales):
+            array = array.repeat(scale, axis)
+        self.keep(ops.resize(x.tensor, scales=scales), array, x.error)
+
+    def batch_norm(self, x, axis):
+        scale, bias, mean = (self.source((x.shape[axis],), x.dtype, constant=0.9) for _ in "sbm")
+        variance = np.arange(1, x.shape[axis] + 1).astype(x.dtype)
+        tensor = ops.batch_norm(
+            x.tensor, scale.tensor, bias.tensor, mean.tensor, variance, axis=axis
+        )
+        centred = np.moveaxis(x.wide, axis, -1) - mean.wide
+        array = centred / np.sqrt(variance.astype(float) + 1e-5) * scale.wide + bias.wide
+        array, peak = np.moveaxis(array, -1, axis), 3 * (x.peak + 4)
+        self.keep(tensor, array, 3 * x.error, roundings=16, peak=peak, whole=False)
+
+    def normalize(self):
+        x = self.pick(is_float, rank=range(1, 5))
+        axis = self.integer(0, x.ndim - 1)
+        if self.chance(0.3):
+            self.batch_norm(x, axis)
+            return
+        array, n = oracles.log_softmax(x.wide, axis), x.shape[axis]
+        if self.chance(0.5):
+            tensor, array, peak = ops.softmax(x.tensor, axis), np.exp(array), 1
+        else:
+            tensor, peak = ops.log_softmax(x.tensor, axis), 1 + x.peak
+        self.keep(tensor, array, 2 * x.error, roundings=n + 16, peak=peak, whole=False)
