@@ -70,7 +70,7 @@ Array from_numpy(const py::array& array) {
 
 py::array as_input(py::handle source, std::string_view name, const py::dtype& dtype,
                    const Shape& shape) {
-  const py::array array = view_of(source, name);
+  py::array array = view_of(source, name);
   const py::dtype received = array.dtype();
   if (received.kind() != dtype.kind() || received.itemsize() != dtype.itemsize()) {
     fail(ErrorKind::Type, "input '{}': received dtype {}, expected {}", name,

@@ -19,10 +19,9 @@ const char* class_for(ErrorKind kind) {
   }
 }
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 fixes the signature.
 void translate(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const Error& error) {
     raise(class_for(error.kind()), error.what());
   } catch (const std::bad_alloc&) {
