@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -11,11 +12,20 @@
 
 namespace plait {
 
+/// Where in an input an output is.
+struct Alias {
+  size_t input = 0;
+  int64_t byte_offset = 0;
+};
+
 /// A graph, compiled and loaded. Several threads may run one at the same time.
 class Module {
  public:
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// Set if the output is left in an input's memory. `run` copies it out only if given another
+  /// place.
+  const std::optional<Alias>& alias(size_t output) const;
   const Report& report() const;
   int threads() const;
   /// The text of "graph" (after fusion), "tir", "llvm" or "asm".
@@ -24,7 +34,7 @@ class Module {
   /// One dense, row-major buffer for each port, aligned for its type. Allocates nothing after a
   /// thread's first call. Throws Error if an index that was loaded from a tensor is out of range.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs) const;
-  /// Checks the inputs, and allocates the outputs.
+  /// Checks the inputs, and allocates the outputs that have no alias.
   std::vector<Array> run(const std::vector<Array>& inputs) const;
 
  private:

@@ -1,0 +1,158 @@
+#include "plait/driver/module.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+
+#include "plait/codegen/llvm.h"
+#include "plait/driver/pipeline.h"
+#include "plait/ir/error.h"
+#include "plait/ir/text.h"
+#include "plait/runtime/executable.h"
+
+namespace plait {
+namespace {
+
+using runtime::Location;
+
+class Locator {
+ public:
+  explicit Locator(const Program& program) {
+    for (size_t i = 0; i < program.outputs.size(); ++i) {
+      bases_[program.outputs[i].place.buffer] = {Location::Base::Output, i};
+    }
+    for (size_t i = 0; i < program.inputs.size(); ++i) {
+      bases_[program.inputs[i].place.buffer] = {Location::Base::Input, i};
+    }
+    for (const auto& [buffer, offset] : program.arena_offsets)
+      bases_[buffer] = {.byte_offset = offset};
+  }
+
+  Location operator()(const Argument& argument) const {
+    const Buffer& buffer = argument.buffer;
+    Location location =
+        buffer->space == Space::Constant
+            ? Location{.base = Location::Base::Absolute, .address = buffer->data.data.get()}
+            : bases_.at(buffer);
+    location.byte_offset += argument.offset * byte_size(buffer->dtype);
+    return location;
+  }
+
+ private:
+  std::unordered_map<Buffer, Location> bases_;
+};
+
+}  // namespace
+
+struct Module::State {
+  Machine machine;
+  Program program;
+  std::string graph_text;  // The graph itself would keep the weights from before packing.
+  Report report;
+  codegen::LoadedKernels kernels;
+  runtime::Executable executable;
+  std::vector<std::optional<Alias>> aliases;
+};
+
+Module compile(const Graph& graph, const Options& options) {
+  Compilation compilation = run_pipeline(graph, options);
+  auto state = std::make_shared<Module::State>();
+  state->machine = compilation.machine;
+  state->graph_text = to_string(compilation.fused, Constants::Abridged);
+  state->report = make_report(graph, compilation.program);
+  state->program = std::move(compilation.program);
+
+  const Program& program = state->program;
+  state->kernels = codegen::jit_compile(program.kernels, state->machine);
+  state->executable = {.arena_bytes = program.arena_bytes, .threads = compilation.threads};
+  const Locator locate(program);
+  for (const Call& call : program.calls) {
+    runtime::Launch launch{state->kernels.functions[call.kernel],
+                           program.kernels[call.kernel].task.extent()};
+    for (const Argument& argument : call.arguments) launch.arguments.push_back(locate(argument));
+    state->executable.launches.push_back(std::move(launch));
+  }
+  for (const Port& output : program.outputs) {
+    const Location location = locate(output.place);
+    state->aliases.emplace_back();
+    if (location.base == Location::Base::Input)
+      state->aliases.back() = {location.port, location.byte_offset};
+  }
+  Module module;
+  module.state_ = std::move(state);
+  return module;
+}
+
+const std::vector<Port>& Module::inputs() const { return state_->program.inputs; }
+
+const std::vector<Port>& Module::outputs() const { return state_->program.outputs; }
+
+const std::optional<Alias>& Module::alias(size_t output) const {
+  return state_->aliases.at(output);
+}
+
+const Report& Module::report() const { return state_->report; }
+
+int Module::threads() const { return state_->executable.threads; }
+
+std::string Module::source(std::string_view stage) const {
+  const Program& program = state_->program;
+  if (stage == "graph") return state_->graph_text;
+  if (stage == "tir") return to_string(program, Constants::Abridged);
+  if (stage == "llvm") return codegen::llvm_text(program.kernels, state_->machine);
+  if (stage == "asm") return codegen::assembly_text(program.kernels, state_->machine);
+  fail(ErrorKind::Value, "received the stage '{}', expected graph, tir, llvm or asm", stage);
+}
+
+void Module::run(std::span<const void* const> inputs, std::span<void* const> outputs) const {
+  const Program& program = state_->program;
+  if (inputs.size() != program.inputs.size() || outputs.size() != program.outputs.size()) {
+    fail(ErrorKind::Value, "received {} inputs and {} outputs, expected {} and {}", inputs.size(),
+         outputs.size(), program.inputs.size(), program.outputs.size());
+  }
+  if (const std::optional<size_t> failed = runtime::run(state_->executable, inputs, outputs)) {
+    const Call& call = program.calls[*failed];
+    fail(ErrorKind::Index, "an index is out of range in '{}' ({})", call.tensor,
+         fmt::join(call.ops, ", "));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const std::optional<Alias>& shared = state_->aliases[i];
+    if (!shared) continue;
+    const void* source = static_cast<const std::byte*>(inputs[shared->input]) + shared->byte_offset;
+    if (source != outputs[i]) std::memmove(outputs[i], source, program.outputs[i].bytes());
+  }
+}
+
+std::vector<Array> Module::run(const std::vector<Array>& inputs) const {
+  const std::vector<Port>& ports = state_->program.inputs;
+  if (inputs.size() != ports.size()) {
+    fail(ErrorKind::Value, "received {} inputs, expected {}", inputs.size(), ports.size());
+  }
+  std::vector<const void*> sources;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Array& input = inputs[i];
+    if (input.dtype != ports[i].dtype || input.shape != ports[i].shape) {
+      fail(input.dtype != ports[i].dtype ? ErrorKind::Type : ErrorKind::Value,
+           "input '{}': received {} of shape {}, expected {} of shape {}", ports[i].name,
+           name_of(input.dtype), to_string(input.shape), name_of(ports[i].dtype),
+           to_string(ports[i].shape));
+    }
+    sources.push_back(input.data.get());
+  }
+  std::vector<Array> results;
+  std::vector<void*> destinations;
+  for (const Port& port : outputs()) {
+    const std::optional<Alias>& shared = alias(results.size());
+    if (shared) {
+      const std::shared_ptr<std::byte>& owner = inputs[shared->input].data;
+      results.push_back({port.dtype, port.shape, {owner, owner.get() + shared->byte_offset}});
+    } else {
+      results.push_back(Array::allocate(port.dtype, port.shape));
+    }
+    destinations.push_back(results.back().data.get());
+  }
+  run(sources, destinations);
+  return results;
+}
+
+}  // namespace plait

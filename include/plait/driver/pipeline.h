@@ -1,0 +1,20 @@
+#pragma once
+
+#include "plait/driver/options.h"
+#include "plait/ir/graph.h"
+#include "plait/ir/machine.h"
+#include "plait/ir/program.h"
+
+namespace plait {
+
+struct Compilation {
+  Machine machine;
+  int threads = 1;
+  Graph fused;  // The graph as it went into placement: one kernel for each tensor.
+  Program program;
+};
+
+/// Every pass, from a graph to a program that a generator can emit.
+Compilation run_pipeline(const Graph& graph, const Options& options);
+
+}  // namespace plait

@@ -1,0 +1,31 @@
+// Passes from graph to graph. Each one's file opens with an example.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plait/ir/graph.h"
+
+namespace plait {
+
+/// Gives the outputs of a graph that has no inputs.
+using Evaluator = std::function<std::vector<Array>(const Graph&)>;
+
+/// Required first: afterwards a Reduce is always the whole body of a Compute.
+Graph isolate_reductions(const Graph& graph);
+
+Graph compose_views(const Graph& graph);
+Graph fold_constants(const Graph& graph, const Evaluator& evaluate);
+Graph eliminate_common(const Graph& graph);
+/// Afterwards each computed tensor is one kernel, with at most one Reduce, under no condition.
+Graph fuse(const Graph& graph);
+/// Changes rounding, and is an identity only while the scaled weights and the sums are finite.
+/// Leaves the scaling of the weights for fold_constants.
+Graph fold_scales(const Graph& graph);
+Graph skip_padding(const Graph& graph);
+Graph fold_concats(const Graph& graph);
+
+/// Required last: afterwards each output is a different Compute or Update.
+Graph separate_outputs(const Graph& graph);
+
+}  // namespace plait

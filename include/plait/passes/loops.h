@@ -1,0 +1,33 @@
+// Passes on TIR. Each one's file opens with an example.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plait/ir/program.h"
+#include "plait/passes/graph.h"
+
+namespace plait {
+
+/// A group after lowering. Its body uses the program's own buffers.
+struct LoweredGroup {
+  std::string tensor;
+  std::vector<std::string> ops;
+  Stmt body;
+};
+
+/// Nests that do not depend on each other, as one body. If any is parallel, each other is one task.
+Stmt join_independent(std::vector<Stmt> nests);
+
+std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate);
+
+/// The kernels and calls of a program, with scratch for `threads` workers.
+Program outline_kernels(const std::vector<LoweredGroup>& groups, int threads);
+
+Stmt partition_loops(const Stmt& stmt);
+Stmt clip_loops(const Stmt& stmt);
+Stmt unroll_loops(const Stmt& stmt);
+Stmt shorten_tails(const Stmt& stmt);
+Kernel distribute_tasks(Kernel kernel);
+
+}  // namespace plait

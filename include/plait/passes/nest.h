@@ -1,0 +1,45 @@
+// Kernels before they have loops: what to store where, for every point of a domain.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plait/ir/program.h"
+#include "plait/passes/placement.h"
+
+namespace plait {
+
+/// `target = value` for every value of `axes`. The value loads from buffers, and may hold a Reduce.
+struct Nest {
+  std::vector<Var> axes;
+  Address target;
+  Expr value;
+
+  /// Whether two points may store to one address, so that the last in row-major order must win.
+  bool is_ordered = false;
+};
+
+/// Nests that do not depend on each other, and become one kernel.
+struct Group {
+  std::string tensor;
+  std::vector<std::string> ops;
+  std::vector<Nest> nests;
+};
+
+struct GroupedProgram {
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Group> groups;  // In the order that they run.
+};
+
+GroupedProgram form_groups(const Graph& graph, const Places& places);
+
+/// `donated` names the inputs that may be overwritten.
+GroupedProgram reuse_inputs(GroupedProgram program, const std::vector<std::string>& donated);
+
+GroupedProgram split_domains(GroupedProgram program);
+
+/// Drops each nest that stores what its target already holds, and each group left with none.
+GroupedProgram drop_self_copies(GroupedProgram program);
+
+}  // namespace plait

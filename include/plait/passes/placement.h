@@ -1,0 +1,37 @@
+// Where each value lives. A tensor keeps its logical shape; its place maps that onto a buffer.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "plait/ir/graph.h"
+#include "plait/ir/stmt.h"
+
+namespace plait {
+
+/// Row-major, except that one axis may be moved innermost. With a `block`, only runs of that many
+/// elements of the axis go innermost, and the number of the run goes outermost.
+struct Layout {
+  size_t innermost = 0;
+  int64_t block = 0;
+};
+/// A tensor with no entry is row-major.
+using Layouts = std::unordered_map<Tensor, Layout>;
+
+Layouts choose_layouts(const Graph& graph);
+
+/// Element `axes` of a tensor is at `offset` in `buffer`.
+struct Place {
+  Buffer buffer;
+  std::vector<Var> axes;
+  Index offset;
+
+  Address at(const std::vector<Index>& indices) const;
+};
+using Places = std::unordered_map<Tensor, Place>;
+
+/// With `alias_views`, a tensor that a view would only move is placed inside that view, and an
+/// output that is a contiguous part of an input stays there.
+Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_views);
+
+}  // namespace plait

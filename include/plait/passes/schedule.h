@@ -1,0 +1,107 @@
+// A schedule is a list of steps, and `lower` is the only code that builds loops.
+//
+//   out[i, j] = max(acc[i, j], 0)          split(out, j, j.o, j.i, 16)    for i, j.o:
+//   acc[i, j] = sum(k: a[i, k] * b[k, j])  vectorize(out, j.i)              acc[0..16] = 0
+//                                          compute_at(acc, out, j.o)        for k: acc[0..16] += ..
+//                                          reorder(acc, k, j)               out[i, 16*j.o..] = ..
+//                                          vectorize(acc, j)
+//
+// A stage starts with one loop for each axis, named after it, and reduction axes last. Each loop
+// covers only the part of the stage that is read inside the loop where the stage is computed.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "plait/ir/machine.h"
+#include "plait/passes/nest.h"
+
+namespace plait {
+
+/// A nest as stages with distinct names, producers first. The last is stored at `target`, which is
+/// in terms of its axes, and does not reduce; the others get buffers of their own.
+struct Stages {
+  std::vector<Tensor> tensors;
+  Address target;
+  bool is_ordered = false;
+};
+
+/// "out" stores. "acc" is its reduction, over the same axes, and "lhs" and "rhs" are the factors
+/// of a sum of products. Axes are named i0, i1, ... by falling stride in the target, and r0, r1,
+/// ...
+Stages form_stages(const Nest& nest);
+
+namespace step {
+
+/// `factor` need not divide the loop.
+struct Split {
+  std::string stage, loop, outer, inner;
+  int64_t factor;
+};
+/// The two loops are adjacent.
+struct Fuse {
+  std::string stage, outer, inner, fused;
+};
+/// The named loops take each other's positions, outermost first.
+struct Reorder {
+  std::string stage;
+  std::vector<std::string> loops;
+};
+/// The innermost loop, of at most 64 iterations.
+struct Vectorize {
+  std::string stage, loop;
+};
+struct Unroll {
+  std::string stage, loop;
+};
+/// Outermost loops of the last stage, with every other stage stored inside them.
+struct Parallel {
+  std::string stage, loop;
+};
+/// Computes the stage, which does not reduce, wherever it is read.
+struct Inline {
+  std::string stage;
+};
+/// The default is before every loop.
+struct ComputeAt {
+  std::string stage, consumer, loop;
+};
+/// The default is where it is computed. If it is computed one loop further in, through a window
+/// that slides forward, its buffer becomes a ring and each element is computed once.
+struct StoreAt {
+  std::string stage, consumer, loop;
+};
+/// Splits the reduction axis `loop` by `factor`. A new stage, `partial`, keeps the inner part as
+/// its axis `inner` and reduces over the rest; `stage` then reduces over `inner` alone.
+struct RFactor {
+  std::string stage, loop, partial, inner;
+  int64_t factor;
+};
+
+}  // namespace step
+
+using Step =
+    std::variant<step::Split, step::Fuse, step::Reorder, step::Vectorize, step::Unroll,
+                 step::Parallel, step::Inline, step::ComputeAt, step::StoreAt, step::RFactor>;
+using Schedule = std::vector<Step>;
+
+/// Such as "split(out, i1, i1.o, i1.i, 16)".
+std::string to_string(const Step& step);
+
+/// Scalar loops, with each element finished before the next.
+Schedule plain_schedule(const Stages& stages);
+
+struct ScheduleOptions {
+  Machine machine;
+  int threads = 1;
+  /// Whether pack_weights will give constants the order that the loops read them in.
+  bool packs_weights = true;
+};
+/// Only the parallel steps depend on `threads`, so the results never do.
+Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options);
+
+/// Throws Error, naming the step or the stage, for a schedule that could change the result.
+Stmt lower(const Stages& stages, const Schedule& schedule);
+
+}  // namespace plait

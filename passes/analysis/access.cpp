@@ -1,0 +1,80 @@
+#include "analysis/access.h"
+
+#include <algorithm>
+
+#include "plait/ir/rewrite.h"
+#include "plait/ir/stmt.h"
+
+namespace plait {
+namespace {
+
+bool is_static(const Expr& node) { return std::ranges::none_of(node->indices, &Index::is_checked); }
+
+}  // namespace
+
+bool is_view(const Expr& body) {
+  bool only_picks = true;
+  visit(body, [&](const Expr& node) {
+    const ExprKind kind = node->kind;
+    only_picks &= is_static(node) &&
+                  (kind == ExprKind::Read || kind == ExprKind::If || kind == ExprKind::Literal);
+  });
+  return only_picks;
+}
+
+bool is_injective(const Index& index) {
+  if (!index.is_affine()) return false;
+  std::vector<Term> digits(index.terms().begin(), index.terms().end());
+  std::ranges::sort(digits, {}, [](const Term& term) { return std::abs(term.coefficient); });
+  int64_t reach = 0;
+  for (const auto& [coefficient, atom] : digits) {
+    if (std::abs(coefficient) <= reach) return false;
+    reach += std::abs(coefficient) * atom->range.max;
+  }
+  return true;
+}
+
+bool is_constant(const Expr& expr) {
+  bool constant = !expr->has_reduce;
+  if (!constant) return false;
+  visit(expr, [&](const Expr& node) {
+    constant &= is_static(node) && (!node->tensor || node->tensor->kind == TensorKind::Constant) &&
+                (!node->buffer || node->buffer->space == Space::Constant);
+  });
+  return constant;
+}
+
+Expr find_reduction(const Expr& expr) {
+  if (!expr->has_reduce) return {};
+  if (expr->kind == ExprKind::Reduce) return expr;
+  return find_reduction(*std::ranges::find_if(
+      expr->operands, [](const Expr& operand) { return operand->has_reduce; }));
+}
+
+GuardedTerm term_of(Op reducer, const Expr& operand) {
+  const Expr identity = literal(identity_of(reducer, operand->dtype));
+  if (operand->kind == ExprKind::If && operand->operands[1] == identity) {
+    return {operand->indices, operand->operands[0]};
+  }
+  return {{}, operand};
+}
+
+bool is_contraction(const Expr& reduction) {
+  return reduction->op == Op::Add && is_apply(term_of(reduction).value, Op::Mul);
+}
+
+std::vector<Index> indices_in(const Expr& expr) {
+  std::vector<Index> indices;
+  visit(expr, [&](const Expr& node) {
+    indices.insert(indices.end(), node->indices.begin(), node->indices.end());
+  });
+  return indices;
+}
+
+int64_t count_nodes(const Expr& expr) {
+  int64_t count = 0;
+  visit(expr, [&](const Expr&) { ++count; });
+  return count;
+}
+
+}  // namespace plait

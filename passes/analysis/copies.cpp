@@ -1,0 +1,156 @@
+#include "plait/passes/copies.h"
+
+#include <algorithm>
+#include <map>
+
+#include "plait/ir/error.h"
+#include "plait/ir/rewrite.h"
+
+namespace plait {
+namespace {
+
+// The load that `value` passes on unchanged on some side of its conditions, if no side computes.
+Expr moved_load(const Expr& value, bool& computes) {
+  if (value->kind == ExprKind::If) {
+    const Expr first = moved_load(value->operands[0], computes);
+    const Expr second = moved_load(value->operands[1], computes);
+    return first ? first : second;
+  }
+  const bool is_load = value->kind == ExprKind::Load && value->buffer->space != Space::Local;
+  computes |= !is_load && value->kind != ExprKind::Literal;
+  return is_load ? value : Expr();
+}
+
+struct Move {
+  Buffer from, to;
+  bool gathers = false, scatters = false;
+  auto operator<=>(const Move& other) const {
+    return std::tuple(from->id, to->id, gathers, scatters) <=>
+           std::tuple(other.from->id, other.to->id, other.gathers, other.scatters);
+  }
+};
+
+std::optional<Move> as_move(const Stmt& stmt) {
+  if (stmt->kind != StmtKind::Store || stmt->combine || stmt->buffer->space == Space::Local)
+    return {};
+  bool computes = false;
+  const Expr source = moved_load(stmt->value, computes);
+  if (!source || computes) return {};
+  return Move{source->buffer, stmt->buffer, source->indices[0].is_checked(),
+              stmt->index.is_checked()};
+}
+
+// Counts how often each move runs, by following the kernel's control flow.
+class MoveCounter {
+ public:
+  std::map<Move, int64_t> count(const Kernel& kernel) {
+    walk(loop(kernel.task, LoopKind::Serial, moves_in(kernel.body)), 1);
+    return elements_;
+  }
+
+ private:
+  static Stmt moves_in(const Stmt& body) {
+    return rewrite(body, [](const Stmt& stmt) {
+      return stmt->kind == StmtKind::Store && !as_move(stmt) ? block({}) : stmt;
+    });
+  }
+
+  static bool steers(const Stmt& body, const Var& var) {
+    bool found = false;
+    visit(body, [&](const Stmt& stmt) {
+      const auto depends = [&](const Index& index) { return index.depends_on(var); };
+      found |= depends(stmt->begin) || depends(stmt->end) ||
+               std::ranges::any_of(stmt->conditions, depends) ||
+               (stmt->kind == StmtKind::Let && depends(stmt->index));
+    });
+    return found;
+  }
+
+  Interval range_of(const Index& index) const { return substitute(index, known_).range(); }
+
+  void walk_with(const Var& var, const Index& value, const Stmt& body, int64_t times) {
+    known_.emplace_back(var, value);
+    walk(body, times);
+    known_.pop_back();
+  }
+
+  void walk(const Stmt& stmt, int64_t times) {
+    if (const std::optional<Move> move = as_move(stmt)) {
+      elements_[*move] += times;
+    } else if (stmt->kind == StmtKind::Let) {
+      walk_with(stmt->var, substitute(stmt->index, known_), stmt->body(), times);
+    } else if (stmt->kind == StmtKind::For) {
+      const int64_t begin = range_of(stmt->begin).min;
+      const int64_t end = range_of(stmt->end).max;
+      if (!steers(stmt->body(), stmt->var))
+        return walk(stmt->body(), times * std::max<int64_t>(end - begin, 0));
+      for (int64_t i = begin; i < end; ++i) walk_with(stmt->var, i, stmt->body(), times);
+    } else if (std::ranges::all_of(stmt->conditions,
+                                   [&](const Index& c) { return range_of(c).max >= 0; })) {
+      for (const Stmt& child : stmt->children) walk(child, times);
+    }
+  }
+
+  Substitution known_;
+  std::map<Move, int64_t> elements_;
+};
+
+std::string reason_for(const Move& move, const Buffer& from, const Buffer& to) {
+  if (move.gathers)
+    return fmt::format("its indices into '{}' are known only at run time", from->name);
+  if (move.scatters) return fmt::format("'{}' is written over part of '{}'", from->name, to->name);
+  if (to->space == Space::Arena) {
+    return fmt::format("the view of '{}' was neither folded into its readers nor written in place",
+                       from->name);
+  }
+  switch (from->space) {
+    case Space::Input:
+      return fmt::format(
+          "an output needs memory of its own: it is not a contiguous part of the input '{}', nor "
+          "in its place by donation",
+          from->name);
+    case Space::Constant:
+      return fmt::format("an output needs memory of its own, and '{}' is a constant", from->name);
+    case Space::Output:
+      return fmt::format("an output needs memory of its own, and '{}' is an output too",
+                         from->name);
+    default:
+      return fmt::format(
+          "an output needs memory of its own, and '{}' cannot be written straight into it",
+          from->name);
+  }
+}
+
+}  // namespace
+
+std::vector<Copy> find_copies(const Program& program) {
+  std::vector<std::map<Move, int64_t>> moves;
+  moves.reserve(program.kernels.size());
+  for (const Kernel& kernel : program.kernels) moves.push_back(MoveCounter().count(kernel));
+
+  std::unordered_map<Buffer, int> calls_using;
+  for (const Call& call : program.calls) {
+    for (const Argument& argument : call.arguments) ++calls_using[argument.buffer];
+  }
+
+  std::vector<Copy> copies;
+  for (size_t position = 0; position < program.calls.size(); ++position) {
+    const Call& call = program.calls[position];
+    const std::vector<Buffer>& parameters = program.kernels[call.kernel].parameters;
+    const auto actual = [&](const Buffer& parameter) {
+      return call.arguments[std::ranges::find(parameters, parameter) - parameters.begin()].buffer;
+    };
+    for (const auto& [move, elements] : moves[call.kernel]) {
+      const Buffer to = actual(move.to);
+      const bool is_scratch = to->space == Space::Arena && calls_using.at(to) == 1;
+      if (is_scratch &&
+          to->bytes() <= kMaxScratchBytes * program.kernels[call.kernel].worker.extent())
+        continue;
+      copies.push_back(
+          {position, elements * byte_size(to->dtype), reason_for(move, actual(move.from), to)});
+    }
+  }
+  return copies;
+}
+
+}  // namespace plait

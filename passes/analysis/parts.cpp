@@ -1,0 +1,46 @@
+#include "analysis/parts.h"
+
+#include "analysis/access.h"
+#include "analysis/decompose.h"
+#include "plait/ir/rewrite.h"
+
+namespace plait {
+namespace {
+
+std::optional<Part> invert(const Piece& piece) {
+  const Expr& source = piece.exprs[0];
+  if (source->kind != ExprKind::Read) return std::nullopt;
+  const Shape& shape = source->tensor->shape;
+  const Index position = flatten(source->indices, shape);
+  // As many points as elements, no two alike, reach every element.
+  if (!is_injective(position) || position.vars().size() != piece.vars.size() ||
+      element_count(extents_of(piece.vars)) != source->tensor->size()) {
+    return std::nullopt;
+  }
+  Part part{source->tensor, make_axes(shape)};
+  const Index element = flatten(as_indices(part.axes), shape);
+  Substitution inverse;
+  for (const auto& [coefficient, atom] : position.terms()) {
+    const int64_t extent = atom->var.extent();
+    const Index digit = floor_mod(floor_div(element, std::abs(coefficient)), extent);
+    inverse.emplace_back(atom->var, coefficient > 0 ? digit : below(digit, extent));
+  }
+  for (const Index& index : piece.point) part.position.push_back(substitute(index, inverse));
+  return part;
+}
+
+}  // namespace
+
+std::vector<Part> find_parts(const Tensor& whole) {
+  std::vector<Part> parts;
+  if (whole->kind != TensorKind::Compute || whole->size() == 0) return parts;
+  if (whole->body->kind != ExprKind::Read && whole->body->kind != ExprKind::If) return parts;
+  for (const Piece& piece : decompose(whole->axes, {whole->body}, piece_limit(whole->body))) {
+    if (std::optional<Part> part = invert(piece)) parts.push_back(std::move(*part));
+  }
+  return parts;
+}
+
+size_t piece_limit(const Expr& expr) { return 32 + (4 * find_all(expr, ExprKind::If).size()); }
+
+}  // namespace plait

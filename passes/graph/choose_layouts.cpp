@@ -1,0 +1,83 @@
+// Picks the axis of each intermediate that is contiguous in memory, which is the one that its
+// kernel will most likely vectorize.
+//
+// A contraction with constant weights takes the weights' own axis, the output channels, since
+// packing makes that contiguous for free. Everything else follows its largest operand, so one
+// choice carries through a whole network with no transposing kernel.
+#include <algorithm>
+#include <numeric>
+
+#include "analysis/access.h"
+#include "analysis/parts.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/placement.h"
+
+namespace plait {
+namespace {
+
+// The longest of the tensor's axes among `vars`, and the last of those.
+std::optional<size_t> longest_axis(const Tensor& tensor, const VarSet& vars) {
+  std::optional<size_t> longest;
+  for (size_t i = 0; i < tensor->axes.size(); ++i) {
+    if (!contains(vars, tensor->axes[i])) continue;
+    if (!longest || tensor->shape[i] >= tensor->shape[*longest]) longest = i;
+  }
+  return longest;
+}
+
+std::optional<size_t> axis_of_weights(const Tensor& tensor) {
+  const Expr reduction = find_reduction(tensor->body);
+  if (!reduction || !is_contraction(reduction)) return std::nullopt;
+  const Expr product = term_of(reduction).value;
+  const auto weights = std::ranges::find_if(product->operands, is_constant);
+  if (weights == product->operands.end()) return std::nullopt;
+  return longest_axis(tensor, (*weights)->vars);
+}
+
+std::optional<size_t> axis_of_largest_operand(const Tensor& tensor, const Layouts& layouts) {
+  Expr largest;
+  for (const Expr& element : find_all(tensor->body, ExprKind::Read)) {
+    if (element->tensor->kind == TensorKind::Constant) continue;
+    if (!largest || element->tensor->size() > largest->tensor->size()) largest = element;
+  }
+  if (!largest) return std::nullopt;
+  const auto layout = layouts.find(largest->tensor);
+  if (layout == layouts.end()) return std::nullopt;
+  const Index& contiguous = largest->indices[layout->second.innermost];
+  VarSet fastest;
+  for (const auto& [coefficient, atom] : contiguous.terms()) {
+    if (std::abs(coefficient) == 1) insert_all(fastest, atom->vars);
+  }
+  return longest_axis(tensor, fastest.empty() ? contiguous.vars() : fastest);
+}
+
+// Parts interleaved in every row would all be live for as long as any is. Blocks that no part
+// straddles make each part one range of bytes.
+int64_t block_between_parts(const Tensor& tensor, size_t axis) {
+  // Two cache lines keep a register tile at least two vectors wide.
+  constexpr int64_t kMinBlockBytes = 2 * kAlignment;
+  const std::vector<Part> parts = is_view(tensor) ? find_parts(tensor) : std::vector<Part>();
+  int64_t block = tensor->shape[axis];
+  for (const Part& part : parts) block = std::gcd(block, part.position[axis].range().min);
+  const bool helps =
+      block < tensor->shape[axis] && block * byte_size(tensor->dtype) % kMinBlockBytes == 0;
+  return helps ? block : 0;
+}
+
+}  // namespace
+
+Layouts choose_layouts(const Graph& graph) {
+  Layouts layouts;
+  for (const Tensor& tensor : topological_order(graph)) {
+    if (tensor->kind != TensorKind::Compute) continue;
+    const auto is_output = [&](const Output& output) { return output.tensor == tensor; };
+    std::optional<size_t> axis = axis_of_weights(tensor);
+    if (!axis) axis = axis_of_largest_operand(tensor, layouts);
+    if (axis && std::ranges::none_of(graph.outputs, is_output)) {
+      layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};
+    }
+  }
+  return layouts;
+}
+
+}  // namespace plait

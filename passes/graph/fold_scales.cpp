@@ -1,0 +1,105 @@
+// Moves a constant scale after a contraction into its weights, as batch normalization allows.
+//
+//   (sum(k: x[k] * w[o, k]) + b[o]) * s[o] + t[o]   =>   sum(k: x[k] * w'[o, k]) + b'[o]
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "graph/inlining.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/graph.h"
+
+namespace plait {
+namespace {
+
+// The operands of a commutative node, if just one is constant.
+struct Split {
+  Expr varying, constant;
+};
+
+std::optional<Split> split_constant(const Expr& expr, Op op) {
+  if (!is_apply(expr, op)) return std::nullopt;
+  const Expr& left = expr->operands[0];
+  const Expr& right = expr->operands[1];
+  if (is_constant(left) == is_constant(right)) return std::nullopt;
+  return is_constant(right) ? Split{left, right} : Split{right, left};
+}
+
+bool spans(const Expr& wide, const Expr& narrow) {
+  return std::ranges::all_of(narrow->vars, [&](const Var& var) { return depends_on(wide, var); });
+}
+
+// A constant expression as the element of a new tensor.
+Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value) {
+  if (value->kind == ExprKind::Literal) return value;
+  return read(compute(name, axes, value, {"fold_scales"}), as_indices(axes));
+}
+
+// sum(x * weights) + bias, where either of `scale` and `bias` may be null.
+struct Affine {
+  Expr reduction;
+  Split product;
+  Expr scale, bias;
+};
+
+std::optional<Affine> match(const Expr& expr) {
+  if (!expr->has_reduce || !is_float(expr->dtype)) return std::nullopt;
+  if (expr->kind == ExprKind::Reduce) {
+    const std::optional<Split> product = split_constant(expr->operands[0], Op::Mul);
+    if (expr->op != Op::Add || !product || product->constant->kind != ExprKind::Read ||
+        !std::ranges::all_of(product->constant->indices, is_injective)) {
+      return std::nullopt;
+    }
+    return Affine{expr, *product};
+  }
+  const bool scales = is_apply(expr, Op::Mul);
+  const std::optional<Split> split = split_constant(expr, scales ? Op::Mul : Op::Add);
+  std::optional<Affine> affine = split ? match(split->varying) : std::nullopt;
+  if (!split || !affine || !spans(affine->product.constant, split->constant)) return std::nullopt;
+  const Expr& operand = split->constant;
+  if (scales) {
+    affine->scale = affine->scale ? affine->scale * operand : operand;
+    if (affine->bias) affine->bias = affine->bias * operand;
+  } else {
+    affine->bias = affine->bias ? affine->bias + operand : operand;
+  }
+  return affine;
+}
+
+Expr fold(const Affine& affine, const std::string& name) {
+  const Expr& weights = affine.product.constant;
+  std::vector<Var> axes;  // In the weights' own order, so that scaling them is one linear pass.
+  for (const Index& index : weights->indices) {
+    for (const Var& var : index.vars()) {
+      if (!contains(axes, var)) axes.push_back(var);
+    }
+  }
+  const Expr scaled = tabulate(weights->tensor->name, axes, weights * affine.scale);
+  const Expr sum = reduce(Op::Add, affine.reduction->axes, affine.product.varying * scaled);
+  return affine.bias ? sum + tabulate(name + ".bias", affine.bias->vars, affine.bias) : sum;
+}
+
+Tensor fold_in(const Tensor& tensor) {
+  if (!tensor->body || !tensor->body->has_reduce) return tensor;
+  Expr outermost;
+  std::optional<Affine> found;
+  visit(tensor->body, [&](const Expr& node) {
+    if (std::optional<Affine> affine = match(node); affine && affine->scale) {
+      outermost = node;
+      found = std::move(affine);
+    }
+  });
+  if (!found) return tensor;
+  const Expr folded = fold(*found, tensor->name);
+  const Expr body =
+      rewrite(tensor->body, [&](const Expr& node) { return node == outermost ? folded : node; });
+  // If the unscaled sum is used too, this would compute it twice.
+  return find_all(body, ExprKind::Reduce).size() == 1 ? with_body(tensor, body) : tensor;
+}
+
+}  // namespace
+
+Graph fold_scales(const Graph& graph) {
+  return rewrite(graph, [](const Tensor& tensor, const Tensor&) { return fold_in(tensor); });
+}
+
+}  // namespace plait

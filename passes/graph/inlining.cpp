@@ -1,0 +1,74 @@
+#include "graph/inlining.h"
+
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "plait/ir/rewrite.h"
+
+namespace plait {
+namespace {
+
+// Reshapes that share no factors nest their divisions. Past this many in one subscript, working
+// them out for each element costs more than a copy.
+constexpr int kMaxAtoms = 24;
+
+bool is_tangled(const Index& index) {
+  if (index.is_affine()) return false;
+  int atoms = 0;
+  for_each_atom(index, [&](const AtomNode& atom) { atoms += atom.kind != AtomKind::Var ? 1 : 0; });
+  return atoms > kMaxAtoms;
+}
+
+}  // namespace
+
+Expr definition_of(const Expr& element) {
+  const Tensor& producer = element->tensor;
+  for (size_t i = 0; i < element->indices.size(); ++i) {
+    if (element->indices[i].is_checked() && !depends_on(producer->body, producer->axes[i]))
+      return {};
+  }
+  return substitute(producer->body, pair_up(producer->axes, element->indices));
+}
+
+Tensor inline_reads(const Tensor& consumer, const std::function<Expr(const Expr&)>& replacement) {
+  std::vector<std::string> merged;
+  const auto record = [&](const std::string& op) {
+    if (std::ranges::find(merged, op) == merged.end()) merged.push_back(op);
+  };
+  const Tensor result = rewrite_reads(consumer, [&](const Expr& element) {
+    Expr definition = replacement(element);
+    if (!definition) return element;
+    std::ranges::for_each(element->tensor->merged, record);
+    record(element->tensor->tag.op);
+    return definition;
+  });
+  if (result == consumer) return consumer;
+  std::ranges::for_each(consumer->merged, record);
+  TensorNode node = *result;
+  node.merged = std::move(merged);
+  return make_tensor(std::move(node));
+}
+
+Expr compose_view(const Expr& element, const Tensor& consumer) {
+  // Pieces multiply where a view reads another more than once.
+  constexpr int64_t kMaxRepeatedNodes = 256;
+  const Expr& body = element->tensor->body;
+  if (body->kind == ExprKind::If && body->depth + consumer->body->depth > 2 * kMaxInlinedDepth) {
+    return {};
+  }
+  if (consumer->body->kind == ExprKind::If && count_nodes(body) > kMaxRepeatedNodes) {
+    return {};
+  }
+  const Expr definition = definition_of(element);
+  if (!definition || definition->depth > kMaxInlinedDepth) return {};
+  return std::ranges::any_of(indices_in(definition), is_tangled) ? Expr() : definition;
+}
+
+Tensor with_body(const Tensor& tensor, const Expr& body) {
+  if (body == tensor->body) return tensor;
+  TensorNode node = *tensor;
+  node.body = body;
+  return make_tensor(std::move(node));
+}
+
+}  // namespace plait

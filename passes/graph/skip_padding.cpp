@@ -1,0 +1,78 @@
+// Leaves out the terms of a sum that multiply zero padding, so that its loops can be clipped.
+//
+//   sum(k: (i + k >= 1 ? x[i + k - 1] : 0) * w[k])   =>   sum(k: i + k >= 1 ? x[..] * w[k] : 0)
+//
+// Zero times infinity is NaN, so the other factor must be known to be finite.
+#include <cmath>
+#include <span>
+
+#include "analysis/access.h"
+#include "graph/inlining.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/graph.h"
+
+namespace plait {
+namespace {
+
+bool all_finite(const Array& array) {
+  bool finite = true;
+  const int64_t size = array.size();
+  if (array.dtype == DType::Float32) {
+    for (const float value : std::span(reinterpret_cast<const float*>(array.data.get()), size)) {
+      finite &= std::isfinite(value);
+    }
+    return finite;
+  }
+  for (int64_t i = 0; i < size; ++i) finite &= std::isfinite(array.get(i).as_float());
+  return finite;
+}
+
+bool is_finite(const Expr& expr) {
+  if (!is_float(expr->dtype)) return true;
+  switch (expr->kind) {
+    case ExprKind::Literal: return std::isfinite(expr->value.as_float());
+    case ExprKind::Read:
+      return expr->tensor->kind == TensorKind::Constant && all_finite(expr->tensor->data);
+    case ExprKind::Cast:
+      return expr->dtype > DType::Float16 && expr->operands[0]->dtype < expr->dtype &&
+             is_finite(expr->operands[0]);
+    default: return false;
+  }
+}
+
+std::optional<GuardedTerm> without_zero_padding(const Expr& expr) {
+  if (expr->kind == ExprKind::Cast) {
+    std::optional<GuardedTerm> inner = without_zero_padding(expr->operands[0]);
+    if (inner) inner->value = cast(expr->dtype, inner->value);
+    return inner;
+  }
+  if (expr->kind != ExprKind::If || expr->operands[1] != literal(expr->dtype, 0)) {
+    return std::nullopt;
+  }
+  return GuardedTerm{expr->indices, expr->operands[0]};
+}
+
+Expr skip_in(const Expr& node) {
+  if (node->kind != ExprKind::Reduce || node->op != Op::Add) return node;
+  const Expr& product = node->operands[0];
+  if (!is_apply(product, Op::Mul)) return node;
+  for (const size_t side : {0, 1}) {
+    const std::optional<GuardedTerm> padded = without_zero_padding(product->operands[side]);
+    const Expr& other = product->operands[1 - side];
+    if (!padded || !is_finite(other)) continue;
+    return reduce(Op::Add, node->axes,
+                  if_then_else(padded->conditions, padded->value * other, literal(node->dtype, 0)));
+  }
+  return node;
+}
+
+}  // namespace
+
+Graph skip_padding(const Graph& graph) {
+  return rewrite(graph, [](const Tensor& tensor, const Tensor&) {
+    const bool reduces = tensor->body && tensor->body->has_reduce;
+    return reduces ? with_body(tensor, rewrite(tensor->body, skip_in)) : tensor;
+  });
+}
+
+}  // namespace plait

@@ -1,0 +1,103 @@
+// Turns each group into a call of a kernel whose parameters are just the ranges that it touches.
+//
+//   for i in 0..8 { y[i + 24] = x[i] }   =>   kernel(in0[8], out0[8]), called with (x, y + 24)
+//
+// Groups that then read alike share one kernel, and the ranges are what the arena is planned from.
+#include <algorithm>
+#include <unordered_map>
+
+#include "plait/ir/text.h"
+#include "plait/passes/loops.h"
+
+namespace plait {
+namespace {
+
+// Room for a tile of accumulators. Anything larger is working memory, and belongs in the arena.
+constexpr int64_t kMaxLocalBytes = 2048;
+
+Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, int threads) {
+  bool is_parallel = false;
+  visit(body, [&](const Stmt& stmt) { is_parallel |= stmt->loop == LoopKind::Parallel; });
+  return rewrite(body, [&](const Stmt& stmt) {
+    if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= kMaxLocalBytes) return stmt;
+    if (is_parallel && kernel.worker.extent() == 1) kernel.worker = Var("worker", threads);
+    const Buffer& local = stmt->buffer;
+    const int64_t share = round_up(local->bytes(), kAlignment) / byte_size(local->dtype);
+    const Buffer scratch =
+        make_buffer("scratch", local->dtype, share * kernel.worker.extent(), Space::Arena);
+    return redirect(stmt->body(), [&](const Address& address) {
+      return address.buffer == local
+                 ? Address{scratch, Index(kernel.worker) * share + address.offset}
+                 : address;
+    });
+  });
+}
+
+struct Touched {
+  Buffer buffer;
+  Interval range;
+  bool is_written = false;
+};
+
+std::vector<Touched> find_touched(const Stmt& body) {
+  std::vector<Touched> touched;
+  std::unordered_map<Buffer, size_t> positions;
+  visit_accesses(body, [&](const Address& address, bool is_store) {
+    if (address.buffer->space == Space::Local) return;
+    const int64_t last = address.buffer->size - 1;
+    const Interval range{std::clamp<int64_t>(address.offset.range().min, 0, last),
+                         std::clamp<int64_t>(address.offset.range().max, 0, last)};
+    const auto [position, is_new] = positions.try_emplace(address.buffer, touched.size());
+    if (is_new) touched.push_back({address.buffer, range});
+    Touched& entry = touched[position->second];
+    entry.range = {std::min(entry.range.min, range.min), std::max(entry.range.max, range.max)};
+    entry.is_written |= is_store;
+  });
+  return touched;
+}
+
+Buffer parameter_for(const Touched& touched, size_t position) {
+  const bool is_constant = touched.buffer->space == Space::Constant;
+  Space space = touched.is_written ? Space::Output : Space::Input;
+  const char* role = touched.is_written ? "out" : "in";
+  if (is_constant) {
+    space = Space::Constant;
+    role = "weights";
+  }
+  return make_buffer(role + std::to_string(position), touched.buffer->dtype,
+                     touched.range.max - touched.range.min + 1, space);
+}
+
+}  // namespace
+
+Program outline_kernels(const std::vector<LoweredGroup>& groups, int threads) {
+  Program program;
+  std::unordered_map<std::string, size_t> kernels_by_text;
+  for (const LoweredGroup& group : groups) {
+    Kernel kernel{.name = "kernel"};
+    Call call{.tensor = group.tensor, .ops = group.ops};
+    const Stmt body = with_scratch_in_arena(group.body, kernel, threads);
+    std::unordered_map<Buffer, size_t> positions;
+    for (const Touched& touched : find_touched(body)) {
+      positions[touched.buffer] = call.arguments.size();
+      kernel.parameters.push_back(parameter_for(touched, call.arguments.size()));
+      call.arguments.push_back({touched.buffer, touched.range.min});
+    }
+    kernel.body = redirect(body, [&](const Address& address) {
+      if (address.buffer->space == Space::Local) return address;
+      const size_t position = positions.at(address.buffer);
+      return Address{kernel.parameters[position], address.offset - call.arguments[position].offset};
+    });
+
+    const auto [known, is_new] =
+        kernels_by_text.try_emplace(to_string(kernel), program.kernels.size());
+    call.kernel = known->second;
+    program.calls.push_back(std::move(call));
+    if (!is_new) continue;
+    kernel.name += std::to_string(program.kernels.size());
+    program.kernels.push_back(std::move(kernel));
+  }
+  return program;
+}
+
+}  // namespace plait

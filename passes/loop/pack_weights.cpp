@@ -1,0 +1,106 @@
+// Rearranges a constant into the order in which its loops read it.
+//
+//   for j in 0..2, k in 0..3, lane in 0..16:  w[48*j + 3*lane + k]   =>   packed[48*j + 16*k +
+//   lane]
+//
+// The packed tensor is an ordinary Compute, which the evaluator works out.
+#include <algorithm>
+#include <map>
+
+#include "plait/ir/rewrite.h"
+#include "plait/passes/loops.h"
+
+namespace plait {
+namespace {
+
+class Packer {
+ public:
+  Stmt pack(const Stmt& stmt) {
+    if (stmt->kind == StmtKind::Store) {
+      if (loops_.empty() || loops_.back()->loop != LoopKind::Vector) return stmt;
+      const Expr value = rewrite(stmt->value, [&](const Expr& node) {
+        return node->kind == ExprKind::Load ? pack_load(node, stmt->combine.has_value()) : node;
+      });
+      return store(stmt->buffer, stmt->index, value, stmt->combine);
+    }
+    if (stmt->kind == StmtKind::For) loops_.push_back(stmt);
+    std::vector<Stmt> children;
+    children.reserve(stmt->children.size());
+    for (const Stmt& child : stmt->children) children.push_back(pack(child));
+    if (stmt->kind == StmtKind::For) loops_.pop_back();
+    return rebuild(stmt, children);
+  }
+
+  /// The constants that take the place of the buffers that `pack` introduced.
+  std::unordered_map<Buffer, Buffer> evaluate_all(const Evaluator& evaluate) const {
+    const std::vector<Array> arrays = evaluate(packing_);
+    std::unordered_map<Buffer, Buffer> constants;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      constants[pending_[i]] = constant_buffer(pending_[i]->name, arrays[i]);
+    }
+    return constants;
+  }
+
+ private:
+  Expr pack_load(const Expr& original, bool in_reduction) {
+    const Buffer& source = original->buffer;
+    const Index& offset = original->indices[0];
+    const Var& lane = loops_.back()->var;
+    if (source->space != Space::Constant || offset.is_checked() || !offset.depends_on(lane) ||
+        (!in_reduction && offset.stride(lane) == 1)) {
+      return original;
+    }
+    std::vector<Var> order;
+    for (const Stmt& loop : loops_) {
+      if (offset.depends_on(loop->var)) order.push_back(loop->var);
+    }
+    const Shape shape = extents_of(order);
+    const Index position = flatten(as_indices(order), shape);
+    // A window that slides over the constant would multiply it.
+    const bool grows = element_count(shape) > (4 * source->size) + 4096;
+    if (grows || (offset - position).is_constant()) return original;
+    return load(packed(source, order, offset), position);
+  }
+
+  // Kernels that read one constant in one way share its packed form.
+  Buffer packed(const Buffer& source, const std::vector<Var>& order, const Index& offset) {
+    const Shape shape = extents_of(order);
+    const std::vector<Var>& axes = axes_.try_emplace(shape, make_axes(shape)).first->second;
+    const Index position = substitute(offset, pair_up(order, as_indices(axes)));
+    Buffer& buffer = known_[{source, position.digest()}];
+    if (buffer) return buffer;
+
+    const Tensor flat = constant(source->name, {source->dtype, {source->size}, source->data.data});
+    const Expr element = if_then_else({position, below(position, source->size)},
+                                      read(flat, {position}), literal(source->dtype, 0));
+    packing_.outputs.push_back(
+        {std::to_string(pending_.size()), compute(source->name, axes, element, {"pack"})});
+    buffer = make_buffer(source->name, source->dtype, element_count(shape), Space::Constant);
+    pending_.push_back(buffer);
+    return buffer;
+  }
+
+  std::vector<Stmt> loops_;
+  std::map<Shape, std::vector<Var>> axes_;
+  std::map<std::pair<Buffer, Digest>, Buffer> known_;
+  Graph packing_;
+  std::vector<Buffer> pending_;  // One for each output of packing_.
+};
+
+}  // namespace
+
+std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups,
+                                       const Evaluator& evaluate) {
+  Packer packer;
+  for (LoweredGroup& group : groups) group.body = packer.pack(group.body);
+  const std::unordered_map<Buffer, Buffer> constants = packer.evaluate_all(evaluate);
+  for (LoweredGroup& group : groups) {
+    group.body = redirect(group.body, [&](const Address& address) {
+      const auto found = constants.find(address.buffer);
+      return found == constants.end() ? address : Address{found->second, address.offset};
+    });
+  }
+  return groups;
+}
+
+}  // namespace plait

@@ -1,0 +1,97 @@
+// Gives each tensor a buffer, or a part of another tensor's.
+//
+//   c[i] = i < 4 ? a[i] : b[i - 4]   =>   a[i] is c[i], b[i] is c[i + 4]
+//
+// The kernel of `c` then stores each element onto itself, and drop_self_copies removes it.
+#include <ranges>
+
+#include "analysis/decompose.h"
+#include "analysis/parts.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/placement.h"
+
+namespace plait {
+namespace {
+
+Place row_major(const Tensor& tensor, const Buffer& buffer, int64_t start = 0) {
+  const std::vector<Var> axes = make_axes(tensor->shape);
+  return {buffer, axes, flatten(as_indices(axes), tensor->shape) + start};
+}
+
+Buffer buffer_for(const Tensor& tensor, Space space) {
+  return make_buffer(tensor->name, tensor->dtype, tensor->size(), space);
+}
+
+Place in_arena(const Tensor& tensor, const Layouts& layouts) {
+  Place place = row_major(tensor, buffer_for(tensor, Space::Arena));
+  const auto found = layouts.find(tensor);
+  if (found == layouts.end() || tensor->size() == 0) return place;
+  const Var& moved = place.axes[found->second.innermost];
+  const int64_t run = found->second.block > 0 ? found->second.block : moved.extent();
+  place.offset = floor_div(moved, run);
+  for (const Var& axis : place.axes) {
+    if (axis != moved) place.offset = place.offset * axis.extent() + axis;
+  }
+  place.offset = place.offset * run + floor_mod(moved, run);
+  return place;
+}
+
+// The place of an output that is a contiguous part of an input.
+std::optional<Place> within_input(const Tensor& output, const Places& places) {
+  if (output->kind != TensorKind::Compute || output->body->kind != ExprKind::Read) return {};
+  const Tensor& source = output->body->tensor;
+  if (source->kind != TensorKind::Input || output->size() == 0) return {};
+  const Address address = places.at(source).at(output->body->indices);
+  const Index start = address.offset - flatten(as_indices(output->axes), output->shape);
+  if (!start.is_constant()) return {};
+  return row_major(output, address.buffer, start.constant());
+}
+
+// Whether a kernel can write there with linear offsets, at least once its axes are split.
+bool is_strided(const Place& place) {
+  const Piece piece = decompose(place.axes, {index_value(place.offset)}, 1).front();
+  return to_index(piece.exprs[0], 0).is_affine();
+}
+
+void place_parts(const Tensor& whole, Places& places) {
+  for (const Part& part : find_parts(whole)) {
+    if (places.contains(part.tensor)) continue;
+    const Address address = places.at(whole).at(part.position);
+    const Place place{address.buffer, part.axes, address.offset};
+    if (is_strided(place)) places[part.tensor] = place;
+  }
+}
+
+}  // namespace
+
+Address Place::at(const std::vector<Index>& indices) const {
+  Index position = substitute(offset, pair_up(axes, indices));
+  for (size_t i = 0; i < axes.size(); ++i) {
+    // It can only be 0, but it must still be checked.
+    if (axes[i].extent() == 1 && indices[i].is_checked()) position = position + indices[i];
+  }
+  return {buffer, position};
+}
+
+Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_views) {
+  const std::vector<Tensor> order = topological_order(graph);
+  Places places;
+  for (const Tensor& tensor : order) {
+    if (tensor->kind == TensorKind::Input) {
+      places[tensor] = row_major(tensor, buffer_for(tensor, Space::Input));
+    } else if (tensor->kind == TensorKind::Constant) {
+      places[tensor] = row_major(tensor, constant_buffer(tensor->name, tensor->data));
+    }
+  }
+  for (const auto& [name, tensor] : graph.outputs) {
+    const std::optional<Place> view = alias_views ? within_input(tensor, places) : std::nullopt;
+    places[tensor] = view ? *view : row_major(tensor, buffer_for(tensor, Space::Output));
+  }
+  for (const Tensor& tensor : std::views::reverse(order)) {
+    if (!places.contains(tensor)) places[tensor] = in_arena(tensor, layouts);
+    if (alias_views) place_parts(tensor, places);
+  }
+  return places;
+}
+
+}  // namespace plait

@@ -1,0 +1,108 @@
+// Lets a kernel write over an operand that nothing needs afterwards.
+//
+//   b[i] = a[i] + 1, the last use of a   =>   a[i] = a[i] + 1
+//
+// Each element must be read only where it is about to be written, so the order of the loops, and
+// of the threads, cannot matter. The copy that starts an Update is such a kernel, and so vanishes.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "plait/ir/rewrite.h"
+#include "plait/passes/nest.h"
+
+namespace plait {
+namespace {
+
+std::vector<Expr> loads_in(const Nest& nest) {
+  std::vector<Expr> loads = find_all(nest.value, ExprKind::Load);
+  visit(nest.target.offset, [&](const Expr& node) {
+    if (node->kind == ExprKind::Load) loads.push_back(node);
+  });
+  return loads;
+}
+
+class Reuser {
+ public:
+  Reuser(const GroupedProgram& program, const std::vector<std::string>& donated) {
+    for (size_t time = 0; time < program.groups.size(); ++time) {
+      for (const Nest& nest : program.groups[time].nests) {
+        first_use_.try_emplace(nest.target.buffer, time);
+        last_use_[nest.target.buffer] = time;
+        for (const Expr& load : loads_in(nest)) last_use_[load->buffer] = time;
+      }
+    }
+    for (const Port& output : program.outputs)
+      last_use_[output.place.buffer] = program.groups.size();
+    for (const Port& input : program.inputs) {
+      if (std::ranges::count(donated, input.name) > 0) donated_.insert(input.place.buffer);
+    }
+  }
+
+  void consider(const Nest& nest, size_t time) {
+    const Buffer& result = nest.target.buffer;
+    if (result->space == Space::Input || first_use_.at(result) != time || nest.is_ordered ||
+        element_count(extents_of(nest.axes)) != result->size) {
+      return;
+    }
+    const std::vector<Expr> loads = loads_in(nest);
+    std::unordered_set<Buffer> read_elsewhere;
+    for (const Expr& load : loads) {
+      if (load->indices[0] != nest.target.offset) read_elsewhere.insert(load->buffer);
+    }
+    Buffer chosen;
+    for (const Expr& load : loads) {
+      const Buffer& operand = load->buffer;
+      if (last_use_.at(operand) != time || read_elsewhere.contains(operand) ||
+          operand->dtype != result->dtype || operand->size != result->size) {
+        continue;
+      }
+      if (donated_.contains(resolve(operand))) chosen = operand;
+      if (!chosen && resolve(operand)->space == Space::Arena) chosen = operand;
+    }
+    if (!chosen) return;
+    // The caller's memory is the one that must keep its identity.
+    const Buffer shared = resolve(chosen);
+    if (shared->space == Space::Arena && result->space == Space::Output) {
+      replacements_[shared] = result;
+    } else {
+      replacements_[result] = shared;
+    }
+  }
+
+  Buffer resolve(Buffer buffer) const {
+    for (auto next = replacements_.find(buffer); next != replacements_.end();
+         next = replacements_.find(buffer)) {
+      buffer = next->second;
+    }
+    return buffer;
+  }
+
+ private:
+  std::unordered_map<Buffer, size_t> first_use_, last_use_;
+  std::unordered_set<Buffer> donated_;
+  std::unordered_map<Buffer, Buffer> replacements_;
+};
+
+}  // namespace
+
+GroupedProgram reuse_inputs(GroupedProgram program, const std::vector<std::string>& donated) {
+  Reuser reuser(program, donated);
+  for (size_t time = 0; time < program.groups.size(); ++time) {
+    const std::vector<Nest>& nests = program.groups[time].nests;
+    if (nests.size() == 1) reuser.consider(nests[0], time);
+  }
+  const ExprRewriter redirect = [&](const Expr& node) {
+    return node->buffer ? load(reuser.resolve(node->buffer), node->indices[0]) : node;
+  };
+  for (Group& group : program.groups) {
+    for (Nest& nest : group.nests) {
+      nest.target = {reuser.resolve(nest.target.buffer), rewrite(nest.target.offset, redirect)};
+      nest.value = rewrite(nest.value, redirect);
+    }
+  }
+  for (Port& output : program.outputs) output.place.buffer = reuser.resolve(output.place.buffer);
+  return program;
+}
+
+}  // namespace plait

@@ -1,0 +1,270 @@
+// Writes the steps that put a register tile (tile.h) inside loops ordered for cache and threads.
+//
+// For a convolution over (h, w, c) that is: for h, w.o, c.o { start the tile; for each tap and
+// input channel { update w.i by c.v vectors }; apply the epilogue and store the tile }.
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "plait/ir/rewrite.h"
+#include "schedule/tile.h"
+
+namespace plait {
+namespace {
+
+// Handing work to another core and waiting for it takes about a microsecond.
+constexpr double kMinParallelCycles = 6000;
+// Finding a task's place in its loops takes a few divisions.
+constexpr double kMinTaskCycles = 200;
+// Enough for a thread that falls behind to lose only a small share.
+constexpr int64_t kTasksPerThread = 16;
+constexpr int64_t kMaxUnrolledUpdates = 96;
+
+// A loop of "out" that is outside the tile.
+struct OuterLoop {
+  std::string name;
+  Var axis;
+  int64_t extent;
+};
+
+std::vector<std::string> names_of(const std::vector<Var>& axes) {
+  std::vector<std::string> names;
+  names.reserve(axes.size());
+  for (const Var& axis : axes) names.push_back(axis.name());
+  return names;
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Stages& stages, const ScheduleOptions& options)
+      : options_(options), pattern_(stages), tile_(choose_tile(pattern_, options)) {}
+
+  Schedule write() {
+    if (!tile_.vector_axis) return {};
+    for (const Operand& operand : pattern_.operands) {
+      if (!operand.stage.empty() && !is_staged(operand))
+        steps_.emplace_back(step::Inline{operand.stage});
+    }
+    tile_result();
+    share_among_threads();
+    if (sums_lanes()) {
+      reduce_across_lanes();
+    } else if (!pattern_.reduced.empty()) {
+      accumulate("acc", pattern_.reduced, tile_.vector_axis.name());
+    }
+    for (const Operand& operand : tile_.staged) stage_ahead(operand);
+    return std::move(steps_);
+  }
+
+ private:
+  bool sums_lanes() const { return contains(pattern_.reduced, tile_.vector_axis); }
+  bool is_staged(const Operand& operand) const {
+    return std::ranges::count(tile_.staged, operand.stage, &Operand::stage) > 0;
+  }
+
+  // An operand that every row of a tile shares, such as a panel of weights, stays in cache from one
+  // tile to the next only if its own loops are outermost. That is needless when all of it fits.
+  Expr operand_to_keep_in_cache() const {
+    for (const Operand& operand : pattern_.operands) {
+      const Expr& value = operand.value;
+      if (!tile_.row_axis || depends_on(value, tile_.row_axis) ||
+          !depends_on(value, tile_.vector_axis))
+        continue;
+      const int64_t bytes = element_count(extents_of(value->vars)) * byte_size(value->dtype);
+      if (is_staged(operand) || bytes > options_.machine.l2_bytes / 2) return value;
+    }
+    return {};
+  }
+
+  // In a transposition, walking the source's own axis next uses up each cache line that is fetched.
+  Var contiguous_axis_of_strided_load() const {
+    for (const Expr& load : find_all(pattern_.epilogue, ExprKind::Load)) {
+      const Index& offset = load->indices[0];
+      if (std::abs(offset.stride(tile_.vector_axis).value_or(0)) < tile_.lanes) continue;
+      for (const Var& axis : pattern_.axes) {
+        if (offset.stride(axis) == 1) return axis;
+      }
+    }
+    return {};
+  }
+
+  void tile_result() {
+    for (const Var& axis : pattern_.axes) {
+      int64_t size = axis == tile_.row_axis ? tile_.rows : 0;
+      if (axis == tile_.vector_axis) size = tile_.vectors * tile_.lanes;
+      const std::string& name = axis.name();
+      if (size > 0) steps_.emplace_back(step::Split{"out", name, name + ".o", name + ".i", size});
+      outer_.push_back(size > 0 ? OuterLoop{name + ".o", axis, ceil_div(axis.extent(), size)}
+                                : OuterLoop{name, axis, axis.extent()});
+    }
+    if (const Expr kept = operand_to_keep_in_cache()) {
+      std::ranges::stable_partition(
+          outer_, [&](const OuterLoop& loop) { return depends_on(kept, loop.axis); });
+    } else if (pattern_.reduced.empty()) {
+      const Var next = contiguous_axis_of_strided_load();
+      std::ranges::stable_partition(outer_,
+                                    [&](const OuterLoop& loop) { return loop.axis != next; });
+    }
+    std::vector<std::string> order;
+    order.reserve(outer_.size());
+    for (const OuterLoop& loop : outer_) order.push_back(loop.name);
+    finish_with_tile("out", order, tile_.row_axis ? tile_.row_axis.name() + ".i" : "",
+                     sums_lanes() ? "" : tile_.vector_axis.name() + ".i");
+  }
+
+  // Orders a stage's loops as `order`, then the tile's rows, vectors and lanes.
+  void finish_with_tile(const std::string& stage, std::vector<std::string> order,
+                        const std::string& rows, const std::string& columns) {
+    if (!rows.empty()) order.push_back(rows);
+    if (!columns.empty()) {
+      steps_.emplace_back(step::Split{stage, columns, columns + ".v", columns + ".l", tile_.lanes});
+      order.insert(order.end(), {columns + ".v", columns + ".l"});
+    }
+    steps_.emplace_back(step::Reorder{stage, order});
+    if (!rows.empty()) steps_.emplace_back(step::Unroll{stage, rows});
+    if (!columns.empty()) {
+      steps_.emplace_back(step::Unroll{stage, columns + ".v"});
+      steps_.emplace_back(step::Vectorize{stage, columns + ".l"});
+    }
+  }
+
+  // How many of the outer loops a staged operand must be inside.
+  size_t depth_of(const Operand& operand) const {
+    size_t depth = 1;
+    for (size_t i = 0; i < outer_.size(); ++i) {
+      if (depends_on(operand.value, outer_[i].axis)) depth = i + 1;
+    }
+    return depth;
+  }
+
+  void share_among_threads() {
+    if (options_.threads == 1 || tile_.cycles < kMinParallelCycles) return;
+    size_t staging_depth = outer_.size();
+    for (const Operand& operand : tile_.staged)
+      staging_depth = std::min(staging_depth, depth_of(operand));
+    int64_t tasks = 1;
+    for (; parallel_depth_ < outer_.size(); ++parallel_depth_) {
+      // Each task further in would stage the same operand again.
+      const bool restages = parallel_depth_ >= staging_depth;
+      const int64_t wanted = options_.threads * (restages ? 1 : kTasksPerThread);
+      if (tasks >= wanted) return;
+      const OuterLoop whole = outer_[parallel_depth_];
+      const int64_t chunk = ceil_div(whole.extent, ceil_div(wanted, tasks));
+      const bool is_too_fine =
+          tile_.cycles < kMinTaskCycles * static_cast<double>(tasks * whole.extent);
+      if (chunk > 1 && (restages || is_too_fine)) {
+        const OuterLoop chunks{whole.name + ".task", whole.axis, ceil_div(whole.extent, chunk)};
+        outer_[parallel_depth_] = {whole.name + ".each", whole.axis, chunk};
+        steps_.emplace_back(
+            step::Split{"out", whole.name, chunks.name, outer_[parallel_depth_].name, chunk});
+        outer_.insert(outer_.begin() + static_cast<int64_t>(parallel_depth_++), chunks);
+        steps_.emplace_back(step::Parallel{"out", chunks.name});
+        return;
+      }
+      steps_.emplace_back(step::Parallel{"out", whole.name});
+      tasks *= whole.extent;
+    }
+  }
+
+  void compute_for_each_tile(const std::string& stage) {
+    if (!outer_.empty()) steps_.emplace_back(step::ComputeAt{stage, "out", outer_.back().name});
+  }
+
+  // Axes that padding depends on go outermost, so that its tests do too. The rest follow the
+  // strides of the operand that cannot be repacked.
+  std::vector<Var> in_reduction_order(std::vector<Var> axes) const {
+    VarSet tested;
+    std::vector<Index> offsets;
+    for (const Index& condition : pattern_.conditions) insert_all(tested, condition.vars());
+    for (const Operand& operand : pattern_.operands) {
+      visit(operand.value, [&](const Expr& node) {
+        if (node->kind == ExprKind::Load && !is_constant(node)) offsets.push_back(node->indices[0]);
+        if (node->kind != ExprKind::If) return;
+        for (const Index& condition : node->indices) {
+          if (condition.vars().size() > 1) insert_all(tested, condition.vars());
+        }
+      });
+    }
+    std::ranges::stable_sort(axes, std::greater{}, [&](const Var& axis) {
+      const int64_t stride = offsets.empty() ? 0 : offsets[0].stride(axis).value_or(0);
+      return std::pair(contains(tested, axis), std::abs(stride));
+    });
+    return axes;
+  }
+
+  void accumulate(const std::string& stage, const std::vector<Var>& axes,
+                  const std::string& columns) {
+    compute_for_each_tile(stage);
+    const std::vector<Var> reduced = in_reduction_order(axes);
+    std::vector<Var> order = pattern_.axes;
+    std::erase_if(order, [&](const Var& axis) {
+      return axis == tile_.row_axis || axis == tile_.vector_axis;
+    });
+    order.insert(order.end(), reduced.begin(), reduced.end());
+    finish_with_tile(stage, names_of(order), tile_.row_axis ? tile_.row_axis.name() : "", columns);
+    // A short innermost loop, such as a row of taps, shares its loads once it is unrolled.
+    if (!reduced.empty() && reduced.back().extent() <= 8 &&
+        reduced.back().extent() * tile_.rows * tile_.vectors <= kMaxUnrolledUpdates) {
+      steps_.emplace_back(step::Unroll{stage, reduced.back().name()});
+    }
+  }
+
+  void reduce_across_lanes() {
+    const Var& axis = tile_.vector_axis;
+    const int64_t width = std::max<int64_t>(tile_.vectors * tile_.lanes, 2);
+    steps_.emplace_back(step::RFactor{"acc", axis.name(), "partial", "lane", width});
+    std::vector<Var> remaining = pattern_.reduced;
+    if (axis.extent() <= width) std::erase(remaining, axis);
+    accumulate("partial", remaining, "lane");
+    accumulate("acc", {}, "lane");
+  }
+
+  void stage_ahead(const Operand& operand) {
+    const std::string& stage = operand.stage;
+    const size_t depth = std::max(depth_of(operand), parallel_depth_);
+    steps_.emplace_back(step::ComputeAt{stage, "out", outer_[depth - 1].name});
+    if (operand.value->vars.empty()) return;
+    const Var lanes = depends_on(operand.value, tile_.vector_axis)
+                          ? tile_.vector_axis
+                          : cheapest_axis(operand.value, tile_.lanes);
+    std::vector<Var> order;
+    for (const std::vector<Var>& axes : {pattern_.axes, in_reduction_order(pattern_.reduced)}) {
+      std::ranges::copy_if(axes, std::back_inserter(order), [&](const Var& axis) {
+        return axis != lanes && depends_on(operand.value, axis);
+      });
+    }
+    order.push_back(lanes);
+    const std::string& name = lanes.name();
+    steps_.emplace_back(step::Reorder{stage, names_of(order)});
+    steps_.emplace_back(step::Split{stage, name, name + ".v", name + ".l", tile_.lanes});
+    steps_.emplace_back(step::Vectorize{stage, name + ".l"});
+  }
+
+  const ScheduleOptions& options_;
+  Pattern pattern_;
+  Tile tile_;
+  std::vector<OuterLoop> outer_;
+  size_t parallel_depth_ = 0;
+  Schedule steps_;
+};
+
+}  // namespace
+
+Schedule plain_schedule(const Stages& stages) {
+  const Tensor& result = stages.tensors.back();
+  Schedule steps;
+  for (const Tensor& stage : stages.tensors) {
+    if (stage == result) continue;
+    if (!stage->body->has_reduce) {
+      steps.emplace_back(step::Inline{stage->name});
+    } else if (!result->axes.empty()) {
+      steps.emplace_back(step::ComputeAt{stage->name, result->name, result->axes.back().name()});
+    }
+  }
+  return steps;
+}
+
+Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options) {
+  return stages.is_ordered ? plain_schedule(stages) : Scheduler(stages, options).write();
+}
+
+}  // namespace plait

@@ -1,0 +1,75 @@
+// Turns each computed tensor into a store, and each Read into a Load from where it was placed.
+//
+//   y[c, p] = 2 * x[c, p], with c innermost in y   =>   y[8*p + c] = 2 * x[100*c + p]
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/nest.h"
+
+namespace plait {
+namespace {
+
+Port port_for(const std::string& name, const Tensor& tensor, const Places& places) {
+  const Place& place = places.at(tensor);
+  return {name, tensor->dtype, tensor->shape, {place.buffer, place.offset.constant()}};
+}
+
+// An offset that is loaded for each point may repeat. One loaded once only shifts the update.
+bool may_collide(const Tensor& update) {
+  const Index position = flatten(update->destination, update->shape);
+  std::vector<Term> moving;
+  for (const Term& term : position.terms()) {
+    if (!term.atom->vars.empty()) moving.push_back(term);
+  }
+  const Index relative = Index::sum(std::move(moving), 0);
+  const auto is_unused = [&](const Var& axis) {
+    return axis.extent() > 1 && !relative.depends_on(axis);
+  };
+  return !is_injective(relative) || std::ranges::any_of(update->axes, is_unused);
+}
+
+}  // namespace
+
+GroupedProgram form_groups(const Graph& graph, const Places& places) {
+  const ExprRewriter to_load = [&](const Expr& node) {
+    if (node->kind != ExprKind::Read) return node;
+    // The verifier has shown that a read of an empty tensor never runs.
+    if (node->tensor->size() == 0) return literal(node->dtype, 0);
+    const Address address = places.at(node->tensor).at(node->indices);
+    return load(address.buffer, address.offset);
+  };
+
+  GroupedProgram program;
+  for (const Tensor& input : graph.inputs) {
+    program.inputs.push_back(port_for(input->name, input, places));
+  }
+  for (const auto& [name, tensor] : graph.outputs) {
+    program.outputs.push_back(port_for(name, tensor, places));
+  }
+  for (const Tensor& tensor : topological_order(graph)) {
+    if (!tensor->body || tensor->size() == 0) continue;
+    std::vector<std::string> ops = tensor->merged;
+    std::erase(ops, tensor->tag.op);
+    ops.push_back(tensor->tag.op);
+    const auto add_group = [&](const std::vector<Var>& axes, const std::vector<Index>& position,
+                               const Expr& value, bool is_ordered) {
+      Address target = places.at(tensor).at(position);
+      target.offset = rewrite(target.offset, to_load);
+      program.groups.push_back(
+          {tensor->name, ops, {{axes, target, rewrite(value, to_load), is_ordered}}});
+    };
+    if (tensor->kind == TensorKind::Compute) {
+      add_group(tensor->axes, as_indices(tensor->axes), tensor->body, false);
+      continue;
+    }
+    const std::vector<Var> axes = make_axes(tensor->shape);
+    add_group(axes, as_indices(axes), read(tensor->base, as_indices(axes)), false);
+    if (element_count(extents_of(tensor->axes)) > 0) {
+      add_group(tensor->axes, tensor->destination, tensor->body, may_collide(tensor));
+    }
+  }
+  return program;
+}
+
+}  // namespace plait

@@ -1,0 +1,305 @@
+// Builds the loops that a schedule describes.
+//
+// Stages are bound from the last to the first, since a stage covers the footprint of its readers.
+// Every loop comes out rectangular. Where a split does not divide, or a footprint overhangs, the
+// store gets a guard, which partition_loops and clip_loops remove again.
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <ranges>
+
+#include "analysis/access.h"
+#include "plait/ir/error.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/footprint.h"
+#include "schedule/stage_plan.h"
+
+namespace plait {
+namespace {
+
+constexpr int64_t kMaxLanes = 64;
+
+struct BoundStage {
+  StagePlan plan;
+  std::vector<Var> around;   // The loops outside the stage, outermost first.
+  std::vector<Var> loops;    // One for each of plan.loops.
+  std::vector<Index> point;  // The stage's axes, in terms of those.
+  Conditions in_region, in_reduction;
+  Expr value;  // The body, or one term of it.
+
+  Buffer buffer;
+  Box stored;
+  std::vector<size_t> storage_order;  // Of axes, outermost first.
+  std::optional<size_t> ring_axis;
+};
+
+// The values of a stage's axes, given those of its loops.
+class LoopTree {
+ public:
+  LoopTree(const StagePlan& plan, const Box& region) {
+    for (size_t i = 0; i < plan.axes.size(); ++i) add_root(plan.axes[i].name(), region[i].extent);
+    for (const Var& axis : plan.body->axes) add_root(axis.name(), axis.extent());
+    for (const auto& change : plan.changes)
+      std::visit([&](const auto& step) { apply(step); }, change);
+  }
+
+  const Var& loop(const std::string& name) const { return loops_.at(name); }
+  /// The plan's axes, then its reduction's.
+  const std::vector<Index>& roots() const { return roots_; }
+  const Conditions& in_range() const { return in_range_; }
+
+ private:
+  void add_root(const std::string& name, int64_t extent) { roots_.emplace_back(add(name, extent)); }
+  Var add(const std::string& name, int64_t extent) { return loops_[name] = Var(name, extent); }
+
+  void replace(const Substitution& substitution) {
+    for (Index& index : roots_) index = substitute(index, substitution);
+    for (Index& index : in_range_) index = substitute(index, substitution);
+  }
+
+  void apply(const step::Split& split) {
+    const Var whole = loop(split.loop);
+    const int64_t factor = std::min(split.factor, whole.extent());
+    const Var outer = add(split.outer, ceil_div(whole.extent(), factor));
+    const Index value = Index(outer) * factor + add(split.inner, factor);
+    replace({{whole, value}});
+    in_range_.push_back(below(value, whole.extent()));
+  }
+
+  void apply(const step::Fuse& fuse) {
+    const Var outer = loop(fuse.outer);
+    const Var inner = loop(fuse.inner);
+    const Var fused = add(fuse.fused, outer.extent() * inner.extent());
+    replace({{outer, floor_div(fused, inner.extent())}, {inner, floor_mod(fused, inner.extent())}});
+  }
+
+  std::map<std::string, Var> loops_;
+  std::vector<Index> roots_;
+  Conditions in_range_;
+};
+
+bool starts_with(const std::vector<Var>& loops, const std::vector<Var>& outer) {
+  return outer.size() <= loops.size() && std::equal(outer.begin(), outer.end(), loops.begin());
+}
+
+class Lowering {
+ public:
+  Lowering(const Stages& stages, const Schedule& schedule) : target_(stages.target) {
+    for (StagePlan& plan : apply_steps(stages, schedule)) stages_.push_back({std::move(plan)});
+    BoundStage& last = stages_.back();
+    require(last, !last.plan.reduces(), "the last stage must not reduce");
+    Box whole;
+    for (const Var& axis : last.plan.axes) whole.push_back({0, axis.extent()});
+    bind(last, whole);
+    for (BoundStage& stage : stages_ | std::views::reverse | std::views::drop(1)) attach(stage);
+  }
+
+  Stmt build() const { return with_stages_at(std::nullopt, build_loops(stages_.back(), 0)); }
+
+ private:
+  static void require(const BoundStage& stage, bool holds, std::string_view reason) {
+    if (!holds) fail(ErrorKind::Value, "the schedule of {}: {}", stage.plan.name, reason);
+  }
+
+  BoundStage& stage_named(const BoundStage& asker, const std::string& name) {
+    const auto found =
+        std::ranges::find(stages_, name, [](auto& stage) { return stage.plan.name; });
+    require(asker, found != stages_.end(), name + " was inlined");
+    return *found;
+  }
+
+  // The loops around a site, its own included.
+  std::vector<Var> loops_around(const BoundStage& asker, const std::optional<Site>& site) {
+    if (!site) return {};
+    const BoundStage& host = stage_named(asker, site->stage);
+    std::vector<Var> loops = host.around;
+    for (size_t i = 0; i < host.loops.size(); ++i) {
+      require(asker, host.plan.loops[i].kind != LoopKind::Vector, "it is placed in a vector loop");
+      loops.push_back(host.loops[i]);
+      if (host.plan.loops[i].name == site->loop) return loops;
+    }
+    fail(ErrorKind::Value, "the schedule of {}: {} has no loop {}", asker.plan.name, site->stage,
+         site->loop);
+  }
+
+  static void bind(BoundStage& stage, const Box& region) {
+    const StagePlan& plan = stage.plan;
+    const LoopTree tree(plan, region);
+    VarSet reducing;
+    for (const PlannedLoop& planned : plan.loops) {
+      stage.loops.push_back(tree.loop(planned.name));
+      if (planned.reduces) reducing.push_back(stage.loops.back());
+      require(stage, planned.kind != LoopKind::Vector || stage.loops.back().extent() <= kMaxLanes,
+              "its vector loop is longer than 64");
+    }
+    for (const Index& condition : tree.in_range()) {
+      const auto is_used = [&](const Var& var) { return condition.depends_on(var); };
+      (std::ranges::any_of(reducing, is_used) ? stage.in_reduction : stage.in_region)
+          .push_back(condition);
+    }
+    std::vector<Var> axes = plan.axes;
+    std::vector<Index> values = tree.roots();
+    for (size_t i = 0; i < axes.size(); ++i) {
+      values[i] = values[i] + region[i].min;
+      stage.point.push_back(values[i]);
+      stage.in_region.insert(stage.in_region.end(),
+                             {values[i], below(values[i], axes[i].extent())});
+    }
+    axes.insert(axes.end(), plan.body->axes.begin(), plan.body->axes.end());
+    stage.value =
+        substitute(plan.reduces() ? plan.body->operands[0] : plan.body, pair_up(axes, values));
+  }
+
+  std::vector<Expr> reads_of(const BoundStage& stage) const {
+    std::vector<Expr> elements;
+    for (const BoundStage& reader : stages_) {
+      if (!reader.value) continue;
+      std::vector<Var> loops = reader.around;
+      loops.insert(loops.end(), reader.loops.begin(), reader.loops.end());
+      for (const Expr& element : find_all(reader.value, ExprKind::Read)) {
+        if (element->tensor->name != stage.plan.name) continue;
+        require(stage, starts_with(loops, stage.around),
+                reader.plan.name + " reads it outside the loop where it is computed");
+        elements.push_back(element);
+      }
+    }
+    require(stage, !elements.empty(), "nothing reads it");
+    return elements;
+  }
+
+  void attach(BoundStage& stage) {
+    StagePlan& plan = stage.plan;
+    if (!plan.store_site) plan.store_site = plan.compute_site;
+    stage.around = loops_around(stage, plan.compute_site);
+    const std::vector<Var> around_storage = loops_around(stage, plan.store_site);
+    require(stage, starts_with(stage.around, around_storage),
+            "it is stored inside where it is computed");
+    const auto parallel_loops =
+        std::ranges::count(stages_.back().plan.loops, LoopKind::Parallel, &PlannedLoop::kind);
+    require(stage, std::ssize(around_storage) >= parallel_loops, "threads would share its buffer");
+
+    const std::vector<Expr> elements = reads_of(stage);
+    const Box region = footprint(elements, stage.around);
+    stage.stored = footprint(elements, around_storage);
+    bind(stage, region);
+    if (stage.around.size() == around_storage.size() + 1) slide(stage, region);
+    allocate_storage(stage);
+  }
+
+  // Makes the buffer a ring if each iteration of the stage's loop moves its region forward along
+  // one axis. Only the first iteration then computes the whole region.
+  void slide(BoundStage& stage, const Box& region) {
+    const Var& iteration = stage.around.back();
+    const auto moves = [&](const Span& span) { return span.min.depends_on(iteration); };
+    if (std::ranges::count_if(region, moves) != 1) return;
+    const size_t axis = std::ranges::find_if(region, moves) - region.begin();
+    const int64_t advance = region[axis].min.stride(iteration).value_or(0);
+    if (advance <= 0) return;
+
+    BoundStage& host = stage_named(stage, stage.plan.compute_site->stage);
+    LoopKind& kind = host.plan.loops[stage.around.size() - 1 - host.around.size()].kind;
+    if (kind == LoopKind::Serial) kind = LoopKind::Ordered;
+    const int64_t kept = std::max<int64_t>(region[axis].extent - advance, 0);
+    stage.in_region.push_back(stage.point[axis] - region[axis].min - min(iteration, 1) * kept);
+    stage.stored[axis] = {0, region[axis].extent};
+    stage.ring_axis = axis;
+  }
+
+  // The axes are stored in the order that the stage's loops walk them.
+  static void allocate_storage(BoundStage& stage) {
+    stage.storage_order.resize(stage.point.size());
+    std::iota(stage.storage_order.begin(), stage.storage_order.end(), 0);
+    std::ranges::stable_sort(stage.storage_order, {}, [&](size_t axis) {
+      size_t innermost = 0;
+      for (size_t i = 0; i < stage.loops.size(); ++i) {
+        if (stage.point[axis].depends_on(stage.loops[i])) innermost = i + 1;
+      }
+      return innermost;
+    });
+    int64_t size = 1;
+    for (const Span& span : stage.stored) size *= span.extent;
+    stage.buffer = make_buffer(stage.plan.name, stage.plan.body->dtype, size, Space::Local);
+  }
+
+  Address address(const BoundStage& stage, const std::vector<Index>& element) const {
+    if (!stage.buffer) {
+      return {target_.buffer, substitute(target_.offset, pair_up(stage.plan.axes, element))};
+    }
+    Index offset;
+    for (const size_t axis : stage.storage_order) {
+      const Span& span = stage.stored[axis];
+      const Index position = element[axis] - span.min;
+      offset = offset * span.extent +
+               (stage.ring_axis == axis ? floor_mod(position, span.extent) : position);
+    }
+    return {stage.buffer, offset};
+  }
+
+  Expr with_loads(const Expr& value) const {
+    return rewrite(value, [&](const Expr& node) {
+      if (node->kind != ExprKind::Read) return node;
+      const auto source = std::ranges::find(stages_, node->tensor->name,
+                                            [](auto& stage) { return stage.plan.name; });
+      return load(source->buffer, address(*source, node->indices).offset);
+    });
+  }
+
+  Stmt build_store(const BoundStage& stage) const {
+    const auto [buffer, offset] = address(stage, stage.point);
+    Expr value = with_loads(stage.value);
+    if (!stage.plan.reduces()) return guard(stage.in_region, store(buffer, offset, value));
+    const Op reducer = stage.plan.body->op;
+    const GuardedTerm term = term_of(reducer, value);
+    const Stmt combine = guard(term.conditions, store(buffer, offset, term.value, reducer));
+    return guard(stage.in_region, guard(stage.in_reduction, combine));
+  }
+
+  // Sets the accumulators that the loops from `first` inward will combine into.
+  Stmt build_start(const BoundStage& stage, size_t first) const {
+    const auto [buffer, offset] = address(stage, stage.point);
+    const Expr identity = literal(identity_of(stage.plan.body->op, buffer->dtype));
+    Stmt stmt = guard(stage.in_region, store(buffer, offset, identity));
+    for (size_t i = stage.loops.size(); i-- > first;) {
+      const PlannedLoop& planned = stage.plan.loops[i];
+      if (!planned.reduces) stmt = loop(stage.loops[i], planned.kind, stmt);
+    }
+    return stmt;
+  }
+
+  Stmt build_loops(const BoundStage& stage, size_t first) const {
+    const std::vector<PlannedLoop>& loops = stage.plan.loops;
+    if (first == loops.size()) return build_store(stage);
+    const Site inside{stage.plan.name, loops[first].name};
+    const Stmt body = with_stages_at(inside, build_loops(stage, first + 1));
+    const Stmt nest = loop(stage.loops[first], loops[first].kind, body);
+    const bool starts_reduction =
+        std::ranges::find_if(loops, &PlannedLoop::reduces) - loops.begin() ==
+        static_cast<int64_t>(first);
+    return starts_reduction ? block({build_start(stage, first), nest}) : nest;
+  }
+
+  Stmt with_stages_at(const std::optional<Site>& site, const Stmt& rest) const {
+    const auto producers = std::span(stages_).first(stages_.size() - 1);
+    std::vector<Stmt> sequence;
+    for (const BoundStage& stage : producers) {
+      if (stage.plan.compute_site == site) sequence.push_back(build_loops(stage, 0));
+    }
+    sequence.push_back(rest);
+    Stmt stmt = block(sequence);
+    for (const BoundStage& stage : std::views::reverse(producers)) {
+      if (stage.plan.store_site == site) stmt = allocate(stage.buffer, stmt);
+    }
+    return stmt;
+  }
+
+  Address target_;
+  std::vector<BoundStage> stages_;
+};
+
+}  // namespace
+
+Stmt lower(const Stages& stages, const Schedule& schedule) {
+  return Lowering(stages, schedule).build();
+}
+
+}  // namespace plait

@@ -1,0 +1,247 @@
+// The model core issues two loads and two vector operations in a cycle, and a sum must wait four
+// cycles for the one before. So a tile needs eight accumulators, and at most one load for each
+// operation. Of the tiles that reach that, the one that wastes least on its edges and loads least
+// wins: 6 x 4 vectors with 32 registers, 4 x 3 with 16, and 7 x 2 for a row of 7.
+#include "schedule/tile.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "analysis/access.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/copies.h"
+
+namespace plait {
+namespace {
+
+constexpr double kIssueWidth = 2;
+constexpr double kLatency = 4;
+// Loads that overlap with arithmetic still cost a little, and a whole vector more than a broadcast.
+constexpr double kBroadcastCycles = 0.05;
+constexpr double kVectorLoadCycles = 0.12;
+constexpr double kHorizontalCycles = 10;
+// A panel of weights that falls out of L2 is fetched again for every tile.
+constexpr double kOutOfCachePenalty = 1.2;
+constexpr int64_t kMaxVectors = 8;
+constexpr int64_t kMaxRows = 14;
+
+// Instructions to move one vector.
+double access_cost(const Index& offset, const Var& axis, int64_t lanes) {
+  if (!axis || !offset.depends_on(axis)) return 1;
+  const auto width = static_cast<double>(std::min(lanes, axis.extent()));
+  const std::optional<int64_t> stride = offset.stride(axis);
+  if (!stride) return 3 * width;
+  const auto distance = static_cast<double>(std::abs(*stride));
+  if (*stride == 1) return 1;
+  return distance <= 4 ? std::min(2 * distance, 2 * width) : 2 * width;
+}
+
+double count_operations(const Expr& expr) {
+  double count = 0;
+  visit(expr, [&](const Expr& node) { count += node->operands.empty() ? 0 : 1; });
+  return count;
+}
+
+bool uses(const Expr& value, const Var& axis) { return axis && depends_on(value, axis); }
+
+double points(const std::vector<Var>& axes) {
+  double count = 1;
+  for (const Var& axis : axes) count *= static_cast<double>(axis.extent());
+  return count;
+}
+
+// What one vector of an expression costs, for one choice of vector axis.
+struct Price {
+  double loads = 0, operations = 0;
+};
+
+class TileChooser {
+ public:
+  TileChooser(const Pattern& pattern, const ScheduleOptions& options)
+      : pattern_(pattern), options_(options) {
+    int widest = byte_size(pattern.target.buffer->dtype);
+    const ExprVisitor widen = [&](const Expr& node) {
+      if (node->kind != ExprKind::Literal) widest = std::max(widest, byte_size(node->dtype));
+    };
+    visit(pattern.epilogue, widen);
+    for (const Operand& operand : pattern.operands) visit(operand.value, widen);
+    lanes_ = std::max(options.machine.vector_bytes / widest, 1);
+    best_.cycles = std::numeric_limits<double>::infinity();
+  }
+
+  Tile choose() {
+    // The first of equal tiles wins, and inner axes keep neighbouring tiles close in memory.
+    std::vector<Var> axes(pattern_.axes.rbegin(), pattern_.axes.rend());
+    std::vector<Var> row_axes = pattern_.reduced.empty() ? std::vector<Var>() : axes;
+    row_axes.emplace_back();
+    axes.insert(axes.end(), pattern_.reduced.begin(), pattern_.reduced.end());
+    if (axes.empty()) return {};
+    for (const Var& vector_axis : axes) {
+      for (const Var& row_axis : row_axes) {
+        if (row_axis != vector_axis) try_sizes({vector_axis, row_axis, lanes_});
+      }
+    }
+    return best_;
+  }
+
+ private:
+  Price price_of(const Expr& value, const Var& axis) const {
+    Price price{.operations = count_operations(value)};
+    for (const Expr& load : find_all(value, ExprKind::Load)) {
+      const bool is_packed = options_.packs_weights && is_constant(load);
+      price.loads += is_packed ? 1 : access_cost(load->indices[0], axis, lanes_);
+    }
+    // Of the sides of a condition, only one runs.
+    const auto sides = static_cast<double>(find_all(value, ExprKind::If).size() + 1);
+    price.loads = std::max(price.loads / sides, std::min(price.loads, 1.0));
+    price.operations -= sides - 1;
+    return price;
+  }
+
+  bool sums_lanes(const Tile& tile) const { return contains(pattern_.reduced, tile.vector_axis); }
+
+  // Staging pays if the operand is dearer than a load, and is used several times.
+  bool is_worth_staging(const Operand& operand, const Price& price, const Tile& tile) const {
+    const bool varies_both_ways =
+        uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
+    const double reuse =
+        points(pattern_.axes) * points(pattern_.reduced) / points(operand.value->vars);
+    const bool is_dear =
+        price.operations > 0 || (price.loads > 1 && uses(operand.value, tile.vector_axis));
+    return !operand.stage.empty() && !sums_lanes(tile) && is_dear && !varies_both_ways &&
+           reuse >= 4;
+  }
+
+  int64_t panel_bytes(const Expr& value, const Tile& tile) const {
+    int64_t bytes = byte_size(value->dtype);
+    for (const Var& axis : pattern_.reduced) bytes *= uses(value, axis) ? axis.extent() : 1;
+    if (uses(value, tile.vector_axis)) bytes *= tile.vectors * tile.lanes;
+    return bytes * (uses(value, tile.row_axis) ? tile.rows : 1);
+  }
+
+  void try_sizes(Tile tile) {
+    prices_.clear();
+    for (const Operand& operand : pattern_.operands) {
+      prices_.push_back(price_of(operand.value, tile.vector_axis));
+    }
+    const Var epilogue_axis = sums_lanes(tile) ? Var() : tile.vector_axis;
+    const Price epilogue = price_of(pattern_.epilogue, epilogue_axis);
+    finish_cycles_ = (epilogue.loads + epilogue.operations) / kIssueWidth +
+                     access_cost(pattern_.target.offset, epilogue_axis, lanes_) +
+                     (sums_lanes(tile) ? kHorizontalCycles : 0);
+    if (pattern_.reduced.empty()) return consider(tile);
+
+    // Where each accumulator has operands of its own, those need registers too.
+    const bool shares_operands =
+        std::ranges::none_of(pattern_.operands, [&](const Operand& operand) {
+          return uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
+        });
+    const int64_t registers = options_.machine.vector_registers;
+    const int64_t max_vectors = std::min(kMaxVectors, ceil_div(tile.vector_axis.extent(), lanes_));
+    const int64_t max_rows = tile.row_axis ? std::min(kMaxRows, tile.row_axis.extent()) : 1;
+    for (tile.vectors = 1; tile.vectors <= max_vectors; ++tile.vectors) {
+      for (tile.rows = tile.row_axis ? 2 : 1; tile.rows <= max_rows; ++tile.rows) {
+        const int64_t sums = tile.vectors * tile.rows;
+        if (shares_operands ? sums + tile.vectors < registers : 3 * sums <= registers)
+          consider(tile);
+      }
+    }
+  }
+
+  double step_cycles(const Tile& tile, const std::vector<Price>& prices, int64_t vectors,
+                     int64_t rows) const {
+    double loads = 0;
+    double overhead = 0.5;
+    auto operations = static_cast<double>(vectors * rows);
+    for (size_t i = 0; i < prices.size(); ++i) {
+      const Expr& value = pattern_.operands[i].value;
+      const bool is_vector = uses(value, tile.vector_axis);
+      const auto copies =
+          static_cast<double>((is_vector ? vectors : 1) * (uses(value, tile.row_axis) ? rows : 1));
+      loads += copies * prices[i].loads;
+      operations += copies * prices[i].operations;
+      overhead += copies * (is_vector ? kVectorLoadCycles : kBroadcastCycles);
+    }
+    return std::max({loads / kIssueWidth, operations / kIssueWidth, kLatency}) + overhead;
+  }
+
+  void consider(Tile tile) {
+    std::vector<Price> prices = prices_;
+    double penalty = 1;
+    for (size_t i = 0; i < prices.size(); ++i) {
+      const Operand& operand = pattern_.operands[i];
+      const int64_t bytes = panel_bytes(operand.value, tile);
+      if (is_worth_staging(operand, prices[i], tile) && bytes <= kMaxScratchBytes) {
+        tile.staged.push_back(operand);
+        tile.cycles += points(operand.value->vars) / static_cast<double>(lanes_) *
+                       (prices[i].loads + prices[i].operations) / kIssueWidth;
+        prices[i] = {.loads = 1};
+      } else if (tile.row_axis && !uses(operand.value, tile.row_axis) &&
+                 bytes > options_.machine.l2_bytes * 5 / 8) {
+        penalty = kOutOfCachePenalty;
+      }
+    }
+
+    const int64_t all_vectors = ceil_div(tile.vector_axis.extent(), lanes_);
+    const int64_t all_rows = tile.row_axis ? tile.row_axis.extent() : 1;
+    const double tiled_points = static_cast<double>(tile.vector_axis.extent() * all_rows);
+    const double repeats = points(pattern_.axes) * points(pattern_.reduced) / tiled_points;
+    // Whole tiles, then the narrower ones at the edges.
+    using Run = std::pair<int64_t, int64_t>;
+    for (const auto& [vectors, across] :
+         {Run{tile.vectors, all_vectors / tile.vectors}, Run{all_vectors % tile.vectors, 1}}) {
+      for (const auto& [rows, down] :
+           {Run{tile.rows, all_rows / tile.rows}, Run{all_rows % tile.rows, 1}}) {
+        if (vectors == 0 || rows == 0 || pattern_.reduced.empty()) continue;
+        tile.cycles += penalty * repeats * static_cast<double>(across * down) *
+                       step_cycles(tile, prices, vectors, rows);
+      }
+    }
+    const double results = sums_lanes(tile) ? static_cast<double>(tile.vectors)
+                                            : static_cast<double>(all_vectors) /
+                                                  static_cast<double>(tile.vector_axis.extent());
+    tile.cycles += points(pattern_.axes) * results * finish_cycles_;
+    if (tile.cycles < best_.cycles * 0.9999) best_ = std::move(tile);
+  }
+
+  const Pattern& pattern_;
+  const ScheduleOptions& options_;
+  int64_t lanes_ = 1;
+  Tile best_;
+  // For the vector axis being tried.
+  std::vector<Price> prices_;
+  double finish_cycles_ = 0;
+};
+
+}  // namespace
+
+Pattern::Pattern(const Stages& stages)
+    : axes(stages.tensors.back()->axes),
+      target(stages.target),
+      epilogue(stages.tensors.back()->body) {
+  if (stages.tensors.size() == 1) return;
+  const Expr& reduction = stages.tensors.back()->producers.front()->body;
+  reduced = reduction->axes;
+  const GuardedTerm term = term_of(reduction);
+  conditions = term.conditions;
+  for (const Expr& factor :
+       is_contraction(reduction) ? term.value->operands : std::vector{term.value}) {
+    operands.push_back(factor->tensor ? Operand{factor->tensor->name, factor->tensor->body}
+                                      : Operand{"", factor});
+  }
+}
+
+Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options) {
+  return TileChooser(pattern, options).choose();
+}
+
+Var cheapest_axis(const Expr& value, int64_t lanes) {
+  return *std::ranges::min_element(value->vars, {}, [&](const Var& axis) {
+    double cost = 1;
+    for (const Expr& load : find_all(value, ExprKind::Load))
+      cost += access_cost(load->indices[0], axis, lanes);
+    return cost / static_cast<double>(std::min(lanes, axis.extent()));
+  });
+}
+
+}  // namespace plait

@@ -1,0 +1,45 @@
+// Chooses a nest's register tile from its access pattern, by estimating the cycles of each.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "plait/passes/schedule.h"
+
+namespace plait {
+
+/// A factor of a reduction's term, or the whole term.
+struct Operand {
+  std::string stage;  // Empty if it is not one.
+  Expr value;
+};
+
+/// The stages of form_stages, read back as one formula.
+struct Pattern {
+  std::vector<Var> axes, reduced;
+  Address target;
+  Expr epilogue;
+  std::vector<Operand> operands;
+  Conditions conditions;  // Under which a term contributes.
+
+  explicit Pattern(const Stages& stages);
+};
+
+/// `rows` by `vectors` registers of `lanes` each. Either axis may be null.
+struct Tile {
+  Var vector_axis;  // One of the reduction's, if the lanes are summed at the end.
+  Var row_axis;
+  int64_t lanes = 1;
+  int64_t vectors = 1;
+  int64_t rows = 1;
+  /// The operands that are worked out, or gathered, into scratch ahead of the reduction.
+  std::vector<Operand> staged;
+  double cycles = 0;  // For the whole nest.
+};
+
+Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options);
+
+/// The axis along which `value` is cheapest to load, `lanes` at a time.
+Var cheapest_axis(const Expr& value, int64_t lanes);
+
+}  // namespace plait
