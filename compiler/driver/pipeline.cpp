@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "evaluate.h"
 #include "plait/codegen/llvm.h"
 #include "plait/ir/error.h"
 #include "plait/ir/verify.h"
+#include "plait/passes/copies.h"
 #include "plait/passes/graph.h"
 #include "plait/passes/loops.h"
 #include "plait/passes/memory.h"
@@ -17,9 +19,10 @@
 namespace plait {
 namespace {
 
-class Switches {
+// Runs passes by name, and times them.
+class PassRunner {
  public:
-  explicit Switches(const std::vector<std::string>& disabled) : disabled_(disabled) {
+  explicit PassRunner(const std::vector<std::string>& disabled) : disabled_(disabled) {
     for (const std::string& name : disabled) {
       if (std::ranges::count(known_, name) > 0) continue;
       fail(ErrorKind::Value, "received the pass '{}', expected one of {}", name,
@@ -27,15 +30,50 @@ class Switches {
     }
   }
 
-  bool operator()(std::string_view pass) const {
-    ensure(std::ranges::count(known_, pass) == 1, "every pass is in pass_names");
-    return std::ranges::count(disabled_, pass) == 0;
+  bool is_on(std::string_view name) const {
+    ensure(std::ranges::count(known_, name) == 1, "every optional pass is in pass_names");
+    return std::ranges::count(disabled_, name) == 0;
   }
+
+  void required(const char* name, const std::function<void()>& pass) {
+    const auto start = std::chrono::steady_clock::now();
+    pass();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    times_.push_back({name, elapsed.count()});
+  }
+
+  void optional(const char* name, const std::function<void()>& pass) {
+    if (is_on(name)) required(name, pass);
+  }
+
+  const std::vector<PassTime>& times() const { return times_; }
 
  private:
   std::vector<std::string> known_ = pass_names();
   const std::vector<std::string>& disabled_;
+  std::vector<PassTime> times_;
 };
+
+void check_donations(const Graph& graph, const std::vector<std::string>& donated) {
+  std::vector<std::string> names;
+  names.reserve(graph.inputs.size());
+  for (const Tensor& input : graph.inputs) names.push_back(input->name);
+  for (const std::string& name : donated) {
+    if (std::ranges::count(names, name) > 0) continue;
+    fail(ErrorKind::Value, "received '{}' to donate, expected one of the inputs: {}", name,
+         fmt::join(names, ", "));
+  }
+}
+
+void refuse_copies(const Program& program) {
+  std::string list;
+  for (const Copy& copy : find_copies(program)) {
+    const Call& call = program.calls[copy.call];
+    list += fmt::format("\n  {} copies {} bytes for '{}': {}", fmt::join(call.ops, ", "),
+                        copy.bytes, call.tensor, copy.reason);
+  }
+  if (!list.empty()) fail(ErrorKind::Copy, "no copies were allowed, but these remain:{}", list);
+}
 
 int thread_count(int requested) {
   constexpr int kMaxThreads = 256;
@@ -71,48 +109,66 @@ std::vector<std::string> pass_names() {
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options) {
-  const Switches on(options.disable);
+  PassRunner run(options.disable);
   const Machine machine = codegen::find_machine(options.cpu);
   const int threads = thread_count(options.threads);
-  verify(source);
+  run.required("verify_graph", [&] { verify(source); });
+  check_donations(source, options.donate);
 
-  Graph graph = isolate_reductions(source);
-  if (on("compose_views")) graph = compose_views(graph);
-  if (on("fold_constants")) graph = fold_constants(graph, evaluate_constants);
-  if (on("eliminate_common")) graph = eliminate_common(graph);
-  if (on("fuse")) graph = fuse(graph);
-  if (on("fold_scales") && on("fold_constants")) {
-    graph = fold_constants(fold_scales(graph), evaluate_constants);
+  Graph graph;
+  run.required("isolate_reductions", [&] { graph = isolate_reductions(source); });
+  run.optional("compose_views", [&] { graph = compose_views(graph); });
+  run.optional("fold_constants", [&] { graph = fold_constants(graph, evaluate_constants); });
+  run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
+  run.optional("fuse", [&] { graph = fuse(graph); });
+  if (run.is_on("fold_constants")) {
+    run.optional("fold_scales",
+                 [&] { graph = fold_constants(fold_scales(graph), evaluate_constants); });
   }
-  if (on("skip_padding")) graph = skip_padding(graph);
-  if (on("fold_concats")) graph = fold_concats(graph);
-  graph = separate_outputs(graph);
+  run.optional("skip_padding", [&] { graph = skip_padding(graph); });
+  run.optional("fold_concats", [&] { graph = fold_concats(graph); });
+  run.required("separate_outputs", [&] { graph = separate_outputs(graph); });
 
-  const Layouts layouts = on("choose_layouts") ? choose_layouts(graph) : Layouts();
-  GroupedProgram grouped = form_groups(graph, place_tensors(graph, layouts, on("alias_views")));
-  if (on("reuse_inputs")) grouped = reuse_inputs(std::move(grouped), {});
-  if (on("split_domains")) grouped = split_domains(std::move(grouped));
-  grouped = drop_self_copies(std::move(grouped));
+  Layouts layouts;
+  Places places;
+  GroupedProgram grouped;
+  run.optional("choose_layouts", [&] { layouts = choose_layouts(graph); });
+  run.required("place_tensors",
+               [&] { places = place_tensors(graph, layouts, run.is_on("alias_views")); });
+  run.required("form_groups", [&] { grouped = form_groups(graph, places); });
+  run.optional("reuse_inputs", [&] { grouped = reuse_inputs(std::move(grouped), options.donate); });
+  run.optional("split_domains", [&] { grouped = split_domains(std::move(grouped)); });
+  run.required("drop_self_copies", [&] { grouped = drop_self_copies(std::move(grouped)); });
 
   std::optional<ScheduleOptions> automatic;
-  if (on("auto_schedule")) automatic = {machine, threads, on("pack_weights")};
-  std::vector<LoweredGroup> lowered = lower_groups(grouped.groups, automatic);
-  if (on("pack_weights")) lowered = pack_weights(std::move(lowered), evaluate_constants);
-
-  Program program = outline_kernels(lowered, threads);
+  if (run.is_on("auto_schedule")) automatic = {machine, threads, run.is_on("pack_weights")};
+  std::vector<LoweredGroup> lowered;
+  Program program;
+  run.required("schedule_and_lower", [&] { lowered = lower_groups(grouped.groups, automatic); });
+  run.optional("pack_weights",
+               [&] { lowered = pack_weights(std::move(lowered), evaluate_constants); });
+  run.required("outline_kernels", [&] { program = outline_kernels(lowered, machine, threads); });
   program.inputs = std::move(grouped.inputs);
   program.outputs = std::move(grouped.outputs);
-  for (Kernel& kernel : program.kernels) {
-    if (on("partition_loops")) kernel.body = partition_loops(kernel.body);
-    if (on("clip_loops")) kernel.body = clip_loops(kernel.body);
-    if (on("unroll_loops")) kernel.body = unroll_loops(kernel.body);
-    if (on("shorten_tails")) kernel.body = shorten_tails(kernel.body);
-    kernel = distribute_tasks(std::move(kernel));
-  }
-  program = plan_arena(std::move(program), on("reuse_arena"));
-  verify(program);
-  verify_plan(program);
-  return {machine, threads, std::move(graph), std::move(program)};
+
+  const auto on_each_kernel = [&](Stmt (*pass)(const Stmt&)) {
+    return [&program, pass] {
+      for (Kernel& kernel : program.kernels) kernel.body = pass(kernel.body);
+    };
+  };
+  run.optional("partition_loops", on_each_kernel(partition_loops));
+  run.optional("clip_loops", on_each_kernel(clip_loops));
+  run.optional("unroll_loops", on_each_kernel(unroll_loops));
+  run.optional("shorten_tails", on_each_kernel(shorten_tails));
+  run.required("distribute_tasks", [&] {
+    for (Kernel& kernel : program.kernels) kernel = distribute_tasks(std::move(kernel));
+  });
+  run.required("plan_arena",
+               [&] { program = plan_arena(std::move(program), run.is_on("reuse_arena")); });
+  run.required("verify_program", [&] { verify(program); });
+  run.required("verify_plan", [&] { verify_plan(program); });
+  if (options.no_copies) refuse_copies(program);
+  return {machine, threads, std::move(graph), std::move(program), run.times()};
 }
 
 }  // namespace plait

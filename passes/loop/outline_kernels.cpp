@@ -12,14 +12,14 @@
 namespace plait {
 namespace {
 
-// Room for a tile of accumulators. Anything larger is working memory, and belongs in the arena.
-constexpr int64_t kMaxLocalBytes = 2048;
-
-Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, int threads) {
+// What cannot fit in registers is working memory, which belongs in the arena, not on the stack.
+Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, const Machine& machine, int threads) {
+  const int64_t register_bytes =
+      int64_t{machine.vector_registers} * std::max(machine.vector_bytes, 8);
   bool is_parallel = false;
   visit(body, [&](const Stmt& stmt) { is_parallel |= stmt->loop == LoopKind::Parallel; });
   return rewrite(body, [&](const Stmt& stmt) {
-    if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= kMaxLocalBytes) return stmt;
+    if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= register_bytes) return stmt;
     if (is_parallel && kernel.worker.extent() == 1) kernel.worker = Var("worker", threads);
     const Buffer& local = stmt->buffer;
     const int64_t share = round_up(local->bytes(), kAlignment) / byte_size(local->dtype);
@@ -70,13 +70,14 @@ Buffer parameter_for(const Touched& touched, size_t position) {
 
 }  // namespace
 
-Program outline_kernels(const std::vector<LoweredGroup>& groups, int threads) {
+Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,
+                        int threads) {
   Program program;
   std::unordered_map<std::string, size_t> kernels_by_text;
   for (const LoweredGroup& group : groups) {
     Kernel kernel{.name = "kernel"};
     Call call{.tensor = group.tensor, .ops = group.ops};
-    const Stmt body = with_scratch_in_arena(group.body, kernel, threads);
+    const Stmt body = with_scratch_in_arena(group.body, kernel, machine, threads);
     std::unordered_map<Buffer, size_t> positions;
     for (const Touched& touched : find_touched(body)) {
       positions[touched.buffer] = call.arguments.size();

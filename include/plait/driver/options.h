@@ -12,6 +12,10 @@ struct Options {
   int threads = 0;
   /// Passes to leave out, from pass_names().
   std::vector<std::string> disable;
+  /// The inputs that a run may overwrite.
+  std::vector<std::string> donate;
+  /// Whether a copy that remains is an Error.
+  bool no_copies = false;
 };
 
 /// The optimizing passes, in the order that they run. The result is right without any of them.

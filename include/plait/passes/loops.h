@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "plait/ir/machine.h"
 #include "plait/ir/program.h"
 #include "plait/passes/graph.h"
 
@@ -22,7 +23,8 @@ Stmt join_independent(std::vector<Stmt> nests);
 std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate);
 
 /// The kernels and calls of a program, with scratch for `threads` workers.
-Program outline_kernels(const std::vector<LoweredGroup>& groups, int threads);
+Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,
+                        int threads);
 
 Stmt partition_loops(const Stmt& stmt);
 Stmt clip_loops(const Stmt& stmt);
