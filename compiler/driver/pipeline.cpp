@@ -105,7 +105,7 @@ std::vector<std::string> pass_names() {
           "fold_scales",   "skip_padding",    "fold_concats",     "choose_layouts",
           "alias_views",   "reuse_inputs",    "split_domains",    "auto_schedule",
           "pack_weights",  "partition_loops", "clip_loops",       "unroll_loops",
-          "shorten_tails", "reuse_arena"};
+          "shorten_tails", "reuse_arena",     "overlap_outputs"};
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options) {
@@ -163,8 +163,10 @@ Compilation run_pipeline(const Graph& source, const Options& options) {
   run.required("distribute_tasks", [&] {
     for (Kernel& kernel : program.kernels) kernel = distribute_tasks(std::move(kernel));
   });
-  run.required("plan_arena",
-               [&] { program = plan_arena(std::move(program), run.is_on("reuse_arena")); });
+  run.required("plan_arena", [&] {
+    program =
+        plan_arena(std::move(program), {run.is_on("reuse_arena"), run.is_on("overlap_outputs")});
+  });
   run.required("verify_program", [&] { verify(program); });
   run.required("verify_plan", [&] { verify_plan(program); });
   if (options.no_copies) refuse_copies(program);

@@ -4,121 +4,132 @@
 // then. A buffer is thus a rigid shape of rectangles, in bytes by time, and the planner drops each
 // shape to the lowest offset where it fits, trying a few orders.
 #include <algorithm>
-#include <functional>
+#include <array>
 #include <map>
 
+#include "memory/liveness.h"
 #include "plait/passes/memory.h"
 
 namespace plait {
 namespace {
 
-// Bytes [begin, end), needed by the calls from `first` to `last`.
-struct Region {
-  int64_t begin, end;
-  size_t first, last;
-};
-
-struct Allocation {
-  Buffer buffer;
-  std::vector<Region> regions;
-
-  size_t first() const { return std::ranges::min(regions, {}, &Region::first).first; }
-  size_t last() const { return std::ranges::max(regions, {}, &Region::last).last; }
-};
-
-// Cuts overlapping accesses, in order of time, into disjoint regions.
-std::vector<Region> disjoint(const std::vector<Region>& accesses) {
-  std::map<int64_t, std::optional<Region>> from;
-  for (const Region& access : accesses) from.insert({{access.begin, {}}, {access.end, {}}});
-  for (const Region& access : accesses) {
-    for (auto cell = from.find(access.begin); cell->first < access.end; ++cell) {
-      const size_t first = cell->second.value_or(access).first;
-      cell->second = Region{cell->first, std::next(cell)->first, first, access.last};
-    }
-  }
-  std::vector<Region> regions;
-  for (const auto& [begin, region] : from) {
-    if (region) regions.push_back(*region);
-  }
-  return regions;
-}
-
-std::vector<Allocation> find_allocations(const Program& program) {
-  std::vector<Allocation> allocations;
-  std::unordered_map<Buffer, size_t> positions;
-  for (size_t time = 0; time < program.calls.size(); ++time) {
-    const Call& call = program.calls[time];
-    for (size_t i = 0; i < call.arguments.size(); ++i) {
-      const auto& [buffer, offset] = call.arguments[i];
-      if (buffer->space != Space::Arena) continue;
-      const auto [position, is_new] = positions.try_emplace(buffer, allocations.size());
-      if (is_new) allocations.push_back({buffer});
-      const int64_t begin = offset * byte_size(buffer->dtype);
-      const int64_t bytes = program.kernels[call.kernel].parameters[i]->bytes();
-      allocations[position->second].regions.push_back({begin, begin + bytes, time, time});
-    }
-  }
-  for (Allocation& allocation : allocations) allocation.regions = disjoint(allocation.regions);
-  return allocations;
-}
-
-std::vector<int64_t> live_bytes(const std::vector<Allocation>& allocations, size_t calls) {
-  std::vector<int64_t> live(calls + 1);
-  for (const Allocation& allocation : allocations) {
-    for (const Region& region : allocation.regions) {
-      live[region.first] += region.end - region.begin;
-      live[region.last + 1] -= region.end - region.begin;
-    }
-  }
-  for (size_t time = 1; time <= calls; ++time) live[time] += live[time - 1];
-  return live;
-}
+using Overlaps = std::vector<std::optional<Overlap>>;
 
 struct Plan {
   std::unordered_map<Buffer, int64_t> offsets;
   int64_t bytes = 0;
 };
 
+// The bytes in use at each call, as a segment tree over time: a long-lived region is recorded at a
+// few nodes, and not once for every call that it spans.
+class Occupancy {
+ public:
+  explicit Occupancy(size_t calls) : calls_(calls), nodes_(4 * calls) {}
+
+  void add(const Region& region) {
+    descend(region, 1, 0, calls_ - 1, [&](Node& node, bool is_covered) {
+      join(node.sometime, region.begin, region.end);
+      if (is_covered) join(node.always, region.begin, region.end);
+    });
+  }
+
+  /// Calls `visit(begin, end)` on ranges that cover what is in use while `region` is live.
+  template <class Visitor>
+  void during(const Region& region, const Visitor& visit) {
+    descend(region, 1, 0, calls_ - 1, [&](const Node& node, bool is_covered) {
+      for (const auto& [begin, end] : is_covered ? node.sometime : node.always) visit(begin, end);
+    });
+  }
+
+ private:
+  using Ranges = std::map<int64_t, int64_t>;  // From begin to end.
+  struct Node {
+    Ranges always, sometime;
+  };
+
+  template <class Visitor>
+  void descend(const Region& region, size_t node, size_t first, size_t last, const Visitor& visit) {
+    if (region.first > region.last || region.first > last || region.last < first) return;
+    const bool is_covered = region.first <= first && last <= region.last;
+    visit(nodes_[node], is_covered);
+    if (is_covered) return;
+    const size_t middle = (first + last) / 2;
+    descend(region, 2 * node, first, middle, visit);
+    descend(region, (2 * node) + 1, middle + 1, last, visit);
+  }
+
+  // Ranges with no aligned start between them merge, which keeps the lists short.
+  static void join(Ranges& ranges, int64_t begin, int64_t end) {
+    auto next = ranges.upper_bound(begin);
+    if (next != ranges.begin() && round_up(std::prev(next)->second, kAlignment) >= begin) --next;
+    while (next != ranges.end() && next->first <= round_up(end, kAlignment)) {
+      begin = std::min(begin, next->first);
+      end = std::max(end, next->second);
+      next = ranges.erase(next);
+    }
+    ranges[begin] = end;
+  }
+
+  size_t calls_;
+  std::vector<Node> nodes_;
+};
+
+// The two buffers of an overlap are kept out of `ordinary_` at the call that they share. There,
+// every other buffer avoids both, and each only keeps its lead on the other.
 class Packer {
  public:
-  explicit Packer(size_t calls) : occupied_(calls) {}
+  explicit Packer(const Overlaps& overlaps)
+      : overlaps_(overlaps), ordinary_(overlaps.size()), shared_(overlaps.size()) {}
 
   void place(const Allocation& allocation) {
+    const Buffer& buffer = allocation.buffer;
     const int64_t offset = lowest_fit(allocation);
-    plan_.offsets[allocation.buffer] = offset;
-    plan_.bytes = std::max(plan_.bytes, offset + allocation.buffer->bytes());
+    plan_.offsets[buffer] = offset;
+    plan_.bytes = std::max(plan_.bytes, offset + buffer->bytes());
     for (const Region& region : allocation.regions) {
-      for (size_t time = region.first; time <= region.last; ++time) {
-        occupy(occupied_[time], offset + region.begin, offset + region.end);
-      }
+      const int64_t begin = offset + region.begin;
+      const int64_t end = offset + region.end;
+      const Region alone = unshared(buffer, region);
+      ordinary_.add({begin, end, alone.first, alone.last});
+      if (alone.first != region.first) shared_.add({begin, end, region.first, region.first});
+      if (alone.last != region.last) shared_.add({begin, end, region.last, region.last});
+      placed_[buffer] = {begin, end, region.first, region.last};
     }
   }
 
   const Plan& plan() const { return plan_; }
 
  private:
-  using Ranges = std::map<int64_t, int64_t>;  // From begin to end.
-
-  // Joins ranges with no room between them, which keeps the lists short.
-  static void occupy(Ranges& ranges, int64_t begin, int64_t end) {
-    auto next = ranges.lower_bound(begin);
-    if (next != ranges.end() && next->first <= round_up(end, kAlignment)) {
-      end = std::max(end, next->second);
-      next = ranges.erase(next);
-    }
-    if (next != ranges.begin() && round_up(std::prev(next)->second, kAlignment) >= begin) {
-      std::prev(next)->second = std::max(std::prev(next)->second, end);
-    } else {
-      ranges[begin] = end;
-    }
+  const Overlap* overlap_at(size_t time, Buffer Overlap::* role, const Buffer& buffer) const {
+    const std::optional<Overlap>& overlap = overlaps_[time];
+    return overlap && (*overlap).*role == buffer ? &*overlap : nullptr;
   }
 
-  int64_t lowest_fit(const Allocation& allocation) const {
+  // `region` without the calls where it is part of an overlap.
+  Region unshared(const Buffer& buffer, Region region) const {
+    if (overlap_at(region.first, &Overlap::result, buffer) != nullptr) ++region.first;
+    if (overlap_at(region.last, &Overlap::operand, buffer) != nullptr) --region.last;
+    return region;
+  }
+
+  int64_t lowest_fit(const Allocation& allocation) {
+    const Buffer& buffer = allocation.buffer;
     std::vector<std::pair<int64_t, int64_t>> barred;  // Offsets strictly between these collide.
     for (const Region& region : allocation.regions) {
-      for (size_t time = region.first; time <= region.last; ++time) {
-        for (const auto& [begin, end] : occupied_[time]) {
-          barred.emplace_back(begin - region.end, end - region.begin);
+      const auto avoid = [&](int64_t begin, int64_t end) {
+        barred.emplace_back(begin - region.end, end - region.begin);
+      };
+      ordinary_.during(region, avoid);
+      shared_.during(unshared(buffer, region), avoid);
+      if (const Overlap* overlap = overlap_at(region.first, &Overlap::result, buffer)) {
+        if (const auto operand = placed_.find(overlap->operand); operand != placed_.end()) {
+          avoid(operand->second.begin + (region.end - region.begin) - overlap->lead,
+                operand->second.end);
+        }
+      }
+      if (const Overlap* overlap = overlap_at(region.last, &Overlap::operand, buffer)) {
+        if (const auto result = placed_.find(overlap->result); result != placed_.end()) {
+          avoid(result->second.begin, result->second.begin + overlap->lead);
         }
       }
     }
@@ -131,36 +142,46 @@ class Packer {
     return offset;
   }
 
-  std::vector<Ranges> occupied_;  // At each call.
+  const Overlaps& overlaps_;
+  Occupancy ordinary_, shared_;
+  std::unordered_map<Buffer, Region> placed_;  // A buffer in an overlap has one region.
   Plan plan_;
 };
 
-Plan smallest_plan(std::vector<Allocation> allocations, size_t calls) {
-  const std::vector<int64_t> live = live_bytes(allocations, calls);
-  const int64_t peak = std::ranges::max(live);
-  using Priority = std::function<int64_t(const Allocation&)>;
-  const std::vector<Priority> priorities{
-      [](const Allocation& a) { return a.buffer->bytes(); },
-      // What is live where memory is tightest has no room for a gap.
-      [&](const Allocation& a) {
-        return std::ranges::max(std::span(live).subspan(a.first(), a.last() - a.first() + 1));
-      },
-      [](const Allocation& a) { return static_cast<int64_t>(a.last() - a.first()); },
-      [](const Allocation& a) { return -static_cast<int64_t>(a.first()); },
-      [](const Allocation& a) { return static_cast<int64_t>(a.last()); },
+Plan pack(const std::vector<const Allocation*>& order, const Overlaps& overlaps) {
+  Packer packer(overlaps);
+  for (const Allocation* allocation : order) packer.place(*allocation);
+  return packer.plan();
+}
+
+Plan smallest_plan(const std::vector<Allocation>& allocations, const Overlaps& overlaps) {
+  // Promotion gains nearly all that it will within this many rounds.
+  constexpr int kRounds = 8;
+  const bool has_overlaps = std::ranges::any_of(overlaps, &std::optional<Overlap>::has_value);
+  const int64_t least =
+      has_overlaps ? 0 : std::ranges::max(live_bytes(allocations, overlaps.size()));
+  using Priority = int64_t (*)(const Allocation*);
+  const std::array<Priority, 2> priorities{
+      [](const Allocation* a) { return a->buffer->bytes(); },
+      // Each result before its operands, as an overlap wants.
+      [](const Allocation* a) { return static_cast<int64_t>(a->first); },
   };
-  std::optional<Plan> best;
-  for (const Priority& priority : priorities) {
-    std::unordered_map<Buffer, int64_t> keys;
-    for (const Allocation& allocation : allocations) keys[allocation.buffer] = priority(allocation);
-    std::ranges::stable_sort(allocations, std::greater{},
-                             [&](const Allocation& a) { return keys.at(a.buffer); });
-    Packer packer(calls);
-    for (const Allocation& allocation : allocations) packer.place(allocation);
-    if (!best || packer.plan().bytes < best->bytes) best = packer.plan();
-    if (best->bytes <= peak) break;
+  std::vector<const Allocation*> order;
+  order.reserve(allocations.size());
+  for (const Allocation& allocation : allocations) order.push_back(&allocation);
+  Plan best = pack(order, overlaps);
+  for (const Priority priority : priorities) {
+    std::ranges::stable_sort(order, std::greater{}, priority);
+    for (int round = 0; round < kRounds && best.bytes > least + (least / 200); ++round) {
+      const Plan plan = pack(order, overlaps);
+      if (plan.bytes < best.bytes) best = plan;
+      // Whatever set the size was placed too late, so it goes first next time.
+      std::ranges::stable_partition(order, [&](const Allocation* a) {
+        return plan.offsets.at(a->buffer) + a->buffer->bytes() == plan.bytes;
+      });
+    }
   }
-  return best.value_or(Plan());
+  return best;
 }
 
 Plan side_by_side(const std::vector<Allocation>& allocations) {
@@ -175,16 +196,16 @@ Plan side_by_side(const std::vector<Allocation>& allocations) {
 
 }  // namespace
 
-Program plan_arena(Program program, bool reuse) {
+Program plan_arena(Program program, const ArenaOptions& options) {
   const std::vector<Allocation> allocations = find_allocations(program);
-  Plan plan = reuse ? smallest_plan(allocations, program.calls.size()) : side_by_side(allocations);
+  Plan plan = side_by_side(allocations);
+  if (options.reuse) {
+    plan = smallest_plan(allocations, options.overlap ? find_overlaps(program, allocations)
+                                                      : Overlaps(program.calls.size()));
+  }
   program.arena_offsets = std::move(plan.offsets);
   program.arena_bytes = plan.bytes;
   return program;
-}
-
-int64_t peak_live_bytes(const Program& program) {
-  return std::ranges::max(live_bytes(find_allocations(program), program.calls.size()));
 }
 
 }  // namespace plait

@@ -1,7 +1,10 @@
 // Replays the calls over a map of who last used each byte of the arena. A buffer that comes back to
 // bytes of its own must find that no other buffer has used them since.
+#include <algorithm>
 #include <map>
+#include <set>
 
+#include "memory/sweep.h"
 #include "plait/ir/error.h"
 #include "plait/passes/memory.h"
 
@@ -36,41 +39,93 @@ class ByteMap {
   std::map<int64_t, Value> cells_{{0, Value()}};
 };
 
+// The argument that last used some bytes.
 struct Owner {
   Buffer buffer;
   size_t time = 0;
+  size_t parameter = 0;
 };
 
-[[noreturn]] void reject(const Call& call, const Buffer& buffer, const Buffer& other) {
-  throw InternalError(fmt::format("the call that makes '{}' needs bytes of '{}' that '{}' overlaps",
-                                  call.tensor, buffer->name, other->name));
+// Whether a kernel reads all of `operand` before it writes there through `result`, which starts
+// `shift` bytes after it.
+bool reads_before_writing(const Kernel& kernel, size_t operand, size_t result, int64_t shift) {
+  ByteMap<bool> written;
+  const int64_t origin = std::max<int64_t>(-shift, 0);
+  bool is_safe = true;
+  for (const Phase& phase : sweep(kernel)) {
+    if (const auto& write = phase.writes[result]; write && write->begin < write->end) {
+      written.assign(origin + shift + write->begin, origin + shift + write->end, true);
+    }
+    if (const auto& read = phase.reads[operand]; read && read->begin < read->end) {
+      written.for_each(origin + read->begin, origin + read->end,
+                       [&](int64_t, int64_t, bool is_lost) { is_safe &= !is_lost; });
+    }
+  }
+  return is_safe;
 }
+
+class Replay {
+ public:
+  explicit Replay(const Program& program) : program_(program) {}
+
+  void run() {
+    for (time_ = 0; time_ < program_.calls.size(); ++time_) {
+      // Where a result overlaps an operand, it is the result that remains.
+      for (const bool writes : {false, true}) {
+        for (size_t i = 0; i < call().arguments.size(); ++i) {
+          if (call().arguments[i].buffer->space == Space::Arena && is_written(i) == writes) use(i);
+        }
+      }
+    }
+  }
+
+ private:
+  const Call& call() const { return program_.calls[time_]; }
+  const Kernel& kernel() const { return program_.kernels[call().kernel]; }
+  bool is_written(size_t parameter) const {
+    return kernel().parameters[parameter]->space == Space::Output;
+  }
+
+  int64_t address_of(size_t parameter) const {
+    const auto& [buffer, offset] = call().arguments[parameter];
+    return program_.arena_offsets.at(buffer) + (offset * byte_size(buffer->dtype));
+  }
+
+  bool may_overlap(size_t operand, size_t result) {
+    if (is_written(operand) || !is_written(result)) return false;
+    const int64_t shift = address_of(result) - address_of(operand);
+    const bool is_new = proved_.insert({call().kernel, operand, result, shift}).second;
+    return !is_new || reads_before_writing(kernel(), operand, result, shift);
+  }
+
+  void use(size_t parameter) {
+    const Buffer& buffer = call().arguments[parameter].buffer;
+    const int64_t begin = address_of(parameter);
+    const int64_t end = begin + kernel().parameters[parameter]->bytes();
+    ensure(begin >= 0 && end <= program_.arena_bytes, "every argument is inside the arena");
+    if (begin == end) return;
+    used_[buffer].for_each(begin, end, [&](int64_t from, int64_t to, bool was_used) {
+      owners_.for_each(from, to, [&](int64_t, int64_t, const Owner& owner) {
+        if (!owner.buffer || owner.buffer == buffer) return;
+        if (!was_used && (owner.time < time_ || may_overlap(owner.parameter, parameter))) return;
+        throw InternalError(
+            fmt::format("the call that makes '{}' needs bytes of '{}' that '{}' overlaps",
+                        call().tensor, buffer->name, owner.buffer->name));
+      });
+    });
+    used_[buffer].assign(begin, end, true);
+    owners_.assign(begin, end, {buffer, time_, parameter});
+  }
+
+  const Program& program_;
+  size_t time_ = 0;
+  ByteMap<Owner> owners_;
+  std::unordered_map<Buffer, ByteMap<bool>> used_;
+  std::set<std::tuple<size_t, size_t, size_t, int64_t>> proved_;
+};
 
 }  // namespace
 
-void verify_plan(const Program& program) {
-  ByteMap<Owner> owners;
-  std::unordered_map<Buffer, ByteMap<bool>> used;
-  for (size_t time = 0; time < program.calls.size(); ++time) {
-    const Call& call = program.calls[time];
-    for (size_t i = 0; i < call.arguments.size(); ++i) {
-      const Buffer& buffer = call.arguments[i].buffer;
-      if (buffer->space != Space::Arena) continue;
-      const int64_t begin =
-          program.arena_offsets.at(buffer) + (call.arguments[i].offset * byte_size(buffer->dtype));
-      const int64_t end = begin + program.kernels[call.kernel].parameters[i]->bytes();
-      ensure(begin >= 0 && end <= program.arena_bytes, "every argument is inside the arena");
-      if (begin == end) continue;
-      used[buffer].for_each(begin, end, [&](int64_t from, int64_t to, bool was_used) {
-        owners.for_each(from, to, [&](int64_t, int64_t, const Owner& owner) {
-          const bool is_foreign = owner.buffer && owner.buffer != buffer;
-          if (is_foreign && (was_used || owner.time == time)) reject(call, buffer, owner.buffer);
-        });
-      });
-      used[buffer].assign(begin, end, true);
-      owners.assign(begin, end, {buffer, time});
-    }
-  }
-}
+void verify_plan(const Program& program) { Replay(program).run(); }
 
 }  // namespace plait

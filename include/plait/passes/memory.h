@@ -4,14 +4,23 @@
 
 namespace plait {
 
-/// Sets the arena's size and offsets. With `reuse`, regions that are never live together overlap.
-Program plan_arena(Program program, bool reuse);
+struct ArenaOptions {
+  /// Regions that are never live together may share bytes.
+  bool reuse = true;
+  /// So may a kernel's result and an operand that dies there, if the kernel runs on one thread and
+  /// has read each byte by the time that it writes over it.
+  bool overlap = true;
+};
 
-/// The largest sum, over the calls, of the arena's regions that are live there. No plan is smaller.
+/// Sets the arena's size and offsets.
+Program plan_arena(Program program, const ArenaOptions& options);
+
+/// The largest sum, over the calls, of the arena's regions that are live there. Only a plan with
+/// overlaps can be smaller.
 int64_t peak_live_bytes(const Program& program);
 
-/// Throws InternalError if a call could find bytes that it needs overwritten. It shares no code
-/// with the planner.
+/// Throws InternalError if a call could find bytes that it needs overwritten. It replays the calls
+/// at their planned addresses, and takes nothing from the planner's liveness.
 void verify_plan(const Program& program);
 
 }  // namespace plait
