@@ -69,6 +69,14 @@ bool product_fits(int64_t a, int64_t b) {
   return !__builtin_mul_overflow(a, b, &product);
 }
 
+// Undoing an inner division scales what is around it. A chain of reshapes does that again and
+// again, so it stops well short of overflow.
+bool can_scale(const Index& index, int64_t factor) {
+  constexpr int64_t kLimit = int64_t{1} << 48;
+  const Interval range = index.range();
+  return std::max(-range.min, range.max) < kLimit / std::abs(factor);
+}
+
 }  // namespace
 
 Index floor_div(const Index& index, int64_t divisor) {
@@ -84,7 +92,8 @@ Index floor_div(const Index& index, int64_t divisor) {
   for (const Term& term : rest.terms()) {
     const AtomNode& inner = *term.atom;
     // (a/m + b) / n == (a + m*b) / (m*n)
-    if (is_unit(term, AtomKind::Div) && product_fits(inner.bound, divisor)) {
+    if (is_unit(term, AtomKind::Div) && can_scale(rest, inner.bound) &&
+        can_scale(divisor, inner.bound)) {
       const Index others = without(rest.terms(), &term) + rest.constant();
       return quotient + floor_div(inner.left + others * inner.bound, inner.bound * divisor);
     }
@@ -113,7 +122,8 @@ Index floor_mod(const Index& index, int64_t divisor) {
   }
   for (const Term& term : rest.terms()) {
     // (a % (m*n) + b) % n == (a + b) % n
-    if (term.atom->kind == AtomKind::Mod && term.atom->bound % divisor == 0) {
+    if (term.atom->kind == AtomKind::Mod && term.atom->bound % divisor == 0 &&
+        can_scale(term.atom->left, term.coefficient)) {
       const Index others = without(rest.terms(), &term) + rest.constant();
       return floor_mod(term.atom->left * term.coefficient + others, divisor);
     }

@@ -27,7 +27,8 @@ Expr definition_of(const Expr& element) {
     if (element->indices[i].is_checked() && !depends_on(producer->body, producer->axes[i]))
       return {};
   }
-  return substitute(producer->body, pair_up(producer->axes, element->indices));
+  const Expr definition = substitute(producer->body, pair_up(producer->axes, element->indices));
+  return std::ranges::any_of(indices_in(definition), is_tangled) ? Expr() : definition;
 }
 
 Tensor inline_reads(const Tensor& consumer, const std::function<Expr(const Expr&)>& replacement) {
@@ -60,8 +61,7 @@ Expr compose_view(const Expr& element, const Tensor& consumer) {
     return {};
   }
   const Expr definition = definition_of(element);
-  if (!definition || definition->depth > kMaxInlinedDepth) return {};
-  return std::ranges::any_of(indices_in(definition), is_tangled) ? Expr() : definition;
+  return definition && definition->depth <= kMaxInlinedDepth ? definition : Expr();
 }
 
 Tensor with_body(const Tensor& tensor, const Expr& body) {

@@ -10,14 +10,14 @@ namespace plait {
 inline constexpr int kMaxInlinedDepth = 48;
 
 /// What the Read `element` of a Compute stands for. Null if that would drop the run-time check of
-/// one of its indices.
+/// one of its indices, or tangle them in too many divisions.
 Expr definition_of(const Expr& element);
 
 /// `consumer` with each Read replaced by what `replacement` gives, unless that is null. It records
 /// the operators that this merges into it.
 Tensor inline_reads(const Tensor& consumer, const std::function<Expr(const Expr&)>& replacement);
 
-/// Inlines a view's Read unless the result would be too deep or its indices too tangled.
+/// Inlines a view's Read unless the result would be too deep or too large.
 Expr compose_view(const Expr& element, const Tensor& consumer);
 
 Tensor with_body(const Tensor& tensor, const Expr& body);
