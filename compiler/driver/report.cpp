@@ -5,6 +5,7 @@
 
 #include "plait/ir/rewrite.h"
 #include "plait/passes/copies.h"
+#include "plait/passes/memory.h"
 
 namespace plait {
 namespace {
@@ -30,7 +31,9 @@ int64_t count_macs(const Graph& graph) {
 }  // namespace
 
 Report make_report(const Graph& source, const Program& program) {
-  Report report{.arena_bytes = program.arena_bytes, .macs = count_macs(source)};
+  Report report{.arena_bytes = program.arena_bytes,
+                .peak_live_bytes = peak_live_bytes(program),
+                .macs = count_macs(source)};
   std::unordered_set<Buffer> weights;
   for (const Call& call : program.calls) {
     report.kernels.push_back({call.tensor, call.ops});

@@ -27,7 +27,7 @@ py::array allocating(const Allocate& allocate) {
   }
 }
 
-py::array view_of(py::handle source, std::string_view name) {
+py::array view_of(py::handle source, std::string_view label) {
   if (py::isinstance<py::array>(source)) return py::reinterpret_borrow<py::array>(source);
   std::string reason = "expected an array that supports the buffer protocol or DLPack";
   try {
@@ -39,13 +39,28 @@ py::array view_of(py::handle source, std::string_view name) {
     if (!error.matches(PyExc_Exception)) throw;
     reason = fmt::format("which cannot be read: {}", std::string(py::str(error.value())));
   }
-  fail(ErrorKind::Type, "input '{}': received {}, {}", name, Py_TYPE(source.ptr())->tp_name,
-       reason);
+  fail(ErrorKind::Type, "{}: received {}, {}", label, Py_TYPE(source.ptr())->tp_name, reason);
 }
 
-bool is_dense_and_aligned(const py::array& array) {
-  return (array.flags() & py::array::c_style) != 0 &&
-         reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() == 0;
+/// Why a kernel cannot use the array where it is, or null if it can.
+const char* obstacle(const py::array& array, const py::dtype& dtype) {
+  if ((array.flags() & py::array::c_style) == 0) return "is not C-contiguous";
+  if (reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0 && array.size() > 0) {
+    return "is not aligned to the size of its elements";
+  }
+  const py::dtype received = array.dtype();
+  return received.is(dtype) || received.equal(dtype) ? nullptr : "is not in native byte order";
+}
+
+/// The addresses of the lowest byte of an array that is not empty, and of one past its highest.
+std::pair<intptr_t, intptr_t> bounds_of(const py::array& array) {
+  auto begin = reinterpret_cast<intptr_t>(array.data());
+  intptr_t end = begin + array.itemsize();
+  for (py::ssize_t axis = 0; axis < array.ndim(); ++axis) {
+    const intptr_t reach = (array.shape(axis) - 1) * array.strides(axis);
+    (reach < 0 ? begin : end) += reach;
+  }
+  return {begin, end};
 }
 
 }  // namespace
@@ -68,30 +83,57 @@ Array from_numpy(const py::array& array) {
   return result;
 }
 
-py::array as_input(py::handle source, std::string_view name, const py::dtype& dtype,
-                   const Shape& shape) {
-  py::array array = view_of(source, name);
+py::array view_for(py::handle source, const Slot& slot) {
+  py::array array = view_of(source, slot.label);
   const py::dtype received = array.dtype();
-  if (received.kind() != dtype.kind() || received.itemsize() != dtype.itemsize()) {
-    fail(ErrorKind::Type, "input '{}': received dtype {}, expected {}", name,
-         std::string(py::str(received)), std::string(py::str(dtype)));
+  if (received.kind() != slot.dtype.kind() || received.itemsize() != slot.dtype.itemsize()) {
+    fail(ErrorKind::Type, "{}: received dtype {}, expected {}", slot.label,
+         std::string(py::str(received)), std::string(py::str(slot.dtype)));
   }
   const std::span extents(array.shape(), array.ndim());
-  if (!std::ranges::equal(extents, shape)) {
-    fail(ErrorKind::Value, "input '{}': received shape {}, expected {}", name,
-         to_string(Shape(extents.begin(), extents.end())), to_string(shape));
+  if (!std::ranges::equal(extents, slot.shape)) {
+    fail(ErrorKind::Value, "{}: received shape {}, expected {}", slot.label,
+         to_string(Shape(extents.begin(), extents.end())), to_string(slot.shape));
   }
-  if (is_dense_and_aligned(array) && (received.is(dtype) || received.equal(dtype))) return array;
-  return allocating([&] { return numpy("array")(array, dtype, "order"_a = "C"); });
+  return array;
 }
 
-py::array allocate_output(const py::dtype& dtype, const Shape& shape, int64_t bytes) {
+py::array make_dense(py::array array, const Slot& slot) {
+  if (obstacle(array, slot.dtype) == nullptr) return array;
+  return allocating([&] { return numpy("array")(array, slot.dtype, "order"_a = "C"); });
+}
+
+void require_dense(const py::array& array, const Slot& slot) {
+  if (const char* reason = obstacle(array, slot.dtype)) {
+    fail(ErrorKind::Value,
+         "{}: received an array that {}, expected one that is, since it is used without a copy",
+         slot.label, reason);
+  }
+}
+
+void require_writable(const py::array& array, const Slot& slot) {
+  if (array.writeable()) return;
+  fail(ErrorKind::Value, "{}: received a read-only array, expected one that a run may write",
+       slot.label);
+}
+
+bool overlap(const py::array& first, const py::array& second) {
+  if (first.size() == 0 || second.size() == 0) return false;
+  const auto [first_begin, first_end] = bounds_of(first);
+  const auto [second_begin, second_end] = bounds_of(second);
+  // NumPy is exact, but too slow to ask about every pair in a call.
+  return first_begin < second_end && second_begin < first_end &&
+         numpy("shares_memory")(first, second).cast<bool>();
+}
+
+py::array allocate_output(const Slot& slot) {
   return allocating([&] {
-    if (bytes < kAlignedOutputBytes) return py::array(dtype, shape);
-    py::array_t<uint8_t> storage(bytes + kAlignment);
+    if (slot.bytes < kAlignedOutputBytes) return py::array(slot.dtype, slot.shape);
+    py::array_t<uint8_t> storage(slot.bytes + kAlignment);
     void* start = storage.mutable_data();
     size_t space = storage.size();
-    return py::array(dtype, shape, std::align(kAlignment, bytes, start, space), storage);
+    return py::array(slot.dtype, slot.shape, std::align(kAlignment, slot.bytes, start, space),
+                     storage);
   });
 }
 

@@ -6,7 +6,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <string_view>
+#include <string>
 
 #include "plait/ir/array.h"
 
@@ -24,11 +24,25 @@ py::array to_numpy(const Array& array);
 /// A copy of an array of one of Plait's dtypes.
 Array from_numpy(const py::array& array);
 
-/// The values of `source` for the input `name`: dense, row-major, aligned and in native byte order.
-/// They are copied only if they are not so already.
-py::array as_input(py::handle source, std::string_view name, const py::dtype& dtype,
-                   const Shape& shape);
+/// What an input or an output expects of its array.
+struct Slot {
+  std::string label;  // As a message names it: "input 'x'".
+  py::dtype dtype;
+  Shape shape;
+  int64_t bytes = 0;
+  bool is_donated = false;
+};
+
+/// The memory of `source`, never a copy. Throws Error unless it has the slot's type and shape.
+py::array view_for(py::handle source, const Slot& slot);
+/// Dense means row-major with no gaps, aligned, and in native byte order: what a kernel can use.
+/// Copies `array` only if it is not so already.
+py::array make_dense(py::array array, const Slot& slot);
+void require_dense(const py::array& array, const Slot& slot);
+void require_writable(const py::array& array, const Slot& slot);
+/// Whether the two have a byte in common.
+bool overlap(const py::array& first, const py::array& second);
 /// Uninitialized. All but small ones start on a cache line.
-py::array allocate_output(const py::dtype& dtype, const Shape& shape, int64_t bytes);
+py::array allocate_output(const Slot& slot);
 
 }  // namespace plait::python

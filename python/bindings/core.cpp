@@ -15,6 +15,7 @@ const char* class_for(ErrorKind kind) {
     case ErrorKind::Type: return "InvalidTypeError";
     case ErrorKind::Index: return "OutOfRangeError";
     case ErrorKind::Unsupported: return "UnsupportedError";
+    case ErrorKind::Copy: return "CopyError";
     default: return "InvalidValueError";
   }
 }

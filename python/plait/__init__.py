@@ -10,11 +10,22 @@ array([0., 0., 8.], dtype=float32)
 """
 
 from plait import _core, ops, te
-from plait._errors import Error
+from plait._errors import CopyError, Error
 from plait._graph import Graph
 from plait._load import load
 from plait._module import Module, compile, passes
 from plait._tensor import Tensor
 
 __version__ = _core.version
-__all__ = ["Error", "Graph", "Module", "Tensor", "compile", "load", "ops", "passes", "te"]
+__all__ = [
+    "CopyError",
+    "Error",
+    "Graph",
+    "Module",
+    "Tensor",
+    "compile",
+    "load",
+    "ops",
+    "passes",
+    "te",
+]

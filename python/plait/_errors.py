@@ -23,6 +23,12 @@ class UnsupportedError(Error, NotImplementedError):
     """The request makes sense, but Plait cannot do it."""
 
 
+class CopyError(Error, ValueError):
+    """A copy would remain under `no_copies=True`. The message names its operator, and says why."""
+
+    __module__ = "plait"
+
+
 class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, KeysView, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,12 +30,44 @@ class Port(NamedTuple):
     nbytes: int
 
 
+class Binding:
+    """A module on its caller's buffers, from `Module.bind`. It keeps them alive and in place."""
+
+    def __init__(self, bound: _core.Binding) -> None:
+        self._run = bound.run
+
+    def run(self) -> None:
+        """Computes the bound outputs from what the bound inputs hold now.
+
+        It releases the GIL, and allocates nothing after a thread's first run.
+        """
+        self._run()
+
+
+def _in_order(op: str, what: str, arrays: object, names: KeysView[str]) -> tuple[object, ...]:
+    """The values of a dict that must have exactly the keys `names`."""
+    if not isinstance(arrays, dict | Mapping):
+        check.refuse_type(op, what, arrays, "a dict from name to array")
+    if arrays.keys() != names:
+        missing = [f"{name!r} is missing" for name in names if name not in arrays]
+        unknown = [f"{name!r} is unknown" for name in arrays if name not in names]
+        raise InvalidValueError(
+            f"{op}: received {what} {list(arrays)}, expected {list(names)}: "
+            f"{', '.join(missing + unknown)}"
+        )
+    return tuple([arrays[name] for name in names])
+
+
 class Module:
     """A compiled graph, from `plait.compile`. Several threads may call one at the same time.
 
     An input is anything with the buffer protocol or DLPack, of exactly the expected shape and
-    dtype. It is never written, and is not copied if it is contiguous, aligned and in native byte
-    order. Each call returns fresh NumPy arrays.
+    dtype. It is not copied if it is contiguous, aligned and in native byte order, and is never
+    written unless it was donated.
+
+    Each call returns fresh NumPy arrays, with two exceptions. An output that is only a reshape or
+    a contiguous slice of an input is a view of it, and one that takes a donated input's place
+    shares its memory.
     """
 
     __module__ = "plait"
@@ -48,7 +80,7 @@ class Module:
         self._inputs = tuple(Port(*port) for port in compiled.inputs())
         self._outputs = tuple(Port(*port) for port in compiled.outputs())
         self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
-        self._output_names = [port.name for port in self._outputs]
+        self._output_names = dict.fromkeys(port.name for port in self._outputs).keys()
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -94,20 +126,23 @@ class Module:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, npt.NDArray[Any]]:
         """Runs on a dict of inputs by name. Returns the outputs by name, in the graph's order."""
-        if not isinstance(inputs, dict | Mapping):
-            check.refuse_type("run", "inputs", inputs, "a dict from name to array")
-        if inputs.keys() != self._input_names:
-            missing = [f"{name!r} is missing" for name in self._input_names if name not in inputs]
-            unknown = [f"{name!r} is unknown" for name in inputs if name not in self._input_names]
-            raise InvalidValueError(
-                f"received inputs {list(inputs)}, expected {list(self._input_names)}: "
-                f"{', '.join(missing + unknown)}"
-            )
-        results = self._run(tuple([inputs[name] for name in self._input_names]))
+        results = self._run(_in_order("run", "inputs", inputs, self._input_names))
         return dict(zip(self._output_names, results, strict=True))
 
+    def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Binding:
+        """Checks a buffer for each input and output, and returns an object whose `run()` uses them.
+
+        Nothing is converted: each must be C-contiguous, aligned for its dtype and in native byte
+        order. An output or a donated input must be writable and overlap no other buffer, except
+        that an output may be exactly where a plain call would leave it in an input. If it is bound
+        elsewhere, each run copies it there.
+        """
+        sources = _in_order("bind", "inputs", inputs, self._input_names)
+        destinations = _in_order("bind", "outputs", outputs, self._output_names)
+        return Binding(_core.Binding(self._compiled, sources, destinations))
+
     def __repr__(self) -> str:
-        return f"Module(inputs={list(self._input_names)}, outputs={self._output_names})"
+        return f"Module(inputs={list(self._input_names)}, outputs={list(self._output_names)})"
 
 
 def passes() -> tuple[str, ...]:
@@ -132,6 +167,8 @@ def compile(
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     disable: str | Iterable[str] = (),
+    donate: str | Iterable[str] = (),
+    no_copies: bool = False,
 ) -> Module:
     """Compiles a `Graph`, or anything that `plait.load` takes, to run in this process.
 
@@ -143,16 +180,21 @@ def compile(
             results do not depend on it.
         shapes: The shapes of a model file's inputs, by name, where it leaves dimensions free.
         disable: Passes to leave out, from `plait.passes()`.
+        donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
+            is read-only, would have to be copied, or overlaps another input.
+        no_copies: Whether a copy that remains raises `plait.CopyError`.
     """
     op = "compile"
     check.choice(op, "target", target, {"llvm": None})
     cpu = check.text(op, "cpu", cpu)
     count = _thread_count(threads)
     disabled = [check.text(op, "disable", name) for name in check.one_or_many(disable)]
+    donated = [check.text(op, "donate", name) for name in check.one_or_many(donate)]
+    no_copies = check.flag(op, "no_copies", no_copies)
     if not isinstance(model, Graph):
         model = load(model, shapes)
     elif shapes:
         raise InvalidValueError(
             f"{op}: received shapes with a Graph, expected none, since its shapes are already fixed"
         )
-    return Module(_core.Module(model._node, cpu, count, disabled))
+    return Module(_core.Module(model._node, cpu, count, disabled, donated, no_copies))

@@ -4,7 +4,6 @@ import array
 import json
 import subprocess
 import sys
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,28 +11,14 @@ import numpy as np
 import pytest
 
 import plait
+from modules import OnlyDLPack, compile_function, lets_another_thread_run, read_only, unaligned
 from oracles import sample
 from plait import ops, te
-
-
-def compile_function(function, *shapes, **options):
-    inputs = [te.placeholder(shape, name=name) for name, shape in zip("abc", shapes, strict=False)]
-    return plait.compile(plait.Graph(inputs, function(*inputs)), **options)
 
 
 @pytest.fixture(scope="module")
 def double():
     return compile_function(lambda a: [a * 2], (4, 6))
-
-
-class OnlyDLPack:
-    def __init__(self, source):
-        self.__dlpack__ = source.__dlpack__
-        self.__dlpack_device__ = source.__dlpack_device__
-
-
-def unaligned(x):
-    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +28,7 @@ def unaligned(x):
         lambda x: x.repeat(2, axis=1)[:, ::2],
         lambda x: x[::-1].copy()[::-1],
         lambda x: x.astype(x.dtype.newbyteorder()),
-        lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
+        read_only,
         unaligned,
         memoryview,
         lambda x: memoryview(array.array("f", x.ravel())).cast("B").cast("f", x.shape),
@@ -130,24 +115,6 @@ def test_concurrent_calls_do_not_share_intermediates():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
-
-
-def lets_another_thread_run(action):
-    """Python is told never to switch threads by itself, so only releasing the GIL can."""
-    go, ran = threading.Event(), []
-    thread = threading.Thread(target=lambda: ran.append(go.wait()))
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1000)
-    try:
-        thread.start()
-        go.set()
-        for _ in range(200):
-            if not ran:
-                action()
-        return bool(ran)
-    finally:
-        sys.setswitchinterval(interval)
-        thread.join()
 
 
 def test_running_and_compiling_release_the_gil():

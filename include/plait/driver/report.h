@@ -26,6 +26,8 @@ struct Report {
   std::vector<CopyEntry> copies;
   int64_t copied_bytes = 0;
   int64_t arena_bytes = 0;
+  /// The most of the arena that any one call needs: no plan for these calls is smaller.
+  int64_t peak_live_bytes = 0;
   int64_t weight_bytes = 0;
   /// Multiply-accumulates in the graph as it was given, padding taps included.
   int64_t macs = 0;

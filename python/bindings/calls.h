@@ -1,0 +1,40 @@
+// The two ways to run a module: on arrays given to each call, or on buffers that were bound once.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bindings.h"
+#include "plait/driver/module.h"
+
+namespace plait::python {
+
+/// A Module, with what each call would otherwise have to ask NumPy for.
+struct Callable {
+  Callable(Module compiled, const std::vector<std::string>& donated);
+
+  /// An output with an Alias is a view of its input, and any other is fresh.
+  py::tuple run(const py::tuple& arguments) const;
+
+  Module module;
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
+};
+
+/// A module on its caller's buffers, each of which is checked once and then used where it is.
+class Binding {
+ public:
+  Binding(const Callable& callable, const py::tuple& inputs, const py::tuple& outputs);
+
+  /// Needs no GIL.
+  void run() const { module_.run(inputs_, outputs_); }
+
+ private:
+  Module module_;
+  /// An exporter may neither free nor move a buffer while an array views it.
+  std::vector<py::array> pinned_;
+  std::vector<const void*> inputs_;
+  std::vector<void*> outputs_;
+};
+
+}  // namespace plait::python
