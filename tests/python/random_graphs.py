@@ -3,6 +3,9 @@
 Floats start as small whole numbers, which add and multiply exactly in any order, so most results
 must match bit for bit. Once a step rounds, its value carries a bound on its error, and only steps
 that are continuous may use it.
+
+Most graphs lean towards what lets values share memory, since that is where one can be lost: view
+chains, concatenations, values with several readers, updates, and outputs that are views of inputs.
 """
 
 import math
@@ -50,11 +53,15 @@ def is_float(value):
 
 
 class RandomGraph:
-    """`graph` on `inputs` should give the arrays of `outputs`, each to within its error."""
+    """`graph` on `inputs` should give the arrays of `outputs`, each to within its error.
+
+    That holds too if the inputs named in `donated` are donated.
+    """
 
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.values, self.sources = [], []
+        self.focus = None  # The value that `pick` must take, if it can.
         self.dtype = self.random.choice(["float32"] * 12 + oracles.DTYPES)
         steps = [
             *[self.arithmetic, self.rearrange, self.slice, self.conv] * 3,
@@ -62,12 +69,22 @@ class RandomGraph:
             *[self.smooth, self.select, self.cast, self.pad, self.pool, self.take, self.update],
             *[self.normalize, self.upsample, self.stencil, self.contraction, self.argmax],
         ]
+        if self.chance(0.7):
+            steps += [self.view_chain, self.fan_out, self.regroup, self.grow, self.update_chain] * 5
+        self.outputs = []
         self.source(self.shape(self.random.choice([0, 1, 2, 2, 3, 4, 4, 4])), self.dtype)
-        for _ in range(self.random.randint(2, 12)):
+        for _ in range(self.random.randint(2, 9)):
             self.random.choice(steps)()
 
         # Extra outputs may be inputs, constants, shared values, or repeats.
-        self.outputs = [self.values[-1], *self.random.choices(self.values, k=self.integer(0, 3))]
+        self.outputs += [self.values[-1], *self.random.choices(self.values, k=self.integer(0, 3))]
+        while self.chance(0.3):
+            self.outputs.append(
+                self.contiguous_part(self.random.choice(self.sources + self.outputs))
+            )
+        self.random.shuffle(self.outputs)
+        share = self.random.choice([0, 0.5, 1, 1])
+        self.donated = [source.tensor.name for source in self.sources if self.chance(share)]
         self.inputs = [source.array for source in self.sources]
         self.graph = plait.Graph(
             [source.tensor for source in self.sources], [value.tensor for value in self.outputs]
@@ -114,6 +131,8 @@ class RandomGraph:
             shape = self.shape(self.random.choice(ranks))
             if all(test(Value(None, np.zeros(shape, dtype))) for test in tests):
                 fits = [self.source(shape, dtype)]
+        if any(value is self.focus for value in fits):
+            return self.focus
         return fits[-1] if self.chance(0.7) else self.random.choice(fits)
 
     def partner(self, x, shape, *tests):
@@ -152,6 +171,76 @@ class RandomGraph:
         """Applies a function that `ops` and NumPy share, and that does no arithmetic."""
         tensor = getattr(ops, name)(x.tensor, *arguments, **options)
         self.keep(tensor, getattr(np, name)(x.array, *arguments, **options), x.error)
+
+    def apply(self, x, *steps):
+        """The result of one of the steps, taken on `x` if that suits it. `x` if there is none."""
+        count, self.focus = len(self.values), x
+        self.random.choice(steps)()
+        self.focus = None
+        return self.values[-1] if len(self.values) > count else x
+
+    def view_chain(self):
+        x = self.pick()
+        views = [self.rearrange, self.rearrange, self.slice, self.shuffle, self.pad]
+        for _ in range(self.integer(2, 4)):
+            x = self.apply(x, *views, self.concatenate)
+
+    def fan_out(self):
+        """Several readers of one value, none of which may find it overwritten by another."""
+        x = self.pick()
+        readers = [self.unary, self.arithmetic, self.update, self.rearrange, self.concatenate]
+        for _ in range(self.integer(2, 3)):
+            self.outputs.append(self.apply(x, *readers, self.reduce, self.stencil, self.matmul))
+
+    def regroup(self):
+        """Splits a value, works on some parts, and joins them in any order, as ShuffleNet does."""
+        x = self.pick(rank=range(1, 5))
+        axis = self.integer(0, x.ndim - 1)
+        cuts = sorted(self.integer(0, x.shape[axis]) for _ in range(self.integer(1, 2)))
+        parts = []
+        pieces = zip(ops.split(x.tensor, cuts, axis), np.split(x.array, cuts, axis), strict=True)
+        for tensor, array in pieces:
+            self.values.append(Value(tensor, array, x.error, x.peak))
+            parts.append(self.alike(self.values[-1]) if self.chance(0.6) else self.values[-1])
+        self.join(self.random.sample(parts, len(parts)), axis)
+        if self.chance(0.5):
+            self.apply(self.values[-1], self.shuffle)
+
+    def grow(self):
+        """Joins the same values again and again, each time with one more, as DenseNet does."""
+        parts = [self.pick(rank=range(1, 5))]
+        axis = self.integer(0, parts[0].ndim - 1)
+        for _ in range(self.integer(1, 3)):
+            parts.append(self.alike(self.random.choice(parts)))
+            self.join(parts, axis)
+            self.outputs.append(self.apply(self.values[-1], self.reduce, self.conv, self.unary))
+
+    def update_chain(self):
+        x = self.pick()
+        for _ in range(self.integer(1, 3)):
+            x = self.apply(x, self.update, self.update, self.unary)
+
+    def alike(self, x):
+        """A value of the shape and dtype of `x`, computed from it if possible."""
+        y = self.apply(x, self.unary, self.arithmetic, self.stencil, self.update)
+        return y if (y.shape, y.dtype) == (x.shape, x.dtype) else x
+
+    def contiguous_part(self, x):
+        start, stop = sorted(self.integer(0, x.array.size) for _ in "ab")
+        part = slice(start, stop) if self.chance(0.6) else slice(None)
+        return Value(ops.reshape(x.tensor, -1)[part], x.array.reshape(-1)[part], x.error)
+
+    def shuffle(self):
+        x = self.pick(lambda v: v.array.size, rank=range(1, 5))
+        axis = self.integer(0, x.ndim - 1)
+        n = x.shape[axis]
+        groups = self.random.choice([d for d in range(2, 5) if n % d == 0] or [1])
+        split = (math.prod(x.shape[:axis]), groups, n // groups, -1)
+
+        def shuffled(module, a):
+            return module.reshape(module.transpose(module.reshape(a, split), (0, 2, 1, 3)), x.shape)
+
+        self.keep(shuffled(ops, x.tensor), shuffled(np, x.array), x.error)
 
     def arithmetic(self):
         a = self.pick(is_number)
@@ -248,6 +337,9 @@ class RandomGraph:
             shape = list(x.shape)
             shape[axis] = self.random.choice([shape[axis], self.extent()])
             parts.insert(self.integer(0, len(parts)), self.partner(x, shape))
+        self.join(parts, axis)
+
+    def join(self, parts, axis):
         self.keep(
             ops.concatenate([part.tensor for part in parts], axis),
             np.concatenate([part.array for part in parts], axis),
@@ -289,7 +381,13 @@ class RandomGraph:
             starts = [self.integer(0, n - 1) for n in x.shape]
             strides = [self.random.choice([1, 1, 2, -1]) for _ in x.shape]
             region = array[tuple(map(slice, starts, [None] * x.ndim, strides))]
-            new = self.partner(x, region.shape)
+            if self.chance(0.5):
+                region = region[tuple(slice(self.integer(1, n)) for n in region.shape)]
+            if self.chance(0.3):  # The update reads the tensor that it changes.
+                corner = tuple(slice(n) for n in region.shape)
+                new = Value(x.tensor[corner], x.array[corner], x.error)
+            else:
+                new = self.partner(x, region.shape)
             region[...] = new.array
             begin = [
                 self.source((), "int64", array=start).tensor if self.chance(0.3) else start

@@ -6,6 +6,8 @@ import plait
 from plait._internal import interpret
 from random_graphs import RandomGraph
 
+FENCE, FENCE_BYTES = 0xA5, 256
+
 
 def assert_matches(results, case, how):
     for name, got, wanted in zip(case.graph.outputs, results, case.outputs, strict=True):
@@ -19,14 +21,38 @@ def assert_matches(results, case, how):
             np.testing.assert_array_equal(got, wanted.array, err_msg=where)
 
 
-def run(case, **options):
-    print("compiling with", options)
-    module = plait.compile(case.graph, **options)
-    inputs = {port.name: x.copy() for port, x in zip(module.inputs, case.inputs, strict=True)}
-    results = list(module.run(inputs).values())
-    assert_matches(results, case, f"compiled with {options}")
-    for after, before in zip(inputs.values(), case.inputs, strict=True):
-        np.testing.assert_array_equal(after, before, err_msg="an input was overwritten")
+def fenced(array):
+    """A copy of `array` between two fences, and the fences, which nothing may write."""
+    memory = np.full(array.nbytes + 2 * FENCE_BYTES, FENCE, np.uint8)
+    inside = memory[FENCE_BYTES:-FENCE_BYTES].view(array.dtype).reshape(array.shape)
+    inside[...] = array
+    return inside, [memory[:FENCE_BYTES], memory[-FENCE_BYTES:]]
+
+
+def run(case, donate=(), **options):
+    """Runs a plain call, then a binding whose outputs all have memory of their own."""
+    how = f"compiled with {options}, donating {donate}"
+    print(how)
+    module = plait.compile(case.graph, donate=donate, **options)
+    originals = {port.name: x for port, x in zip(module.inputs, case.inputs, strict=True)}
+    fences = []
+
+    def place(array):
+        inside, around = fenced(array)
+        fences.extend(around)
+        return inside
+
+    called, bound = ({name: place(x) for name, x in originals.items()} for _ in "cb")
+    results = list(module.run(called).values())
+    assert_matches(results, case, how)
+    outputs = {port.name: place(np.full(port.shape, 77, port.dtype)) for port in module.outputs}
+    module.bind(bound, outputs).run()
+    assert_matches(outputs.values(), case, f"{how}, bound")
+
+    for name in originals.keys() - set(donate):
+        for inputs in (called, bound):
+            assert inputs[name].tobytes() == originals[name].tobytes(), f"{name} was overwritten"
+    assert all((fence == FENCE).all() for fence in fences), "a run wrote outside its buffers"
     return results
 
 
@@ -35,7 +61,15 @@ def test_random_graph(graph_seed):
     print(f"seed {graph_seed}\n{case.graph}")  # Shown if the test fails.
     assert_matches(interpret(case.graph, case.inputs), case, "interpreted")
 
-    alone, shared = run(case, threads=1), run(case, threads=3)
+    alone, shared = (run(case, case.donated, threads=count) for count in (1, 3))
     assert [x.tobytes() for x in alone] == [x.tobytes() for x in shared]
-    for name in plait.passes():
-        run(case, threads=1 + graph_seed % 2, disable=[name])
+    if case.donated:
+        run(case, threads=1)
+
+    # Every graph runs without some passes at once. To save time, only a few run without each one.
+    passes = plait.passes()
+    choices = [case.random.sample(passes, count) for count in (2, len(passes) // 2)]
+    if graph_seed % 8 == 0:
+        choices += [[name] for name in passes]
+    for disable in choices:
+        run(case, case.donated, threads=case.integer(1, 2), disable=disable)
