@@ -65,6 +65,15 @@ void check_donations(const Graph& graph, const std::vector<std::string>& donated
   }
 }
 
+void copy_quantization(const Graph& source, Program& program) {
+  for (size_t i = 0; i < source.inputs.size(); ++i) {
+    program.inputs[i].quantization = source.inputs[i]->quantization;
+  }
+  for (size_t i = 0; i < source.outputs.size(); ++i) {
+    program.outputs[i].quantization = source.outputs[i].tensor->quantization;
+  }
+}
+
 void refuse_copies(const Program& program) {
   std::string list;
   for (const Copy& copy : find_copies(program)) {
@@ -150,6 +159,7 @@ Compilation run_pipeline(const Graph& source, const Options& options) {
   run.required("outline_kernels", [&] { program = outline_kernels(lowered, machine, threads); });
   program.inputs = std::move(grouped.inputs);
   program.outputs = std::move(grouped.outputs);
+  copy_quantization(source, program);
 
   const auto on_each_kernel = [&](Stmt (*pass)(const Stmt&)) {
     return [&program, pass] {

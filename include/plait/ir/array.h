@@ -21,6 +21,13 @@ int64_t element_count(const Shape& shape);
 /// As Python prints a tuple: "()", "(3,)", "(2, 3)".
 std::string to_string(const Shape& shape);
 
+/// An integer `q` stands for `scale * (q - zero_point)`. It describes a value for those who supply
+/// or receive it; the arithmetic is spelled out in the expressions.
+struct Quantization {
+  double scale = 1;
+  int64_t zero_point = 0;
+};
+
 /// Dense row-major values. Copies share their bytes.
 struct Array {
   DType dtype = DType::Float32;

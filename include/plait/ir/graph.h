@@ -41,6 +41,7 @@ struct TensorNode {
   Tensor base;
   std::vector<Index> destination;
   Tag tag;
+  std::optional<Quantization> quantization;
   /// The other operators that passes have merged into this one, without repeats.
   std::vector<std::string> merged;
 

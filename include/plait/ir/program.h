@@ -41,6 +41,7 @@ struct Port {
   DType dtype = DType::Float32;
   Shape shape;
   Argument place;
+  std::optional<Quantization> quantization;
 
   int64_t bytes() const { return element_count(shape) * byte_size(dtype); }
 };

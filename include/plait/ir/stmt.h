@@ -33,7 +33,7 @@ struct BufferNode {
 Buffer make_buffer(std::string name, DType dtype, int64_t size, Space space);
 Buffer constant_buffer(std::string name, Array data);
 
-/// Only an Ordered loop promises the order of its iterations.
+/// A pass may reorder the iterations of any loop but an Ordered one. Generators keep their order.
 enum class LoopKind : uint8_t {
   Serial,
   Ordered,
