@@ -6,6 +6,7 @@
 // choice carries through a whole network with no transposing kernel.
 #include <algorithm>
 #include <numeric>
+#include <unordered_set>
 
 #include "analysis/access.h"
 #include "analysis/parts.h"
@@ -67,15 +68,14 @@ int64_t block_between_parts(const Tensor& tensor, size_t axis) {
 }  // namespace
 
 Layouts choose_layouts(const Graph& graph) {
+  std::unordered_set<Tensor> outputs;
+  for (const Output& output : graph.outputs) outputs.insert(output.tensor);
   Layouts layouts;
   for (const Tensor& tensor : topological_order(graph)) {
-    if (tensor->kind != TensorKind::Compute) continue;
-    const auto is_output = [&](const Output& output) { return output.tensor == tensor; };
+    if (tensor->kind != TensorKind::Compute || outputs.contains(tensor)) continue;
     std::optional<size_t> axis = axis_of_weights(tensor);
     if (!axis) axis = axis_of_largest_operand(tensor, layouts);
-    if (axis && std::ranges::none_of(graph.outputs, is_output)) {
-      layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};
-    }
+    if (axis) layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};
   }
   return layouts;
 }

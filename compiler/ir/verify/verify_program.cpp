@@ -141,60 +141,84 @@ class KernelVerifier {
   std::unordered_set<Digest, Digest::Hash> seen_;  // Within the current statement.
 };
 
-/// Why `argument` cannot stand for `size` elements of `dtype`, or nothing.
-std::string misfit(const Program& program, const Argument& argument, DType dtype, int64_t size) {
-  const Buffer& buffer = argument.buffer;
-  if (buffer->dtype != dtype)
-    return fmt::format("holds {}, not {}", name_of(buffer->dtype), name_of(dtype));
-  if (argument.offset < 0 || argument.offset > buffer->size - size) {
-    return fmt::format("has {} elements, so not {} from {} on", buffer->size, size,
-                       argument.offset);
+class ProgramVerifier {
+ public:
+  explicit ProgramVerifier(const Program& program) : program_(program) {
+    for (const Port& port : program.inputs) ports_.insert(port.place.buffer);
+    for (const Port& port : program.outputs) {
+      if (port.place.buffer->space == Space::Output) ports_.insert(port.place.buffer);
+    }
   }
-  const auto has_port = [&](const std::vector<Port>& ports) {
-    return std::ranges::any_of(ports,
-                               [&](const Port& port) { return port.place.buffer == buffer; });
-  };
-  switch (buffer->space) {
-    case Space::Input: return has_port(program.inputs) ? "" : "belongs to no input";
-    case Space::Output: return has_port(program.outputs) ? "" : "belongs to no output";
-    case Space::Constant: return buffer->data.data || buffer->size == 0 ? "" : "has no data";
-    case Space::Local: return "is local";
-    case Space::Arena: break;
-  }
-  const auto placed = program.arena_offsets.find(buffer);
-  if (placed == program.arena_offsets.end()) return "has no place in the arena";
-  const int64_t start = placed->second;
-  if (start < 0 || start > program.arena_bytes - buffer->bytes()) return "lies outside the arena";
-  return start % kAlignment == 0 ? "" : "is misaligned in the arena";
-}
 
-void check_place(const Program& program, std::string_view role, const std::string& name,
-                 const Argument& argument, DType dtype, int64_t size) {
-  const std::string reason = misfit(program, argument, dtype, size);
-  if (reason.empty()) return;
-  throw InternalError(
-      fmt::format("{} '{}': the buffer '{}' {}", role, name, argument.buffer->name, reason));
-}
+  void run() const {
+    for (const Port& port : program_.inputs) {
+      ensure(port.place.buffer->space == Space::Input, "an input is in an Input buffer");
+      check_place("input", port.name, port.place, port.dtype, element_count(port.shape));
+    }
+    for (const Port& port : program_.outputs) {
+      check_place("output", port.name, port.place, port.dtype, element_count(port.shape));
+    }
+    for (const Call& call : program_.calls) check_call(call);
+  }
 
-void check_call(const Program& program, const Call& call) {
-  ensure(call.kernel < program.kernels.size(), "a call names one of the program's kernels");
-  const Kernel& kernel = program.kernels[call.kernel];
-  if (call.arguments.size() != kernel.parameters.size()) {
-    throw InternalError(fmt::format("call of '{}': received {} arguments, expected {}", kernel.name,
-                                    call.arguments.size(), kernel.parameters.size()));
+ private:
+  /// Why `argument` cannot stand for `size` elements of `dtype`, or nothing.
+  std::string misfit(const Argument& argument, DType dtype, int64_t size) const {
+    const Buffer& buffer = argument.buffer;
+    if (buffer->dtype != dtype)
+      return fmt::format("holds {}, not {}", name_of(buffer->dtype), name_of(dtype));
+    if (argument.offset < 0 || argument.offset > buffer->size - size) {
+      return fmt::format("has {} elements, so not {} from {} on", buffer->size, size,
+                         argument.offset);
+    }
+    switch (buffer->space) {
+      case Space::Input: return ports_.contains(buffer) ? "" : "belongs to no input";
+      case Space::Output: return ports_.contains(buffer) ? "" : "belongs to no output";
+      case Space::Constant: return buffer->data.data || buffer->size == 0 ? "" : "has no data";
+      case Space::Local: return "is local";
+      case Space::Arena: break;
+    }
+    const auto placed = program_.arena_offsets.find(buffer);
+    if (placed == program_.arena_offsets.end()) return "has no place in the arena";
+    const int64_t start = placed->second;
+    if (start < 0 || start > program_.arena_bytes - buffer->bytes())
+      return "lies outside the arena";
+    return start % kAlignment == 0 ? "" : "is misaligned in the arena";
   }
-  for (size_t i = 0; i < call.arguments.size(); ++i) {
-    const Argument& argument = call.arguments[i];
-    const Buffer& parameter = kernel.parameters[i];
-    check_place(program, "call of", kernel.name, argument, parameter->dtype, parameter->size);
-    if (argument.buffer->space != Space::Constant || parameter->space == Space::Constant) continue;
-    visit(kernel.body, [&](const Stmt& stmt) {
-      if (stmt->kind != StmtKind::Store || stmt->buffer != parameter) return;
-      throw InternalError(fmt::format("call of '{}': it stores to the constant '{}'", kernel.name,
-                                      argument.buffer->name));
-    });
+
+  void check_place(std::string_view role, const std::string& name, const Argument& argument,
+                   DType dtype, int64_t size) const {
+    const std::string reason = misfit(argument, dtype, size);
+    if (reason.empty()) return;
+    throw InternalError(
+        fmt::format("{} '{}': the buffer '{}' {}", role, name, argument.buffer->name, reason));
   }
-}
+
+  void check_call(const Call& call) const {
+    ensure(call.kernel < program_.kernels.size(), "a call names one of the program's kernels");
+    const Kernel& kernel = program_.kernels[call.kernel];
+    if (call.arguments.size() != kernel.parameters.size()) {
+      throw InternalError(fmt::format("call of '{}': received {} arguments, expected {}",
+                                      kernel.name, call.arguments.size(),
+                                      kernel.parameters.size()));
+    }
+    for (size_t i = 0; i < call.arguments.size(); ++i) {
+      const Argument& argument = call.arguments[i];
+      const Buffer& parameter = kernel.parameters[i];
+      check_place("call of", kernel.name, argument, parameter->dtype, parameter->size);
+      if (argument.buffer->space != Space::Constant || parameter->space == Space::Constant)
+        continue;
+      visit(kernel.body, [&](const Stmt& stmt) {
+        if (stmt->kind != StmtKind::Store || stmt->buffer != parameter) return;
+        throw InternalError(fmt::format("call of '{}': it stores to the constant '{}'", kernel.name,
+                                        argument.buffer->name));
+      });
+    }
+  }
+
+  const Program& program_;
+  std::unordered_set<Buffer> ports_;  // The caller's buffers.
+};
 
 }  // namespace
 
@@ -202,14 +226,7 @@ void verify(const Kernel& kernel) { KernelVerifier(kernel).run(); }
 
 void verify(const Program& program) {
   for (const Kernel& kernel : program.kernels) verify(kernel);
-  for (const Port& port : program.inputs) {
-    ensure(port.place.buffer->space == Space::Input, "an input is in an Input buffer");
-    check_place(program, "input", port.name, port.place, port.dtype, element_count(port.shape));
-  }
-  for (const Port& port : program.outputs) {
-    check_place(program, "output", port.name, port.place, port.dtype, element_count(port.shape));
-  }
-  for (const Call& call : program.calls) check_call(program, call);
+  ProgramVerifier(program).run();
 }
 
 }  // namespace plait
