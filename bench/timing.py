@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-from plait._cli.bench import time_block
 from plait._cli.terminal import progress_bar
+from plait._cli.timing import time_block
 
 BLOCK_SECONDS = 0.1
 _QUIET_SECONDS = 0.02

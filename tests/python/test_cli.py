@@ -1,8 +1,10 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ import pytest
 
 import plait
 from onnx_models import Builder, floats, run_onnxruntime
-from plait._cli import main
+from plait._cli import ablate, main
 from plait._onnx.importer import CONVERTERS
 from plait._onnx.reference import relative_error
 
@@ -138,6 +140,81 @@ def test_bench_reports_times(cli, monkeypatch):
     printed = cli("bench net.onnx --shape x=2x8 --threads 1").out
     assert "over 10 runs" in printed
     assert "threads  1" in printed
+
+
+@pytest.fixture
+def concat():
+    """Writes concat.onnx. Its two matmuls write into the output, unless alias_views is off."""
+    builder = Builder()
+    x = builder.input(X, "x")
+    parts = [builder.node("MatMul", x, floats(8, columns)) for columns in (3, 5)]
+    builder.node("Concat", *parts, axis=1, outputs=["y"])
+    onnx.save(builder.model("y"), "concat.onnx")
+
+
+@pytest.fixture
+def ablation(cli, monkeypatch):
+    """The cells after the time and ratio in each row of --ablate, and the passes it left out."""
+    monkeypatch.setattr(sys.modules["plait._cli.bench"], "_BLOCK_SECONDS", 0)
+    monkeypatch.setattr(ablate, "_BUDGET_SECONDS", 0)
+    monkeypatch.setattr(ablate, "_TURN_SECONDS", 0)
+
+    def run(options):
+        _, table, idle = cli(f"bench --ablate --threads 1 {options}").out.split("\n\n")
+        rows = [re.split(r" {2,}", line.strip()) for line in table.splitlines()[2:]]
+        return {row[0]: row[3:] for row in rows}, idle.strip().split(": ")[1].split(", ")
+
+    return run
+
+
+@pytest.mark.usefixtures("concat")
+def test_ablate_accounts_for_each_pass(ablation):
+    rows, idle = ablation("concat.onnx --no-copies")
+    assert sorted([*rows, *idle]) == sorted(["(none)", *plait.passes()])
+    assert rows["(none)"][:2] == ["0 B", "2"]
+    assert rows["alias_views"][:2] == ["64 B", "3"]
+    assert "skip_padding" in idle
+
+
+@pytest.mark.usefixtures("concat")
+def test_ablate_keeps_disabled_passes_off(ablation):
+    rows, idle = ablation("concat.onnx --disable alias_views")
+    assert "alias_views" not in [*rows, *idle]
+    assert rows["(none)"][0] == rows["auto_schedule"][0] == "64 B"
+
+
+@pytest.mark.parametrize(("seconds", "most_runs"), [(2**-10, 1024), (2**-3, 8), (0.5, 1), (8, 1)])
+def test_ablate_keeps_to_its_budget(monkeypatch, seconds, most_runs):
+    variant_runs, baseline_runs = [], []
+    monkeypatch.setattr(time, "perf_counter", lambda: sum(variant_runs) + sum(baseline_runs))
+    timing = ablate._time_against(
+        lambda: variant_runs.append(seconds), lambda: baseline_runs.append(2**-11)
+    )
+    assert timing == (seconds, seconds * 2**11)
+    assert len(variant_runs) <= most_runs
+
+
+@pytest.mark.usefixtures("concat")
+@pytest.mark.parametrize("command", ["run", "bench", "explain", "verify"])
+def test_no_copies_lists_each_copy(cli, command):
+    printed = cli(f"{command} concat.onnx --no-copies --disable alias_views", 1)
+    headline, *copies = printed.err.splitlines()
+    assert printed.out == ""
+    assert headline.startswith("plait: error: no copies")
+    assert sorted(re.search(r"concatenate copies (\d+)", line)[1] for line in copies) == [
+        "24",
+        "40",
+    ]
+
+
+@pytest.mark.usefixtures("concat")
+def test_explain_shows_copies_and_memory(cli):
+    table = cli("explain concat.onnx --disable alias_views").out
+    for copy in plait.compile("concat.onnx", disable="alias_views").report["copies"]:
+        assert re.search(rf"concatenate +{copy['bytes']} B +{re.escape(copy['reason'])}", table)
+    assert re.search(r"copied +64 B", table)
+    assert re.search(r"output +64 B +y: 2x8 float32", table)
+    assert "reason" not in cli("explain concat.onnx --no-copies").out
 
 
 def test_explain_shows_the_report(cli, model):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from plait._cli.arguments import make_parser
 from plait._cli.terminal import note
-from plait._errors import Error
+from plait._errors import CopyError, Error
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,6 +18,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         # A reader such as `head` has had enough. Python would complain when it flushed at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except CopyError as error:
+        note(*f"error: {error}".split("\n  "))
         return 1
     except (Error, OSError, MemoryError) as error:
         note(f"error: {str(error) or 'out of memory'}")

@@ -63,6 +63,7 @@ def _add_shared_options(parser: ArgumentParser) -> None:
         default=[],
         help=f"leave out a pass: {', '.join(plait.passes())}",
     )
+    parser.add_argument("--no-copies", action="store_true", help="fail if a copy would remain")
 
 
 def make_parser() -> ArgumentParser:
@@ -91,5 +92,8 @@ def make_parser() -> ArgumentParser:
             help="an input's values; with none given, all are random",
         )
     commands[run].add_argument("--output", metavar="FILE.npz", type=Path, help="save the outputs")
+    commands[bench].add_argument(
+        "--ablate", action="store_true", help="also time the model without each pass in turn"
+    )
     commands[explain].add_argument("--json", action="store_true", help="print the report as JSON")
     return parser

@@ -1,26 +1,15 @@
 import time
 from argparse import Namespace
-from collections.abc import Callable
 
 import numpy as np
 
+from plait._cli.ablate import ablate
 from plait._cli.job import Job
 from plait._cli.terminal import format_seconds, progress_bar, say
+from plait._cli.timing import time_block
 
 _BLOCKS = 10
 _BLOCK_SECONDS = 0.1
-
-
-def time_block(function: Callable[[], object], seconds: float) -> list[float]:
-    """The duration of each call for about `seconds`, after one that warms caches and threads."""
-    function()
-    durations: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while not durations or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        function()
-        durations.append(time.perf_counter() - start)
-    return durations
 
 
 def bench(arguments: Namespace) -> None:
@@ -45,3 +34,5 @@ def bench(arguments: Namespace) -> None:
     say(f"threads  {module.threads}")
     if macs := module.report["macs"]:
         say(f"rate     {2 * macs / median / 1e9:.3g} GFLOP/s in convolutions and matrix products")
+    if arguments.ablate:
+        ablate(job, module, inputs, median)

@@ -26,18 +26,29 @@ class Job:
         self._shapes = {name: array.shape for name, array in self._given.items()}
         self._shapes |= _by_name("--shape", arguments.shape)
         self.model = read_model(arguments.model)
+        self.disabled: list[str] = arguments.disable
 
     def compile(self) -> plait.Module:
+        """The model as the options describe it. Only this has to satisfy --no-copies."""
         with progress_bar() as bar:
             bar.add_task("Compiling", total=None)
-            return self.compile_up_to(self._arguments.outputs)
+            return self._compile(self._arguments.outputs, self.disabled, self._arguments.no_copies)
 
-    def compile_up_to(self, outputs: Sequence[str] | None) -> plait.Module:
+    def compile_up_to(self, outputs: Sequence[str]) -> plait.Module:
+        return self._compile(outputs, self.disabled)
+
+    def compile_without(self, name: str) -> plait.Module:
+        return self._compile(self._arguments.outputs, [*self.disabled, name])
+
+    def _compile(
+        self, outputs: Sequence[str] | None, disable: Sequence[str], no_copies: bool = False
+    ) -> plait.Module:
         return plait.compile(
             plait.load(self.model, self._shapes, outputs),
             cpu=self._arguments.cpu,
             threads=self._arguments.threads,
-            disable=self._arguments.disable,
+            disable=disable,
+            no_copies=no_copies,
         )
 
     def inputs(self, module: plait.Module) -> Arrays:

@@ -22,8 +22,8 @@ def say(text: str) -> None:
     print(printable(text))
 
 
-def note(text: str) -> None:
-    print(f"plait: {printable(text)}", file=sys.stderr)
+def note(text: str, *details: str) -> None:
+    print(f"plait: {printable(text)}", *map(printable, details), sep="\n  ", file=sys.stderr)
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -58,9 +58,10 @@ def format_shape(shape: Sequence[int]) -> str:
 
 
 def format_seconds(seconds: float) -> str:
-    if seconds >= 1:
-        return f"{seconds:.2f} s"
-    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+    for unit, size in (("s", 1), ("ms", 1e-3), ("us", 1e-6)):
+        if seconds >= size:
+            return f"{seconds / size:.2f} {unit}"
+    return f"{seconds * 1e9:.1f} ns"
 
 
 def format_bytes(count: int) -> str:
