@@ -17,7 +17,7 @@ Stmt shorten(const Stmt& vector) {
   int64_t lanes = lane.extent();
   for (const Index& condition : vector->body()->conditions) {
     const int64_t stride = condition.stride(lane).value_or(0);
-    if (stride < 0 && condition.vars().size() == 1) {
+    if (stride < 0 && condition.is_affine() && condition.vars().size() == 1) {
       lanes = std::min(lanes, crossing(stride, condition.constant()));
     }
   }
