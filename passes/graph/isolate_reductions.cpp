@@ -32,8 +32,11 @@ Expr guard_reductions(const Expr& node) {
 
 Tensor isolate(const Tensor& tensor) {
   if (!tensor->body) return tensor;
+  const bool never_runs = element_count(extents_of(tensor->axes)) == 0;
   const ExprRewriter hoist = [&](const Expr& node) {
     if (node->kind != ExprKind::Reduce) return node;
+    // On its own it would run, and nothing has shown that it stays in bounds.
+    if (never_runs) return literal(node->dtype, 0);
     return read(compute(tensor->name, node->vars, node, tensor->tag), as_indices(node->vars));
   };
   const auto isolated = [&](const auto& part) {
