@@ -172,7 +172,8 @@ class Planner {
   void apply(StagePlan& plan, const step::RFactor& factoring) {
     require(factoring.factor > 1, "the factor must be at least 2");
     require(free_loop(plan, factoring.loop)->reduces, "the loop does not reduce");
-    require(plan.changes.empty() && !plan.compute_site && !plan.store_site,
+    require(plan.changes.empty() && !plan.compute_site && !plan.store_site &&
+                plan.loops == default_plan(plan.name, plan.axes, plan.body).loops,
             "it must come before the stage's other steps");
     require(std::ranges::count(plans_, factoring.partial, &StagePlan::name) == 0,
             "there is already a stage " + factoring.partial);

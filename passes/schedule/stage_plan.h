@@ -13,6 +13,7 @@ struct PlannedLoop {
   std::string name;
   LoopKind kind = LoopKind::Serial;
   bool reduces = false;
+  bool operator==(const PlannedLoop&) const = default;
 };
 
 /// The inside of one loop of one stage.
