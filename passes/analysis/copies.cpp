@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <unordered_set>
 
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
@@ -10,15 +12,22 @@ namespace plait {
 namespace {
 
 // The load that `value` passes on unchanged on some side of its conditions, if no side computes.
-Expr moved_load(const Expr& value, bool& computes) {
-  if (value->kind == ExprKind::If) {
-    const Expr first = moved_load(value->operands[0], computes);
-    const Expr second = moved_load(value->operands[1], computes);
-    return first ? first : second;
+Expr moved_load(const Expr& value) {
+  Expr moved;
+  std::set<Digest> seen;
+  for (std::vector<Expr> sides{value}; !sides.empty();) {
+    const Expr side = std::move(sides.back());
+    sides.pop_back();
+    if (side->kind == ExprKind::If) {
+      if (!seen.insert(side->digest).second) continue;
+      sides.insert(sides.end(), side->operands.rbegin(), side->operands.rend());
+    } else if (side->kind == ExprKind::Load && side->buffer->space != Space::Local) {
+      if (!moved) moved = side;
+    } else if (side->kind != ExprKind::Literal) {
+      return {};
+    }
   }
-  const bool is_load = value->kind == ExprKind::Load && value->buffer->space != Space::Local;
-  computes |= !is_load && value->kind != ExprKind::Literal;
-  return is_load ? value : Expr();
+  return moved;
 }
 
 struct Move {
@@ -33,9 +42,8 @@ struct Move {
 std::optional<Move> as_move(const Stmt& stmt) {
   if (stmt->kind != StmtKind::Store || stmt->combine || stmt->buffer->space == Space::Local)
     return {};
-  bool computes = false;
-  const Expr source = moved_load(stmt->value, computes);
-  if (!source || computes) return {};
+  const Expr source = moved_load(stmt->value);
+  if (!source) return {};
   return Move{source->buffer, stmt->buffer, source->indices[0].is_checked(),
               stmt->index.is_checked()};
 }
@@ -95,10 +103,11 @@ class MoveCounter {
   std::map<Move, int64_t> elements_;
 };
 
-std::string reason_for(const Move& move, const Buffer& from, const Buffer& to) {
+std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, bool overwrites) {
   if (move.gathers)
-    return fmt::format("its indices into '{}' are known only at run time", from->name);
-  if (move.scatters) return fmt::format("'{}' is written over part of '{}'", from->name, to->name);
+    return fmt::format("its indices into '{}' are loaded from a tensor", from->name);
+  if (move.scatters || overwrites)
+    return fmt::format("'{}' is written over part of '{}'", from->name, to->name);
   if (to->space == Space::Arena) {
     return fmt::format("the view of '{}' was neither folded into its readers nor written in place",
                        from->name);
@@ -132,8 +141,10 @@ std::vector<Copy> find_copies(const Program& program) {
   for (const Call& call : program.calls) {
     for (const Argument& argument : call.arguments) ++calls_using[argument.buffer];
   }
+  for (const Port& output : program.outputs) ++calls_using[output.place.buffer];  // The caller.
 
   std::vector<Copy> copies;
+  std::unordered_set<Buffer> filled;  // By one earlier call, so that a later store is an update.
   for (size_t position = 0; position < program.calls.size(); ++position) {
     const Call& call = program.calls[position];
     const std::vector<Buffer>& parameters = program.kernels[call.kernel].parameters;
@@ -146,8 +157,14 @@ std::vector<Copy> find_copies(const Program& program) {
       if (is_scratch &&
           to->bytes() <= kMaxScratchBytes * program.kernels[call.kernel].worker.extent())
         continue;
-      copies.push_back(
-          {position, elements * byte_size(to->dtype), reason_for(move, actual(move.from), to)});
+      copies.push_back({position, elements * byte_size(to->dtype),
+                        reason_for(move, actual(move.from), to,
+                                   to->space == Space::Input || filled.contains(to))});
+    }
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const Buffer& buffer = call.arguments[i].buffer;
+      if (parameters[i]->space == Space::Output && parameters[i]->size == buffer->size)
+        filled.insert(buffer);
     }
   }
   return copies;

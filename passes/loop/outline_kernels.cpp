@@ -22,7 +22,9 @@ Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, const Machine& mach
     if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= register_bytes) return stmt;
     if (is_parallel && kernel.worker.extent() == 1) kernel.worker = Var("worker", threads);
     const Buffer& local = stmt->buffer;
-    const int64_t share = round_up(local->bytes(), kAlignment) / byte_size(local->dtype);
+    // Threads do not share a cache line.
+    const int64_t share =
+        round_up(local->bytes(), is_parallel ? kAlignment : 1) / byte_size(local->dtype);
     const Buffer scratch =
         make_buffer("scratch", local->dtype, share * kernel.worker.extent(), Space::Arena);
     return redirect(stmt->body(), [&](const Address& address) {

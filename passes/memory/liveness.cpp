@@ -26,6 +26,10 @@ std::vector<Region> disjoint(const std::vector<Region>& accesses) {
   return regions;
 }
 
+int64_t byte_offset(const Argument& argument) {
+  return argument.offset * byte_size(argument.buffer->dtype);
+}
+
 // None if the kernel reads its result too.
 std::optional<int64_t> find_lead(const std::vector<Phase>& phases, size_t operand, size_t result) {
   int64_t lead = 0;
@@ -45,18 +49,23 @@ std::optional<int64_t> find_lead(const std::vector<Phase>& phases, size_t operan
 std::vector<Allocation> find_allocations(const Program& program) {
   std::vector<Allocation> allocations;
   std::unordered_map<Buffer, size_t> positions;
-  for (size_t time = 0; time < program.calls.size(); ++time) {
-    const Call& call = program.calls[time];
+  const auto use = [&](const Argument& argument, int64_t bytes, size_t time) {
+    const Buffer& buffer = argument.buffer;
+    if (buffer->space != Space::Arena) return;
+    const auto [position, is_new] = positions.try_emplace(buffer, allocations.size());
+    if (is_new) allocations.push_back({buffer});
+    const int64_t begin = byte_offset(argument);
+    allocations[position->second].regions.push_back({begin, begin + bytes, time, time});
+  };
+  for (const Port& input : program.inputs) use(input.place, input.bytes(), 0);
+  size_t time = 1;
+  for (const Call& call : program.calls) {
     for (size_t i = 0; i < call.arguments.size(); ++i) {
-      const auto& [buffer, offset] = call.arguments[i];
-      if (buffer->space != Space::Arena) continue;
-      const auto [position, is_new] = positions.try_emplace(buffer, allocations.size());
-      if (is_new) allocations.push_back({buffer});
-      const int64_t begin = offset * byte_size(buffer->dtype);
-      const int64_t bytes = program.kernels[call.kernel].parameters[i]->bytes();
-      allocations[position->second].regions.push_back({begin, begin + bytes, time, time});
+      use(call.arguments[i], program.kernels[call.kernel].parameters[i]->bytes(), time);
     }
+    ++time;
   }
+  for (const Port& output : program.outputs) use(output.place, output.bytes(), time);
   for (Allocation& allocation : allocations) {
     allocation.first = allocation.regions.front().first;
     allocation.last = allocation.regions.back().last;
@@ -65,56 +74,62 @@ std::vector<Allocation> find_allocations(const Program& program) {
   return allocations;
 }
 
-std::vector<int64_t> live_bytes(const std::vector<Allocation>& allocations, size_t calls) {
-  std::vector<int64_t> live(calls + 1);
+std::vector<int64_t> live_bytes(const std::vector<Allocation>& allocations, size_t times) {
+  std::vector<int64_t> live(times + 1);
   for (const Allocation& allocation : allocations) {
     for (const Region& region : allocation.regions) {
       live[region.first] += region.end - region.begin;
       live[region.last + 1] -= region.end - region.begin;
     }
   }
-  for (size_t time = 1; time <= calls; ++time) live[time] += live[time - 1];
+  for (size_t time = 1; time <= times; ++time) live[time] += live[time - 1];
   return live;
 }
 
 std::vector<std::optional<Overlap>> find_overlaps(const Program& program,
                                                   const std::vector<Allocation>& allocations) {
-  std::unordered_map<Buffer, Region> whole;  // The buffers that live and die all at once.
-  for (const Allocation& allocation : allocations) {
-    if (allocation.regions.size() == 1) whole[allocation.buffer] = allocation.regions[0];
-  }
+  std::unordered_map<Buffer, const Allocation*> allocation_of;
+  for (const Allocation& allocation : allocations) allocation_of[allocation.buffer] = &allocation;
   std::map<std::tuple<size_t, size_t, size_t>, std::optional<int64_t>> leads;
-  std::vector<std::optional<Overlap>> overlaps(program.calls.size());
-  for (size_t time = 0; time < program.calls.size(); ++time) {
-    const Call& call = program.calls[time];
+  std::vector<std::optional<Overlap>> overlaps(count_times(program));
+  for (size_t time = 1; time <= program.calls.size(); ++time) {
+    const Call& call = program.calls[time - 1];
     const Kernel& kernel = program.kernels[call.kernel];
-    const auto largest = [&](Space role, bool dies) {
+    // The largest argument whose buffer is wholly born here, or is last used here.
+    const auto largest = [&](Space role) {
+      const auto is_new = [&](const Region& region) { return region.first == time; };
       std::optional<size_t> found;
       for (size_t i = 0; i < call.arguments.size(); ++i) {
-        const auto region = whole.find(call.arguments[i].buffer);
-        if (kernel.parameters[i]->space != role || region == whole.end() ||
-            (region->second.last == time) != dies || (region->second.first == time) == dies) {
-          continue;
+        const auto entry = allocation_of.find(call.arguments[i].buffer);
+        if (kernel.parameters[i]->space != role || entry == allocation_of.end()) continue;
+        const Allocation& allocation = *entry->second;
+        const bool qualifies =
+            role == Space::Input
+                ? allocation.last == time
+                : allocation.last > time && std::ranges::all_of(allocation.regions, is_new);
+        if (qualifies &&
+            (!found || kernel.parameters[i]->bytes() > kernel.parameters[*found]->bytes())) {
+          found = i;
         }
-        if (!found || kernel.parameters[i]->bytes() > kernel.parameters[*found]->bytes()) found = i;
       }
       return found;
     };
-    const std::optional<size_t> operand = largest(Space::Input, true);
-    const std::optional<size_t> result = largest(Space::Output, false);
+    const std::optional<size_t> operand = largest(Space::Input);
+    const std::optional<size_t> result = largest(Space::Output);
     if (!operand || !result || kernel.task.extent() > 1) continue;
     const auto [entry, is_new] = leads.try_emplace({call.kernel, *operand, *result});
     if (is_new) entry->second = find_lead(sweep(kernel), *operand, *result);
     const std::optional<int64_t> lead = entry->second;
-    if (lead && *lead + kAlignment <= kernel.parameters[*result]->bytes()) {
-      overlaps[time] = {call.arguments[*operand].buffer, call.arguments[*result].buffer, *lead};
-    }
+    if (!lead || *lead + kAlignment > kernel.parameters[*result]->bytes()) continue;
+    const Argument& from = call.arguments[*operand];
+    const Argument& to = call.arguments[*result];
+    overlaps[time] = {from.buffer, to.buffer, *lead + byte_offset(to) - byte_offset(from)};
   }
   return overlaps;
 }
 
 int64_t peak_live_bytes(const Program& program) {
-  return std::ranges::max(live_bytes(find_allocations(program), program.calls.size()));
+  return std::ranges::max(live_bytes(find_allocations(program), count_times(program)));
 }
 
 }  // namespace plait

@@ -8,19 +8,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "plait/ir/rewrite.h"
-#include "plait/passes/nest.h"
+#include "memory/buffers.h"
 
 namespace plait {
 namespace {
-
-std::vector<Expr> loads_in(const Nest& nest) {
-  std::vector<Expr> loads = find_all(nest.value, ExprKind::Load);
-  visit(nest.target.offset, [&](const Expr& node) {
-    if (node->kind == ExprKind::Load) loads.push_back(node);
-  });
-  return loads;
-}
 
 class Reuser {
  public:
@@ -92,17 +83,8 @@ GroupedProgram reuse_inputs(GroupedProgram program, const std::vector<std::strin
     const std::vector<Nest>& nests = program.groups[time].nests;
     if (nests.size() == 1) reuser.consider(nests[0], time);
   }
-  const ExprRewriter redirect = [&](const Expr& node) {
-    return node->buffer ? load(reuser.resolve(node->buffer), node->indices[0]) : node;
-  };
-  for (Group& group : program.groups) {
-    for (Nest& nest : group.nests) {
-      nest.target = {reuser.resolve(nest.target.buffer), rewrite(nest.target.offset, redirect)};
-      nest.value = rewrite(nest.value, redirect);
-    }
-  }
-  for (Port& output : program.outputs) output.place.buffer = reuser.resolve(output.place.buffer);
-  return program;
+  return replace_buffers(std::move(program),
+                         [&](const Buffer& buffer) { return reuser.resolve(buffer); });
 }
 
 }  // namespace plait

@@ -68,53 +68,61 @@ class Replay {
  public:
   explicit Replay(const Program& program) : program_(program) {}
 
+  // Times count the calls from 1.
   void run() {
-    for (time_ = 0; time_ < program_.calls.size(); ++time_) {
+    for (const Port& input : program_.inputs) use(input.place, input.bytes(), std::nullopt);
+    for (time_ = 1; time_ <= program_.calls.size(); ++time_) {
       // Where a result overlaps an operand, it is the result that remains.
       for (const bool writes : {false, true}) {
         for (size_t i = 0; i < call().arguments.size(); ++i) {
-          if (call().arguments[i].buffer->space == Space::Arena && is_written(i) == writes) use(i);
+          if (is_written(i) == writes) use(call().arguments[i], kernel().parameters[i]->bytes(), i);
         }
       }
     }
+    for (const Port& output : program_.outputs) use(output.place, output.bytes(), std::nullopt);
   }
 
  private:
-  const Call& call() const { return program_.calls[time_]; }
+  const Call& call() const { return program_.calls[time_ - 1]; }
   const Kernel& kernel() const { return program_.kernels[call().kernel]; }
   bool is_written(size_t parameter) const {
     return kernel().parameters[parameter]->space == Space::Output;
   }
 
-  int64_t address_of(size_t parameter) const {
-    const auto& [buffer, offset] = call().arguments[parameter];
+  int64_t address_of(const Argument& argument) const {
+    const auto& [buffer, offset] = argument;
     return program_.arena_offsets.at(buffer) + (offset * byte_size(buffer->dtype));
   }
 
   bool may_overlap(size_t operand, size_t result) {
     if (is_written(operand) || !is_written(result)) return false;
-    const int64_t shift = address_of(result) - address_of(operand);
+    const int64_t shift =
+        address_of(call().arguments[result]) - address_of(call().arguments[operand]);
     const bool is_new = proved_.insert({call().kernel, operand, result, shift}).second;
     return !is_new || reads_before_writing(kernel(), operand, result, shift);
   }
 
-  void use(size_t parameter) {
-    const Buffer& buffer = call().arguments[parameter].buffer;
-    const int64_t begin = address_of(parameter);
-    const int64_t end = begin + kernel().parameters[parameter]->bytes();
+  // With no `parameter`, it is the program's caller that uses a port.
+  void use(const Argument& argument, int64_t bytes, std::optional<size_t> parameter) {
+    const Buffer& buffer = argument.buffer;
+    if (buffer->space != Space::Arena) return;
+    const int64_t begin = address_of(argument);
+    const int64_t end = begin + bytes;
     ensure(begin >= 0 && end <= program_.arena_bytes, "every argument is inside the arena");
     if (begin == end) return;
     used_[buffer].for_each(begin, end, [&](int64_t from, int64_t to, bool was_used) {
       owners_.for_each(from, to, [&](int64_t, int64_t, const Owner& owner) {
         if (!owner.buffer || owner.buffer == buffer) return;
-        if (!was_used && (owner.time < time_ || may_overlap(owner.parameter, parameter))) return;
-        throw InternalError(
-            fmt::format("the call that makes '{}' needs bytes of '{}' that '{}' overlaps",
-                        call().tensor, buffer->name, owner.buffer->name));
+        if (!was_used && owner.time < time_) return;
+        if (!was_used && parameter && may_overlap(owner.parameter, *parameter)) return;
+        const std::string user =
+            parameter ? fmt::format("the call that makes '{}'", call().tensor) : "the caller";
+        throw InternalError(fmt::format("{} needs bytes of '{}' that '{}' overlaps", user,
+                                        buffer->name, owner.buffer->name));
       });
     });
     used_[buffer].assign(begin, end, true);
-    owners_.assign(begin, end, {buffer, time_, parameter});
+    owners_.assign(begin, end, {buffer, time_, parameter.value_or(0)});
   }
 
   const Program& program_;

@@ -152,7 +152,9 @@ class ProgramVerifier {
 
   void run() const {
     for (const Port& port : program_.inputs) {
-      ensure(port.place.buffer->space == Space::Input, "an input is in an Input buffer");
+      const Space space = port.place.buffer->space;
+      ensure(space == Space::Input || space == Space::Arena,
+             "an input is in an Input buffer or the arena");
       check_place("input", port.name, port.place, port.dtype, element_count(port.shape));
     }
     for (const Port& port : program_.outputs) {
@@ -183,7 +185,7 @@ class ProgramVerifier {
     const int64_t start = placed->second;
     if (start < 0 || start > program_.arena_bytes - buffer->bytes())
       return "lies outside the arena";
-    return start % kAlignment == 0 ? "" : "is misaligned in the arena";
+    return start % byte_size(dtype) == 0 ? "" : "is misaligned in the arena";
   }
 
   void check_place(std::string_view role, const std::string& name, const Argument& argument,

@@ -34,6 +34,8 @@ struct GroupedProgram {
 
 GroupedProgram form_groups(const Graph& graph, const Places& places);
 
+GroupedProgram move_ports_to_arena(GroupedProgram program);
+
 /// `donated` names the inputs that may be overwritten.
 GroupedProgram reuse_inputs(GroupedProgram program, const std::vector<std::string>& donated);
 

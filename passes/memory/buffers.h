@@ -1,0 +1,18 @@
+// The buffers that nests use.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plait/passes/nest.h"
+
+namespace plait {
+
+/// Those in the value, and those in the target's offset.
+std::vector<Expr> loads_in(const Nest& nest);
+
+/// Replaces each buffer, in nests and ports.
+GroupedProgram replace_buffers(GroupedProgram program,
+                               const std::function<Buffer(const Buffer&)>& replacement);
+
+}  // namespace plait
