@@ -1,4 +1,4 @@
-"""Times Plait against ONNX Runtime, and hand-written tensor expressions against operators."""
+"""Times Plait against ONNX Runtime, hand-written loops and itself: see docs/benchmarks.md."""
 
 import argparse
 import platform
@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
@@ -14,16 +15,21 @@ import onnx
 import onnxruntime
 
 import plait
+import views
+from fusion import fusion
+from markdown import print_markdown
 from models import EXPORTED, PUBLISHED, model_path
+from passes import passes
 from plait._cli.arguments import positive
-from plait._cli.bench import time_block
 from plait._cli.job import random_inputs
-from plait._cli.terminal import format_seconds, print_table
+from plait._cli.terminal import format_seconds
+from plait._cli.timing import time_block
 from plait._onnx.reference import reference_values, relative_error
 from timing import alternate
 from twins import twins
 
-NAMES = [*EXPORTED, *PUBLISHED, "te"]
+MODELS = [*EXPORTED, *PUBLISHED]
+NAMES = [*MODELS, "te", "views", "fusion", "passes"]
 DEFAULT_NAMES = ["resnet50", "mobilenet_v2", *PUBLISHED]
 SPEED = ">speed (quartiles)"
 
@@ -77,7 +83,11 @@ def compare_twins(
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="./dev bench",
+        description=__doc__,
+        epilog="fusion and passes take Google Benchmark's flags, as --benchmark_filter=REGEX.",
+    )
     parser.add_argument(
         "names",
         metavar="NAME",
@@ -87,24 +97,49 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--threads", type=positive, default=2, help="for each side (default: 2)")
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
-    arguments = parser.parse_args()
+    parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot fusion's times")
+    flags = [word for word in sys.argv[1:] if word.startswith("--benchmark_")]
+    arguments = parser.parse_intermixed_args([word for word in sys.argv[1:] if word not in flags])
+    arguments.flags = flags
     if unknown := [name for name in arguments.names if name not in NAMES]:
         parser.error(f"received {', '.join(unknown)}; expected some of {', '.join(NAMES)}")
     if arguments.rounds < 2:
         parser.error("quartiles need at least 2 rounds")
+    if flags and not {"fusion", "passes"}.intersection(arguments.names):
+        parser.error(f"received {flags[0]}, which only fusion and passes take")
+    if plot := arguments.plot:
+        if "fusion" not in arguments.names:
+            parser.error("received --plot, which only fusion takes")
+        if plot.suffix not in (".svg", ".png") or not plot.parent.is_dir():
+            parser.error(f"received {plot}; expected an .svg or .png file in a folder that exists")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    threads, rounds = arguments.threads, arguments.rounds
-    paths = [model_path(name) for name in arguments.names if name != "te"]
-    print(f"{cpu_name()}, threads: {threads}, ONNX Runtime {onnxruntime.__version__}\n")
-    if rows := [compare_model(path, threads, rounds) for path in paths if path.exists()]:
-        print_table(["model", ">Plait", ">ORT", ">ORT alone", SPEED, ">compile", ">error"], rows)
-    if "te" in arguments.names:
+    names, threads, rounds = arguments.names, arguments.threads, arguments.rounds
+    if arguments.plot and not find_spec("matplotlib"):
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "matplotlib"], check=True)
+    against_peer = [model_path(name) for name in names if name in MODELS]
+    against_itself = [model_path(name) for name in views.MODELS if "views" in names]
+
+    print(f"{cpu_name()}\n")
+    if rows := [compare_model(path, threads, rounds) for path in against_peer if path.exists()]:
+        print(f"Against ONNX Runtime {onnxruntime.__version__}, threads: {threads}\n")
+        print_markdown(["model", ">Plait", ">ORT", ">ORT alone", SPEED, ">compile", ">error"], rows)
+    if "te" in names:
+        print(f"Tensor expressions against operators, threads: {threads}\n")
         rows = [compare_twins(*twin, threads, rounds) for twin in twins()]
-        print_table(["computation", ">te.compute", ">ops", SPEED, ">difference"], rows)
+        print_markdown(["computation", ">te.compute", ">ops", SPEED, ">difference"], rows)
+    if "views" in names:
+        print(f"Against the view passes off, threads: {threads}\n")
+        found = filter(Path.exists, against_itself)
+        print_markdown(views.HEADERS, [views.compare_views(p, threads, rounds) for p in found])
+    if "fusion" in names:
+        fusion(arguments.flags, arguments.plot)
+    if "passes" in names:
+        passes(arguments.flags)
+    paths = dict.fromkeys(against_peer + against_itself)
     if missing := [str(path) for path in paths if not path.exists()]:
         sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")
 
