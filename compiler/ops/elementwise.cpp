@@ -63,6 +63,8 @@ Expr sign_of(Operands x) {
   return select(greater(x[0], zero), like(x[0], 1), rest);
 }
 
+}  // namespace
+
 Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
                  const std::function<Expr(const std::vector<Expr>&)>& function) {
   Shape shape;
@@ -74,8 +76,6 @@ Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
     return function(elements);
   });
 }
-
-}  // namespace
 
 Expr Elementwise::on(const std::vector<Expr>& operands) const {
   if (operands.size() != arity) {

@@ -55,6 +55,9 @@ Tensor define(const Tag& tag, const Shape& shape, const std::function<Expr(const
 /// The same, for a body of `dtype` that need not make sense where the shape is empty.
 Tensor define(const Tag& tag, const Shape& shape, DType dtype,
               const std::function<Expr(const Indices&)>& body);
+/// `function` of the operands' elements, by NumPy's broadcasting.
+Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
+                 const std::function<Expr(const std::vector<Expr>&)>& function);
 /// The tensor (i...) -> x[source(i...)].
 Tensor view(const Tag& tag, const Tensor& x, const Shape& shape,
             const std::function<Indices(const Indices&)>& source);

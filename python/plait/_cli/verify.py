@@ -5,7 +5,8 @@ from functools import cache
 
 from plait._cli.job import Job, select_inputs
 from plait._cli.terminal import format_shape, print_table, progress_bar, say
-from plait._errors import Error
+from plait._errors import Error, UnsupportedError
+from plait._load import is_tflite
 from plait._onnx.importer import describe
 from plait._onnx.model import needed_by
 from plait._onnx.reference import Arrays, reference_values, relative_error
@@ -15,6 +16,11 @@ TOLERANCE = 1e-4
 
 def verify(arguments: Namespace) -> None:
     """Compare a model's outputs with ONNX Runtime's, and name the first tensor that differs."""
+    if is_tflite(arguments.model):
+        raise UnsupportedError(
+            f"verify compares with ONNX Runtime: received {str(arguments.model)!r}, "
+            "expected an ONNX model"
+        )
     job = Job(arguments)
     module = job.compile()
     inputs = job.inputs(module)

@@ -1,14 +1,20 @@
 """Turns an ONNX model into a Graph, one node at a time."""
 
-import operator
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import onnx
 
 from plait import ops, te
-from plait._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._errors import InvalidValueError, UnsupportedError
 from plait._graph import Graph
+from plait._importing import (
+    Shapes,
+    blaming,
+    check_input_shape,
+    checked_shapes,
+    choose_outputs,
+    refuse_unsupported,
+)
 from plait._internal import rename
 from plait._onnx import elementwise, layers, reductions, views
 from plait._onnx.model import (
@@ -26,9 +32,7 @@ CONVERTERS = elementwise.CONVERTERS | layers.CONVERTERS | reductions.CONVERTERS 
 
 
 def import_model(
-    model: onnx.ModelProto,
-    shapes: Mapping[str, Sequence[int]] | None,
-    outputs: Sequence[str] | None,
+    model: onnx.ModelProto, shapes: Shapes | None, outputs: Sequence[str] | None
 ) -> Graph:
     graph = model.graph
     opset = opset_of(model)
@@ -38,7 +42,7 @@ def import_model(
 
     weights = {tensor.name: tensor for tensor in graph.initializer}
     declared = {value.name: value for value in graph.input if value.name not in weights}
-    given = _checked_shapes(shapes, list(declared))
+    given = checked_shapes(shapes, list(declared))
     inputs = {
         name: _placeholder(value, given.get(name))
         for name, value in declared.items()
@@ -50,10 +54,8 @@ def import_model(
         if name in needed
     }
     for node in nodes:
-        try:
+        with blaming(describe(node)):
             values.update(_import_node(node, opset, values, needed))
-        except Error as error:
-            raise type(error)(f"{describe(node)}: {error}") from None
     return Graph(list(inputs.values()), {name: _look_up(values, name) for name in output_names})
 
 
@@ -64,58 +66,18 @@ def describe(node: onnx.NodeProto) -> str:
 
 
 def _output_names(graph: onnx.GraphProto, outputs: Sequence[str] | None) -> list[str]:
-    declared = [value.name for value in graph.output]
-    if outputs is None:
-        return declared
-    if not isinstance(outputs, list | tuple) or not all(isinstance(name, str) for name in outputs):
-        raise InvalidTypeError(f"outputs is {outputs!r}; expected a list of tensors' names")
-    if not outputs or len(set(outputs)) != len(outputs):
-        raise InvalidValueError(f"outputs is {outputs!r}; expected one or more distinct names")
     known = {name for node in graph.node for name in node.output if name}
     known.update(value.name for value in (*graph.input, *graph.initializer))
-    if unknown := [name for name in outputs if name not in known]:
-        raise InvalidValueError(
-            f"the model has no tensor named {', '.join(map(repr, unknown))}; "
-            f"its own outputs are {declared}"
-        )
-    return list(outputs)
+    return choose_outputs(outputs, [value.name for value in graph.output], known)
 
 
 def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
-    counts = Counter(
+    operators = (
         f"{node.op_type}" if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
         for outer in nodes
         for node in with_subgraphs(outer)
     )
-    listed = [
-        f"{name} ({count} node{'s' * (count > 1)})"
-        for name, count in sorted(counts.items())
-        if name not in CONVERTERS
-    ]
-    if listed:
-        raise UnsupportedError(
-            f"unsupported ONNX operators: {', '.join(listed)}; "
-            "outputs= or --outputs can cut the graph before them"
-        )
-
-
-def _checked_shapes(
-    shapes: Mapping[str, Sequence[int]] | None, inputs: list[str]
-) -> dict[str, list[int]]:
-    if shapes is None:
-        return {}
-    try:
-        checked = {name: list(map(operator.index, shape)) for name, shape in shapes.items()}
-    except (AttributeError, TypeError):
-        raise InvalidTypeError(
-            f"shapes is {shapes!r}; expected a dict from inputs' names to tuples of integers"
-        ) from None
-    for name in checked:
-        if name not in inputs:
-            raise InvalidValueError(
-                f"the model has no input named {name!r}; its inputs are {inputs}"
-            )
-    return checked
+    refuse_unsupported("ONNX", operators, CONVERTERS)
 
 
 def _placeholder(value: onnx.ValueInfoProto, given: list[int] | None) -> Tensor:
@@ -144,8 +106,7 @@ def _placeholder(value: onnx.ValueInfoProto, given: list[int] | None) -> Tensor:
                 f"{subject} has shape {declared}, which leaves {', '.join(free)} free: {remedy}"
             )
         given = list(fixed.values())
-    elif len(given) != len(declared) or any(given[axis] != fixed[axis] for axis in fixed):
-        raise InvalidValueError(f"{subject}: received shape {tuple(given)}, expected {declared}")
+    check_input_shape(value.name, given, declared)
     return te.placeholder(given, dtype, name=value.name)
 
 

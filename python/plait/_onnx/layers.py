@@ -7,7 +7,8 @@ import onnx
 
 from plait import ops
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._onnx.node import Converter, Node, plain, require_rank
+from plait._importing import require_rank
+from plait._onnx.node import Converter, Node, plain
 from plait._tensor import Tensor
 
 _COORDINATES = [

@@ -10,7 +10,8 @@ import onnx.inliner
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from plait._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._importing import unreadable
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 # Before this, operators did not broadcast as NumPy does.
@@ -23,14 +24,6 @@ _DTYPES: dict[int, np.dtype[Any]] = {
         np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
     )
 }
-
-
-class UnreadableFileError(Error, OSError):
-    pass
-
-
-class MissingFileError(UnreadableFileError, FileNotFoundError):
-    pass
 
 
 def read_model(source: object) -> onnx.ModelProto:
@@ -57,8 +50,7 @@ def _read_file(path: str) -> onnx.ModelProto:
     try:
         return onnx.load(path, format="protobuf")
     except OSError as error:
-        kind = MissingFileError if isinstance(error, FileNotFoundError) else UnreadableFileError
-        raise kind(f"cannot read {path!r}: {error.strerror or error}") from None
+        raise unreadable(path, error) from None
     except DecodeError:
         raise InvalidValueError(f"{path!r} is cut short, or is not an ONNX model") from None
     except (onnx.checker.ValidationError, ValueError) as error:

@@ -101,14 +101,6 @@ def _normalize_axis(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def require_rank(tensor: Tensor, *ranks: int) -> None:
-    if tensor.ndim not in ranks:
-        expected = " or ".join(map(str, ranks))
-        raise UnsupportedError(
-            f"{tensor.name!r} has shape {tensor.shape}; expected rank {expected}"
-        )
-
-
 def plain(function: Callable[..., Tensor]) -> Converter:
     """The mapping of an operator that has no attributes, and means just what `function` does."""
     return lambda _node, *inputs: function(*inputs)

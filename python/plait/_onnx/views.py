@@ -7,9 +7,10 @@ import numpy as np
 
 from plait import ops, te
 from plait._errors import InvalidValueError, UnsupportedError
+from plait._importing import require_rank
 from plait._internal import constant_value
 from plait._onnx.model import array_of
-from plait._onnx.node import Converter, Node, plain, require_rank
+from plait._onnx.node import Converter, Node, plain
 from plait._tensor import Tensor
 
 _LITERAL_TYPES = {

@@ -1,0 +1,66 @@
+// TFLite's 8-bit operators, equal to its reference kernels bit for bit, in integer expressions:
+//
+//   sums[i, o] = reduce(Add, k, (int32(x[i, k]) - 3) * int32(w[o, k]))
+//   y[i, o]    = int8(min(max(rescale(sums[i, o] + bias[o]), -128), 127))
+//
+// TFLite derives some multipliers from the scales in float and others in double, so the caller
+// supplies them as real numbers. Images are NHWC.
+#pragma once
+
+#include <vector>
+
+#include "plait/ops/nn.h"
+
+namespace plait::ops::quantized {
+
+/// An int8 or uint8 tensor, and the value that stands for zero.
+struct Operand {
+  Tensor values;
+  int32_t zero_point = 0;
+};
+
+/// How a result is stored. It is clamped to `range`, which includes any activation.
+struct Result {
+  DType dtype = DType::Int8;
+  int32_t zero_point = 0;
+  Interval range{-128, 127};
+};
+
+/// The constants of a layer. A channel that gives one value for every input loses its weights.
+struct Filters {
+  Array weights;                    // int8 or int16, with a zero point of 0.
+  Array bias;                       // int32, one for each output channel.
+  std::vector<double> multipliers;  // One, or one for each output channel.
+};
+
+/// The weights are OHWI. With fewer input channels than `x` has, they are in groups.
+Tensor conv(const Operand& x, const Filters& filters, const std::vector<Slide>& slides,
+            const Result& result);
+/// The weights are 1HWO, where O is a multiple of the channels of `x`.
+Tensor depthwise_conv(const Operand& x, const Filters& filters, const std::vector<Slide>& slides,
+                      const Result& result);
+/// `x` is a matrix, and the weights are OI.
+Tensor fully_connected(const Operand& x, const Filters& filters, const Result& result);
+
+Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& slides,
+                const Result& result);
+Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier,
+            const Result& result);
+
+/// The operands of a sum gain this many fractional bits before their multipliers apply.
+inline constexpr int kSumFractionBits = 20;
+struct SumMultipliers {
+  double left, right, result;
+};
+Tensor add(const Operand& left, const Operand& right, const SumMultipliers& multipliers,
+           const Result& result);
+Tensor subtract(const Operand& left, const Operand& right, const SumMultipliers& multipliers,
+                const Result& result);
+Tensor multiply(const Operand& left, const Operand& right, double multiplier, const Result& result);
+Tensor requantize(const Operand& x, double multiplier, const Result& result);
+
+/// These count in 256ths from the least value of the operand's type. `scale` is the operand's.
+Tensor softmax(const Tensor& x, double scale);
+Tensor logistic(const Operand& x, double scale);
+
+}  // namespace plait::ops::quantized

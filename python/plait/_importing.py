@@ -1,0 +1,100 @@
+"""What the importers of all model formats share: the meaning of `load`'s options, and errors."""
+
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeAlias
+
+from plait._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._tensor import Tensor
+
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+class UnreadableFileError(Error, OSError):
+    pass
+
+
+class MissingFileError(UnreadableFileError, FileNotFoundError):
+    pass
+
+
+def unreadable(path: str, error: OSError) -> UnreadableFileError:
+    kind = MissingFileError if isinstance(error, FileNotFoundError) else UnreadableFileError
+    return kind(f"cannot read {path!r}: {error.strerror or error}")
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Starts the message of any refusal with `subject`."""
+    try:
+        yield
+    except Error as error:
+        raise type(error)(f"{subject}: {error}") from None
+
+
+def choose_outputs(
+    outputs: Sequence[str] | None, declared: list[str], known: Collection[str]
+) -> list[str]:
+    if outputs is None:
+        return declared
+    if not isinstance(outputs, list | tuple) or not all(isinstance(name, str) for name in outputs):
+        raise InvalidTypeError(f"outputs is {outputs!r}; expected a list of tensors' names")
+    if not outputs or len(set(outputs)) != len(outputs):
+        raise InvalidValueError(f"outputs is {outputs!r}; expected one or more distinct names")
+    if unknown := [name for name in outputs if name not in known]:
+        raise InvalidValueError(
+            f"the model has no tensor named {', '.join(map(repr, unknown))}; "
+            f"its own outputs are {declared}"
+        )
+    return list(outputs)
+
+
+def refuse_unsupported(family: str, operators: Iterable[str], supported: Collection[str]) -> None:
+    listed = [
+        f"{name} ({count} node{'s' * (count > 1)})"
+        for name, count in sorted(Counter(operators).items())
+        if name not in supported
+    ]
+    if listed:
+        raise UnsupportedError(
+            f"unsupported {family} operators: {', '.join(listed)}; "
+            "outputs= or --outputs can cut the graph before them"
+        )
+
+
+def checked_shapes(shapes: Shapes | None, inputs: list[str]) -> dict[str, list[int]]:
+    if shapes is None:
+        return {}
+    try:
+        checked = {name: list(map(operator.index, shape)) for name, shape in shapes.items()}
+    except (AttributeError, TypeError):
+        raise InvalidTypeError(
+            f"shapes is {shapes!r}; expected a dict from inputs' names to tuples of integers"
+        ) from None
+    for name in checked:
+        if name not in inputs:
+            raise InvalidValueError(
+                f"the model has no input named {name!r}; its inputs are {inputs}"
+            )
+    return checked
+
+
+def check_input_shape(name: str, given: Sequence[int], declared: tuple[int | str, ...]) -> None:
+    """A string in `declared` is a free dimension."""
+    if len(given) != len(declared) or any(
+        isinstance(expected, int) and extent != expected
+        for extent, expected in zip(given, declared, strict=True)
+    ):
+        raise InvalidValueError(
+            f"input {name!r}: received shape {tuple(given)}, expected {declared}"
+        )
+
+
+def require_rank(tensor: Tensor, *ranks: int) -> None:
+    if tensor.ndim not in ranks:
+        expected = " or ".join(map(str, ranks))
+        raise UnsupportedError(
+            f"{tensor.name!r} has shape {tensor.shape}; expected rank {expected}"
+        )

@@ -1,0 +1,166 @@
+"""Convolution, dense layers, pooling, mean and softmax."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tflite
+from numpy.typing import NDArray
+
+from plait import _core, ops
+from plait._errors import InvalidValueError, UnsupportedError
+from plait._importing import require_rank
+from plait._tensor import Tensor
+from plait._tflite.node import Converter, Node, Value, scales_of, zero_point_of
+
+quantized = _core.quantized
+
+
+class _Window(NamedTuple):
+    kernel: Sequence[int]
+    stride: list[int]
+    dilation: list[int]
+    padding: list[tuple[int, int]]
+
+    def slides(self) -> list[_core.Slide]:
+        paddings = (_core.Padding(*widths) for widths in self.padding)
+        return list(map(_core.Slide, self.stride, self.dilation, paddings))
+
+    def keywords(self) -> dict[str, Any]:
+        """As the layers of `ops` take them."""
+        return {
+            "stride": self.stride,
+            "dilation": self.dilation,
+            "padding": self.padding,
+            "layout": "NHWC",
+        }
+
+
+def _window(node: Node, x: Value, kernel: Sequence[int]) -> _Window:
+    require_rank(x.tensor, 4)
+    stride = [node.option("StrideH"), node.option("StrideW")]
+    dilation = [node.options.get("DilationHFactor", 1), node.options.get("DilationWFactor", 1)]
+    if min(stride) < 1:
+        raise InvalidValueError(f"it has strides {stride}; expected 1 or more")
+    padding = []
+    for extent, taps, step, gap in zip(x.tensor.shape[1:3], kernel, stride, dilation, strict=True):
+        overhang = (taps - 1) * gap - (extent - 1) % step
+        total = max(overhang, 0) if node.option("Padding") == tflite.Padding.SAME else 0
+        padding.append((total // 2, total - total // 2))
+    return _Window(kernel, stride, dilation, padding)
+
+
+def _conv_window(node: Node, x: Value, weights: Value) -> _Window:
+    require_rank(weights.tensor, 4)
+    return _window(node, x, weights.tensor.shape[1:3])
+
+
+def _pool_window(node: Node, x: Value) -> _Window:
+    return _window(node, x, [node.option("FilterHeight"), node.option("FilterWidth")])
+
+
+def _centred(weights: Value, zero_point: int) -> NDArray[Any]:
+    wide = weights.static().astype(np.int16) - zero_point
+    narrow = wide.astype(np.int8)
+    return narrow if np.array_equal(narrow, wide) else wide
+
+
+def _filters(
+    node: Node, x: Value, weights: Value, bias: Value | None, axis: int, *, is_dense: bool = False
+) -> quantized.Filters:
+    """`axis` is the weights' axis of output channels."""
+    scales, channels = scales_of(weights.declared), weights.tensor.shape[axis]
+    # For int8 convolutions and per-channel layers, TFLite multiplies the scales in double, and
+    # takes the weights' zero point to be 0. For the rest it keeps to its older uint8 arithmetic.
+    if scales.size == 1 and (is_dense or weights.declared.type == "uint8"):
+        products, zero_point = x.scale * scales, zero_point_of(weights.declared)
+    else:
+        products, zero_point = float(x.scale) * scales.astype(np.float64), 0
+    return quantized.Filters(
+        _centred(weights, zero_point),
+        np.zeros(channels, np.int32) if bias is None else bias.static().ravel(),
+        [float(product) / float(node.scale) for product in products],
+    )
+
+
+def _float_conv(
+    node: Node, x: Value, weights: Tensor, bias: Value | None, window: _Window
+) -> Tensor:
+    groups = x.tensor.shape[3] // max(weights.shape[3], 1)
+    offsets = None if bias is None else bias.tensor
+    return node.activate(ops.conv2d(x.tensor, weights, offsets, groups=groups, **window.keywords()))
+
+
+def _conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
+    window = _conv_window(node, x, weights)
+    if not node.is_quantized(x, weights):
+        return _float_conv(node, x, weights.tensor, bias, window)
+    filters = _filters(node, x, weights, bias, 0)
+    return Tensor(quantized.conv(x.operand(), filters, window.slides(), node.result()))
+
+
+def _depthwise_conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
+    """The shapes give the depth multiplier: the option is wrong in some old files."""
+    window = _conv_window(node, x, weights)
+    if not node.is_quantized(x, weights):
+        return _float_conv(node, x, ops.transpose(weights.tensor, (3, 1, 2, 0)), bias, window)
+    filters = _filters(node, x, weights, bias, 3)
+    return Tensor(quantized.depthwise_conv(x.operand(), filters, window.slides(), node.result()))
+
+
+def _fully_connected(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
+    require_rank(weights.tensor, 2)
+    if node.option("WeightsFormat") != tflite.FullyConnectedOptionsWeightsFormat.DEFAULT:
+        raise UnsupportedError("its weights are shuffled; expected the default format")
+    units, depth = weights.tensor.shape
+    rows = Value(ops.reshape(x.tensor, (-1, depth)), x.declared)
+    if node.is_quantized(x, weights):
+        filters = _filters(node, x, weights, bias, 0, is_dense=True)
+        result = Tensor(quantized.fully_connected(rows.operand(), filters, node.result()))
+    else:
+        result = rows.tensor @ ops.transpose(weights.tensor)
+        result = node.activate(result if bias is None else result + bias.tensor)
+    if node.option("KeepNumDims"):
+        return ops.reshape(result, (*x.tensor.shape[:-1], units))
+    return result
+
+
+def _average_pool(node: Node, x: Value) -> Tensor:
+    window = _pool_window(node, x)
+    if not node.is_quantized(x):
+        return node.activate(ops.avg_pool2d(x.tensor, window.kernel, **window.keywords()))
+    return Tensor(quantized.avg_pool(x.tensor._node, window.kernel, window.slides(), node.result()))
+
+
+def _max_pool(node: Node, x: Value) -> Tensor:
+    window = _pool_window(node, x)
+    node.is_quantized(x)
+    return node.activate(ops.max_pool2d(x.tensor, window.kernel, **window.keywords()))
+
+
+def _mean(node: Node, x: Value, axes: Value) -> Tensor:
+    rank, keepdims = x.tensor.ndim, bool(node.option("KeepDims"))
+    distinct = sorted({axis + rank if -rank <= axis < 0 else axis for axis in axes.ints()})
+    if not node.is_quantized(x):
+        return ops.mean(x.tensor, distinct, keepdims)
+    multiplier = float(x.scale) / float(node.scale)
+    return Tensor(quantized.mean(x.operand(), distinct, keepdims, multiplier, node.result()))
+
+
+def _softmax(node: Node, x: Value) -> Tensor:
+    beta: float = node.option("Beta")
+    if not node.is_quantized(x):
+        return ops.softmax(x.tensor if beta == 1 else x.tensor * beta)
+    node.require_probabilities()
+    return Tensor(quantized.softmax(x.tensor._node, beta * float(x.scale)))
+
+
+CONVERTERS: dict[str, Converter] = {
+    "AVERAGE_POOL_2D": _average_pool,
+    "CONV_2D": _conv,
+    "DEPTHWISE_CONV_2D": _depthwise_conv,
+    "FULLY_CONNECTED": _fully_connected,
+    "MAX_POOL_2D": _max_pool,
+    "MEAN": _mean,
+    "SOFTMAX": _softmax,
+}
