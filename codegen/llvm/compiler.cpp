@@ -17,6 +17,7 @@
 #include <future>
 
 #include "emit.h"
+#include "entry.h"
 #include "inner_loops.h"
 #include "plait/codegen/llvm.h"
 #include "plait/ir/error.h"
@@ -128,6 +129,14 @@ std::vector<std::string> compile_objects(std::span<const Kernel> kernels, const 
   work();
   for (auto& helper : helpers) helper.get();
   return objects;
+}
+
+std::string object_file(const Program& program, const Machine& machine, std::string_view name,
+                        int threads) {
+  Compiler compiler(machine);
+  const auto module = compiler.build(program.kernels);
+  add_entry(program, name, threads, *module);
+  return compiler.translate(*module, llvm::CodeGenFileType::ObjectFile);
 }
 
 std::string llvm_text(std::span<const Kernel> kernels, const Machine& machine) {

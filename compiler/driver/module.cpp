@@ -2,55 +2,23 @@
 
 #include <fmt/format.h>
 
-#include <cstring>
-
+#include "plait/codegen/c.h"
 #include "plait/codegen/llvm.h"
+#include "plait/codegen/locator.h"
 #include "plait/driver/pipeline.h"
 #include "plait/ir/error.h"
 #include "plait/ir/text.h"
-#include "plait/runtime/executable.h"
+#include "runner.h"
 
 namespace plait {
-namespace {
-
-using runtime::Location;
-
-class Locator {
- public:
-  explicit Locator(const Program& program) {
-    for (size_t i = 0; i < program.outputs.size(); ++i) {
-      bases_[program.outputs[i].place.buffer] = {Location::Base::Output, i};
-    }
-    for (size_t i = 0; i < program.inputs.size(); ++i) {
-      bases_[program.inputs[i].place.buffer] = {Location::Base::Input, i};
-    }
-    for (const auto& [buffer, offset] : program.arena_offsets)
-      bases_[buffer] = {.byte_offset = offset};
-  }
-
-  Location operator()(const Argument& argument) const {
-    const Buffer& buffer = argument.buffer;
-    Location location =
-        buffer->space == Space::Constant
-            ? Location{.base = Location::Base::Absolute, .address = buffer->data.data.get()}
-            : bases_.at(buffer);
-    location.byte_offset += argument.offset * byte_size(buffer->dtype);
-    return location;
-  }
-
- private:
-  std::unordered_map<Buffer, Location> bases_;
-};
-
-}  // namespace
 
 struct Module::State {
   Machine machine;
   Program program;
   std::string graph_text;  // The graph itself would keep the weights from before packing.
   Report report;
-  codegen::LoadedKernels kernels;
-  runtime::Executable executable;
+  int threads = 1;
+  Runner runner;
   std::vector<std::optional<Alias>> aliases;
 };
 
@@ -63,20 +31,15 @@ Module compile(const Graph& graph, const Options& options) {
   state->program = std::move(compilation.program);
 
   const Program& program = state->program;
-  state->kernels = codegen::jit_compile(program.kernels, state->machine);
-  state->executable = {.arena_bytes = program.arena_bytes, .threads = compilation.threads};
-  const Locator locate(program);
-  for (const Call& call : program.calls) {
-    runtime::Launch launch{state->kernels.functions[call.kernel],
-                           program.kernels[call.kernel].task.extent()};
-    for (const Argument& argument : call.arguments) launch.arguments.push_back(locate(argument));
-    state->executable.launches.push_back(std::move(launch));
-  }
+  state->threads = compilation.threads;
+  state->runner = options.target == Target::C
+                      ? load_as_c(program, state->threads, options.cpu == "native")
+                      : load_with_llvm(program, state->machine, state->threads);
+  const codegen::Locator locate(program);
   for (const Port& output : program.outputs) {
-    const Location location = locate(output.place);
+    const auto [space, port, byte_offset] = locate(output.place);
     state->aliases.emplace_back();
-    if (location.base == Location::Base::Input)
-      state->aliases.back() = {location.port, location.byte_offset};
+    if (space == Space::Input) state->aliases.back() = {port, byte_offset};
   }
   Module module;
   module.state_ = std::move(state);
@@ -93,7 +56,7 @@ const std::optional<Alias>& Module::alias(size_t output) const {
 
 const Report& Module::report() const { return state_->report; }
 
-int Module::threads() const { return state_->executable.threads; }
+int Module::threads() const { return state_->threads; }
 
 std::string Module::source(std::string_view stage) const {
   const Program& program = state_->program;
@@ -101,7 +64,11 @@ std::string Module::source(std::string_view stage) const {
   if (stage == "tir") return to_string(program, Constants::Abridged);
   if (stage == "llvm") return codegen::llvm_text(program.kernels, state_->machine);
   if (stage == "asm") return codegen::assembly_text(program.kernels, state_->machine);
-  fail(ErrorKind::Value, "received the stage '{}', expected graph, tir, llvm or asm", stage);
+  if (stage == "c") {
+    return codegen::c_source(program, DotUnit::None, "net", state_->threads,
+                             codegen::Header::Embedded);
+  }
+  fail(ErrorKind::Value, "received the stage '{}', expected graph, tir, llvm, asm or c", stage);
 }
 
 void Module::run(std::span<const void* const> inputs, std::span<void* const> outputs) const {
@@ -110,16 +77,10 @@ void Module::run(std::span<const void* const> inputs, std::span<void* const> out
     fail(ErrorKind::Value, "received {} inputs and {} outputs, expected {} and {}", inputs.size(),
          outputs.size(), program.inputs.size(), program.outputs.size());
   }
-  if (const std::optional<size_t> failed = runtime::run(state_->executable, inputs, outputs)) {
+  if (const std::optional<size_t> failed = state_->runner(inputs, outputs)) {
     const Call& call = program.calls[*failed];
     fail(ErrorKind::Index, "an index is out of range in '{}' ({})", call.tensor,
          fmt::join(call.ops, ", "));
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const std::optional<Alias>& shared = state_->aliases[i];
-    if (!shared) continue;
-    const void* source = static_cast<const std::byte*>(inputs[shared->input]) + shared->byte_offset;
-    if (source != outputs[i]) std::memmove(outputs[i], source, program.outputs[i].bytes());
   }
 }
 

@@ -42,5 +42,6 @@ PYBIND11_MODULE(_core, module) {
   module.attr("version") = PLAIT_VERSION;
   plait::python::bind_ir(module);
   plait::python::bind_ops(module);
+  plait::python::bind_emit(module);
   plait::python::bind_module(module);
 }

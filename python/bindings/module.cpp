@@ -39,15 +39,8 @@ py::dict describe(const Report& report) {
 
 void bind_module(py::module_& module) {
   py::class_<Callable>(module, "Module")
-      .def(py::init([](const Graph& graph, const std::string& cpu, int threads,
-                       const std::vector<std::string>& disable,
-                       const std::vector<std::string>& donate, bool no_copies) {
-        const Options options{.cpu = cpu,
-                              .threads = threads,
-                              .disable = disable,
-                              .donate = donate,
-                              .no_copies = no_copies};
-        return Callable(compile_unlocked(graph, options), donate);
+      .def(py::init([](const Graph& graph, const Options& options) {
+        return Callable(compile_unlocked(graph, options), options.donate);
       }))
       .def("inputs", [](const Callable& self) { return describe(self.module.inputs()); })
       .def("outputs", [](const Callable& self) { return describe(self.module.outputs()); })

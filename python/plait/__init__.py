@@ -10,6 +10,7 @@ array([0., 0., 8.], dtype=float32)
 """
 
 from plait import _core, ops, te
+from plait._emit import emit
 from plait._errors import CopyError, Error
 from plait._graph import Graph
 from plait._load import load
@@ -24,6 +25,7 @@ __all__ = [
     "Module",
     "Tensor",
     "compile",
+    "emit",
     "load",
     "ops",
     "passes",

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -140,10 +141,12 @@ def layer_norm(
 
 # Compiling and running
 
-class Module:
+class Target(_Enum): ...
+
+class Options:
     def __init__(
         self,
-        graph: Graph,
+        target: Target,
         cpu: str,
         threads: int,
         disable: list[str],
@@ -151,6 +154,11 @@ class Module:
         no_copies: bool,
         /,
     ) -> None: ...
+
+def emit(graph: Graph, options: Options, directory: bytes, name: str, /) -> list[Path]: ...
+
+class Module:
+    def __init__(self, graph: Graph, options: Options, /) -> None: ...
     def inputs(self) -> list[_Port]: ...
     def outputs(self) -> list[_Port]: ...
     def report(self) -> dict[str, Any]: ...

@@ -13,12 +13,10 @@ from plait import _arguments as check
 from plait import _core
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._graph import Graph
-from plait._load import load
+from plait._options import as_graph, make_options
 
 if TYPE_CHECKING:
     import onnx
-
-_MAX_THREADS = 1024
 
 
 class Port(NamedTuple):
@@ -106,7 +104,7 @@ class Module:
         return self._compiled.report()
 
     def source(self, stage: str) -> str:
-        """The program as "graph", "tir", "llvm" or "asm". The text may change between versions."""
+        """The program as "graph", "tir", "llvm", "asm" or "c". The text may change."""
         return self._compiled.source(check.text("source", "stage", stage))
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
@@ -150,15 +148,6 @@ def passes() -> tuple[str, ...]:
     return tuple(_core.pass_names())
 
 
-def _thread_count(threads: object) -> int:
-    if threads is None:
-        return 0
-    count = check.integer("compile", "threads", threads)
-    if not 1 <= count <= _MAX_THREADS:
-        raise InvalidValueError(f"compile: received {count} threads, expected 1 to {_MAX_THREADS}")
-    return count
-
-
 def compile(
     model: Graph | str | os.PathLike[str] | onnx.ModelProto,
     target: str = "llvm",
@@ -174,7 +163,7 @@ def compile(
 
     Args:
         model: What to compile.
-        target: "llvm".
+        target: "llvm", or "c" to build the C that `emit` writes, with `$CC` or `cc`.
         cpu: "native", "generic", or one of LLVM's names, such as "x86-64-v3".
         threads: How many share the work of a call; by default, one for each available CPU. The
             results do not depend on it.
@@ -184,17 +173,5 @@ def compile(
             is read-only, would have to be copied, or overlaps another input.
         no_copies: Whether a copy that remains raises `plait.CopyError`.
     """
-    op = "compile"
-    check.choice(op, "target", target, {"llvm": None})
-    cpu = check.text(op, "cpu", cpu)
-    count = _thread_count(threads)
-    disabled = [check.text(op, "disable", name) for name in check.one_or_many(disable)]
-    donated = [check.text(op, "donate", name) for name in check.one_or_many(donate)]
-    no_copies = check.flag(op, "no_copies", no_copies)
-    if not isinstance(model, Graph):
-        model = load(model, shapes)
-    elif shapes:
-        raise InvalidValueError(
-            f"{op}: received shapes with a Graph, expected none, since its shapes are already fixed"
-        )
-    return Module(_core.Module(model._node, cpu, count, disabled, donated, no_copies))
+    options = make_options("compile", target, cpu, threads, disable, donate, no_copies)
+    return Module(_core.Module(as_graph("compile", model, shapes)._node, options))

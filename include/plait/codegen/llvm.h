@@ -28,6 +28,10 @@ struct LoadedKernels {
 /// Throws Error if this CPU cannot run `machine`'s code.
 LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine);
 
+/// A position-independent object that implements `c_header`, with the weights as read-only data.
+std::string object_file(const Program& program, const Machine& machine, std::string_view name,
+                        int threads);
+
 /// Optimized LLVM IR, and assembly. These work for any machine.
 std::string llvm_text(std::span<const Kernel> kernels, const Machine& machine);
 std::string assembly_text(std::span<const Kernel> kernels, const Machine& machine);

@@ -28,7 +28,7 @@ class Module {
   const std::optional<Alias>& alias(size_t output) const;
   const Report& report() const;
   int threads() const;
-  /// The text of "graph" (after fusion), "tir", "llvm" or "asm".
+  /// The text of "graph" (after fusion), "tir", "llvm", "asm" or "c".
   std::string source(std::string_view stage) const;
 
   /// One dense, row-major buffer for each port, aligned for its type. Allocates nothing after a

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 namespace plait {
 
+/// Which generator makes the code.
+enum class Target : uint8_t { Llvm, C };
+
 struct Options {
+  Target target = Target::Llvm;
   /// "native", "generic", or one of LLVM's names.
   std::string cpu = "native";
   /// 0 means one for each CPU that this process may run on.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import plait
 from plait._cli.bench import bench
+from plait._cli.compile import compile
 from plait._cli.explain import explain
 from plait._cli.run import run
 from plait._cli.verify import verify
@@ -36,7 +37,7 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def _add_shared_options(parser: ArgumentParser) -> None:
+def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx file")
     parser.add_argument(
         "--shape",
@@ -53,8 +54,18 @@ def _add_shared_options(parser: ArgumentParser) -> None:
         action="extend",
         help="cut the graph at these tensors",
     )
-    parser.add_argument("--cpu", default="native", help="native (default), generic, or LLVM's name")
-    parser.add_argument("--threads", metavar="N", type=positive, help="default: one for each CPU")
+    parser.add_argument(
+        "--cpu",
+        default="generic" if is_portable else "native",
+        help="native, generic, or LLVM's name (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--threads",
+        metavar="N",
+        type=positive,
+        default=1 if is_portable else None,
+        help="default: 1" if is_portable else "default: one for each CPU",
+    )
     parser.add_argument(
         "--disable",
         metavar="PASS",
@@ -64,6 +75,21 @@ def _add_shared_options(parser: ArgumentParser) -> None:
         help=f"leave out a pass: {', '.join(plait.passes())}",
     )
     parser.add_argument("--no-copies", action="store_true", help="fail if a copy would remain")
+
+
+def _add_compile_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--target", choices=("c", "llvm"), default="c", help="C99 (default), or an object file"
+    )
+    parser.add_argument("-o", dest="directory", metavar="DIRECTORY", required=True)
+    parser.add_argument("--name", default="net", help="of the files, and in C (default: net)")
+    parser.add_argument(
+        "--donate",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="an input that a run may overwrite",
+    )
 
 
 def make_parser() -> ArgumentParser:
@@ -79,7 +105,7 @@ def make_parser() -> ArgumentParser:
             command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
         )
         subparser.set_defaults(command=command, input=[])
-        _add_shared_options(subparser)
+        _add_shared_options(subparser, is_portable=command is compile)
         return subparser
 
     commands = {command: add(command) for command in (run, bench, explain, verify)}
@@ -96,4 +122,5 @@ def make_parser() -> ArgumentParser:
         "--ablate", action="store_true", help="also time the model without each pass in turn"
     )
     commands[explain].add_argument("--json", action="store_true", help="print the report as JSON")
+    _add_compile_options(add(compile))
     return parser

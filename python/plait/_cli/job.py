@@ -28,6 +28,9 @@ class Job:
         self.model = read_model(arguments.model)
         self.disabled: list[str] = arguments.disable
 
+    def graph(self) -> plait.Graph:
+        return plait.load(self.model, self._shapes, self._arguments.outputs)
+
     def compile(self) -> plait.Module:
         """The model as the options describe it. Only this has to satisfy --no-copies."""
         with progress_bar() as bar:

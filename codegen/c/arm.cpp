@@ -1,0 +1,89 @@
+#include "arm.h"
+
+namespace plait::codegen::c {
+namespace {
+
+// In a sum of products every register is taken, so its instructions are volatile: they stay in
+// this order, and each load steps its pointer, leaving the compiler only to name the registers.
+constexpr std::string_view kDspPreamble = R"(#ifndef __ARM_FEATURE_DSP
+#error "this code needs the DSP extension: build it with -mcpu=cortex-m4 or the like"
+#endif
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-schedule-insns") /* Hoisting loads makes it spill. */
+#endif
+#define FENCE __asm__ volatile("" ::: "memory")
+#define LOAD(a, p, step) __asm__ volatile("ldr %0, [%1], %2" : "=r"(a), "+r"(p) : "i"(step))
+#define LOAD_TWO(a, b, p, step) \
+  __asm__ volatile("ldrd %0, %1, [%2], %3" : "=r"(a), "=r"(b), "+r"(p) : "i"(step))
+#define EVEN_BYTES(to, a) __asm__ volatile("sxtb16 %0, %1" : "=r"(to) : "r"(a))
+#define ODD_BYTES(to, a) __asm__ volatile("sxtb16 %0, %1, ror #8" : "=r"(to) : "r"(a))
+#define DOT_FIRST(sum, a, b) __asm__ volatile("smuad %0, %1, %2" : "=r"(sum) : "r"(a), "r"(b))
+#define DOT(sum, a, b) __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b))
+
+)";
+
+constexpr std::string_view kMvePreamble = R"(#ifndef __ARM_FEATURE_MVE
+#error "this code needs MVE: build it with -mcpu=cortex-m55 -mfloat-abi=hard or the like"
+#endif
+#include <arm_mve.h>
+#define FENCE __asm__ volatile("" ::: "memory")
+#define LOAD(a, p, step) __asm__ volatile("vldrb.u8 %q0, [%1], %2" : "=w"(a), "+r"(p) : "i"(step))
+#define DOT_FIRST(sum, a, b) \
+  __asm__ volatile("vmladav.s8 %0, %q1, %q2" : "=Te"(sum) : "w"(a), "w"(b))
+#define DOT(sum, a, b) __asm__ volatile("vmladava.s8 %0, %q1, %q2" : "+Te"(sum) : "w"(a), "w"(b))
+
+)";
+
+bool is_literal(const Expr& expr, int64_t value) {
+  return expr->kind == ExprKind::Literal && expr->value.as_int() == value;
+}
+
+// An int64 as the int32 that it extends.
+Expr narrowed(const Expr& wide) {
+  if (wide->kind == ExprKind::Cast && wide->operands[0]->dtype == DType::Int32)
+    return wide->operands[0];
+  const bool fits =
+      wide->kind == ExprKind::Literal && cast(DType::Int64, cast(DType::Int32, wide)) == wide;
+  return fits ? cast(DType::Int32, wide) : Expr();
+}
+
+}  // namespace
+
+std::string_view arm_preamble(DotUnit unit) {
+  if (unit == DotUnit::None) return "";
+  return unit == DotUnit::Dsp ? kDspPreamble : kMvePreamble;
+}
+
+std::optional<std::pair<Expr, Expr>> match_rounded_high_product(const Expr& expr) {
+  if (expr->kind != ExprKind::Cast || expr->dtype != DType::Int32) return std::nullopt;
+  const Expr& shifted = expr->operands[0];
+  if (!is_apply(shifted, Op::ShiftRight) || shifted->dtype != DType::Int64 ||
+      !is_literal(shifted->operands[1], 32)) {
+    return std::nullopt;
+  }
+  const Expr& rounded = shifted->operands[0];
+  if (!is_apply(rounded, Op::Add) || !is_apply(rounded->operands[0], Op::Mul) ||
+      !is_literal(rounded->operands[1], int64_t{1} << 31)) {
+    return std::nullopt;
+  }
+  const Expr left = narrowed(rounded->operands[0]->operands[0]);
+  const Expr right = narrowed(rounded->operands[0]->operands[1]);
+  return left && right ? std::optional(std::pair(left, right)) : std::nullopt;
+}
+
+Expr widened_load(const Expr& expr, DType type) {
+  if (expr->kind != ExprKind::Cast || expr->dtype != DType::Int32) return {};
+  const Expr& operand = expr->operands[0];
+  return operand->kind == ExprKind::Load && operand->dtype == type ? operand : Expr();
+}
+
+std::optional<Code> vector_address(Frame& frame, const Buffer& buffer, const Index& offset,
+                                   const Var& lane) {
+  const Index first = offset - lane;
+  if (first.depends_on(lane) || !first.is_affine()) return std::nullopt;
+  Lines none;  // An affine index needs no temporary.
+  return Code{'&' + ExpressionWriter(frame, {}, none).element(buffer, first).text,
+              Precedence::Unary};
+}
+
+}  // namespace plait::codegen::c

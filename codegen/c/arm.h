@@ -1,0 +1,35 @@
+// Instruction selection for Cortex-M. Each function writes the statements that it recognizes, and
+// leaves the rest to the portable generator.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "expressions.h"
+
+namespace plait::codegen::c {
+
+/// The includes, checks and macros that the code below relies on. Empty for DotUnit::None.
+std::string_view arm_preamble(DotUnit unit);
+
+/// Writes the sums of byte products that `stmts` starts with, and returns how many it took.
+size_t write_dot_products(Frame& frame, std::span<const Stmt> stmts, Lines& lines);
+
+/// Each writes a Vector loop around one store, or returns false.
+bool write_dsp_vector(Frame& frame, const StmtNode& vector, Lines& lines);
+bool write_mve_vector(Frame& frame, const StmtNode& vector, Lines& lines);
+
+/// A scalar operation that the DSP has one instruction for.
+std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, const Expr& expr);
+
+// Patterns that both units have.
+
+/// The two int32 operands of `(a * b + 2^31) >> 32`, worked out in 64 bits.
+std::optional<std::pair<Expr, Expr>> match_rounded_high_product(const Expr& expr);
+/// The load in `int32(load)`, if it is of `type`.
+Expr widened_load(const Expr& expr, DType type);
+/// The address of a vector's first element, if the others follow it.
+std::optional<Code> vector_address(Frame& frame, const Buffer& buffer, const Index& offset,
+                                   const Var& lane);
+
+}  // namespace plait::codegen::c

@@ -1,0 +1,51 @@
+// The types and the small functions that give C the arithmetic of scalar.h.
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <set>
+#include <string>
+
+#include "plait/ir/machine.h"
+#include "text.h"
+
+namespace plait::codegen::c {
+
+/// Spells operations, and remembers the definitions that they need.
+class Library {
+ public:
+  explicit Library(DotUnit unit) : unit_(unit) {}
+  DotUnit unit() const { return unit_; }
+
+  /// What a pointer into a buffer points to: a type that may alias any other.
+  std::string element_type(DType type);
+
+  Code apply(Op op, DType type, const Code& operand);
+  Code apply(Op op, DType type, const Code& left, const Code& right);
+  Code cast(DType to, DType from, const Code& operand);
+  /// `left * right + addend` on floats, fused where the CPU can.
+  Code multiply_add(DType type, const Code& left, const Code& right, const Code& addend);
+
+  // On indices of `type`, for a positive divisor.
+  Code floor_div(DType type, const Code& index, int64_t divisor);
+  Code floor_mod(DType type, const Code& index, int64_t divisor);
+  /// Outside [0, bound) it gives 0, and sets the variable `failed`.
+  Code checked(const Code& value, int64_t bound);
+
+  /// Calls the function `name`, given its whole definition.
+  Code call(const std::string& name, const char* definition, std::initializer_list<Code> arguments);
+
+  /// Only what has been used.
+  std::string definitions() const;
+
+ private:
+  /// Calls the function `name`, whose parameters are a, b and c.
+  Code call(const std::string& name, DType result, DType operand, const std::string& body,
+            std::initializer_list<Code> arguments);
+
+  DotUnit unit_;
+  std::set<DType> element_types_;
+  std::map<std::string, std::string> functions_;  // By name. None calls another.
+};
+
+}  // namespace plait::codegen::c

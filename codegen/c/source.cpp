@@ -1,0 +1,290 @@
+// A whole program as one C file: helpers, kernels, the function that calls them, and weights.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "arm.h"
+#include "functions.h"
+#include "plait/codegen/c.h"
+#include "plait/codegen/locator.h"
+#include "weights.h"
+
+namespace plait::codegen {
+namespace c {
+namespace {
+
+constexpr const char* kNoContraction = R"(
+/* Only a reduction may fuse a multiply with an add, and it asks to. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off")
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif
+
+)";
+
+constexpr const char* kPreamble = R"(
+#include <math.h>
+#include <string.h>
+
+/* Kernels stay apart so that their stack frames do not add up. Memory is always read as the type
+   that it was last written as; MAY_ALIAS extends that freedom to an arena with a declared type. */
+#ifdef __GNUC__
+#define KERNEL static __attribute__((noinline))
+#define MAY_ALIAS __attribute__((may_alias))
+#define WORD_ALIGNED __attribute__((aligned(4)))
+#else
+#define KERNEL static
+#define MAY_ALIAS
+#define WORD_ALIGNED
+#endif
+#if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
+#define UNROLL _Pragma("GCC unroll 16")
+#else
+#define UNROLL
+#endif
+
+)";
+
+constexpr const char* kMemory = R"(
+struct memory {
+  void *arena;
+  const void *const *inputs;
+  void *const *outputs;
+};
+)";
+
+std::string step_name(size_t position) { return fmt::format("step{}", position + 1); }
+
+class SourceWriter {
+ public:
+  SourceWriter(const Program& program, DotUnit unit, std::string_view name, int threads)
+      : program_(program),
+        name_(name),
+        is_threaded_(threads > 1),
+        locate_(program),
+        kernels_(program.kernels.size()),
+        argument_facts_(find_argument_facts(program)),
+        library_(unit) {
+    for (size_t i = 0; i < kernels_.size(); ++i) {
+      kernels_[i].written = written_by(program.kernels[i].body);
+    }
+    for (const Call& call : program.calls) find_overlaps(call);
+  }
+
+  void append_to(std::string& text) {
+    const Lines entry = write_entry();
+    text += kPreamble + std::string(arm_preamble(library_.unit())) + library_.definitions() +
+            weights_.declarations();
+    if (has_steps_) text += kMemory;
+    text += functions_.text() + '\n' + entry.text();
+    weights_.append_definitions(text);
+  }
+
+ private:
+  struct KernelFacts {
+    BufferSet written, overlapping;
+    std::optional<Function> function;
+  };
+
+  void find_overlaps(const Call& call) {
+    const std::vector<Buffer>& parameters = program_.kernels[call.kernel].parameters;
+    KernelFacts& facts = kernels_[call.kernel];
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (!facts.written.contains(parameters[i])) continue;
+      const Position a = locate_(call.arguments[i]);
+      for (size_t j = 0; j < parameters.size(); ++j) {
+        const Position b = locate_(call.arguments[j]);
+        if (i != j && a.space == b.space && a.port == b.port &&
+            a.byte_offset < b.byte_offset + parameters[j]->bytes() &&
+            b.byte_offset < a.byte_offset + parameters[i]->bytes()) {
+          facts.overlapping.insert({parameters[i], parameters[j]});
+        }
+      }
+    }
+  }
+
+  // `holder` goes before the names of the entry's parameters.
+  Code pointer(const Argument& argument, bool is_written, std::string_view holder) {
+    const Position position = locate_(argument);
+    const DType type = argument.buffer->dtype;
+    Code start;
+    if (position.space == Space::Constant) {
+      start = weights_.use(argument.buffer);
+    } else {
+      const char* ports = position.space == Space::Input ? "inputs" : "outputs";
+      const std::string base = position.space == Space::Arena
+                                   ? fmt::format("{}arena", holder)
+                                   : fmt::format("{}{}[{}]", holder, ports, position.port);
+      if (holder.empty()) unused_.erase(position.space == Space::Arena ? "arena" : ports);
+      start = converted(
+          fmt::format("{}{} *", is_written ? "" : "const ", library_.element_type(type)), {base});
+    }
+    if (position.byte_offset == 0) return start;
+    return infix(start, "+", Precedence::Sum,
+                 integer_literal(position.byte_offset / byte_size(type)));
+  }
+
+  // With `has_range`, it runs a range of the kernel's tasks as a given worker.
+  Definition define(const Call& call, std::string name, bool has_range) const {
+    const Kernel& kernel = program_.kernels[call.kernel];
+    Definition definition{std::move(name), kernel.parameters, kernels_[call.kernel].overlapping};
+    definition.body = kernel.body;
+    definition.facts = argument_facts_[call.kernel];
+    if (!has_range) return definition;
+    const Var begin("begin", kernel.task.extent() + 1), end("end", kernel.task.extent() + 1);
+    const Var worker("worker", kernel.worker.extent());
+    definition.vars = {begin, end, worker};
+    if (worker.extent() > 1) definition.body = substitute(kernel.body, {{kernel.worker, worker}});
+    if (kernel.task.extent() != 1) {
+      definition.body = loop(kernel.task, begin, end, LoopKind::Serial, definition.body);
+    }
+    return definition;
+  }
+
+  const Function& function_for(const Call& call) {
+    std::optional<Function>& function = kernels_[call.kernel].function;
+    if (!function) {
+      // The number comes last, so that no operator's name can make it one of the header's.
+      const std::string purpose = identifier_part(call.ops.empty() ? "" : call.ops.front());
+      const std::string name =
+          fmt::format("do_{}_{}", purpose.empty() ? "op" : purpose, call.kernel);
+      function = functions_.add(define(call, name, has_tasks(call)));
+    }
+    return *function;
+  }
+
+  bool has_tasks(const Call& call) const {
+    const Kernel& kernel = program_.kernels[call.kernel];
+    return kernel.task.extent() != 1 || kernel.worker.extent() != 1;
+  }
+
+  std::vector<std::string> arguments_of(const Call& call, std::string_view holder) {
+    const std::vector<Buffer>& parameters = program_.kernels[call.kernel].parameters;
+    std::vector<std::string> arguments;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      const bool is_written = kernels_[call.kernel].written.contains(parameters[i]);
+      arguments.push_back(pointer(call.arguments[i], is_written, holder).text);
+    }
+    return arguments;
+  }
+
+  void add_wide_step(const Call& call, const std::string& name) {
+    const std::vector<Buffer>& parameters = program_.kernels[call.kernel].parameters;
+    std::unordered_map<Buffer, Argument> arguments;
+    for (size_t i = 0; i < parameters.size(); ++i) arguments[parameters[i]] = call.arguments[i];
+    functions_.add_step(define(call, name, true), [&](const Buffer& parameter, bool is_written) {
+      return pointer(arguments.at(parameter), is_written, "memory->");
+    });
+  }
+
+  void add_forwarding_step(const Call& call, const std::string& name) {
+    const Function& function = function_for(call);
+    std::vector<std::string> arguments = arguments_of(call, "memory->");
+    arguments.insert(arguments.end(), {"begin", "end", "worker"});
+    Lines body;
+    body.add("const struct memory *memory = closure;");
+    body.list(fmt::format("{}{}(", function.can_fail ? "return " : "", function.name), arguments,
+              ");");
+    if (!function.can_fail) body.add("return 0;");
+    Lines lines;
+    lines.add(step_head(name));
+    lines.indent(body);
+    lines.add("}");
+    functions_.add_text(lines);
+  }
+
+  void write_call(size_t position, Lines& lines) {
+    const Call& call = program_.calls[position];
+    std::vector<std::string> ops;
+    for (const std::string& op : call.ops) ops.push_back(escaped(op));
+    lines.comment(fmt::format("Step {}, \"{}\": {}", position + 1, escaped(call.tensor),
+                              fmt::join(ops, " + ")));
+    const std::string on_failure = fmt::format(")) return {};", position + 1);
+    const bool is_wide = call.arguments.size() > kMaxBufferParameters;
+    if (!is_wide && !has_tasks(call)) {
+      const Function& function = function_for(call);
+      lines.list(fmt::format("{}{}(", function.can_fail ? "if (" : "", function.name),
+                 arguments_of(call, ""), function.can_fail ? on_failure : ");");
+      return;
+    }
+    has_steps_ = true;
+    const std::string step = step_name(position);
+    is_wide ? add_wide_step(call, step) : add_forwarding_step(call, step);
+    const int64_t tasks = program_.kernels[call.kernel].task.extent();
+    if (is_threaded_ && tasks > 1) {
+      shares_ = true;
+      lines.add(fmt::format("if (share(context, {}, &memory, {}{}", step, tasks, on_failure));
+    } else {
+      lines.add(fmt::format("if ({}(&memory, 0, {}, 0{}", step, tasks, on_failure));
+    }
+  }
+
+  void write_copy_out(size_t output, Lines& lines) {
+    const Port& port = program_.outputs[output];
+    if (locate_(port.place).space != Space::Input || port.bytes() == 0) return;
+    unused_.erase("outputs");
+    const std::string source = pointer(port.place, false, "").text;
+    Lines copy;
+    copy.add(fmt::format("memmove(outputs[{}], {}, {});", output, source, port.bytes()));
+    lines.nest(fmt::format("if (outputs[{}] != {})", output, source), copy);
+  }
+
+  Lines write_entry() {
+    Lines calls;
+    for (size_t i = 0; i < program_.calls.size(); ++i) write_call(i, calls);
+    for (size_t i = 0; i < program_.outputs.size(); ++i) write_copy_out(i, calls);
+
+    Lines lines;
+    if (shares_) {
+      lines.add(fmt::format(
+          "static int share(const {0}_context *context, {0}_tasks *tasks, void *closure, "
+          "int64_t count) {{\n"
+          "  if (!context->parallel_for) return tasks(closure, 0, count, 0);\n"
+          "  return context->parallel_for(context->pool, tasks, closure, count);\n}}\n",
+          name_));
+    }
+    lines.list(fmt::format("int {}_run{}(", name_, is_threaded_ ? "_with" : ""),
+               {is_threaded_ ? fmt::format("const {}_context *context", name_) : "void *arena",
+                "const void *const inputs[]", "void *const outputs[]"},
+               ") {");
+    if (is_threaded_) lines.add("  void *const arena = context->arena;");
+    if (has_steps_) {
+      lines.add("  struct memory memory = {arena, inputs, outputs};");
+    } else {
+      for (const std::string& name : unused_) lines.add(fmt::format("  (void){};", name));
+    }
+    lines.indent(calls);
+    lines.add("  return 0;");
+    lines.add("}");
+    return lines;
+  }
+
+  const Program& program_;
+  std::string_view name_;
+  bool is_threaded_;
+  Locator locate_;
+  std::vector<KernelFacts> kernels_;
+  std::vector<ArgumentFacts> argument_facts_;
+  Library library_;
+  Functions functions_{library_};
+  Weights weights_;
+  std::set<std::string> unused_{"arena", "inputs", "outputs"};
+  bool has_steps_ = false;
+  bool shares_ = false;
+};
+
+}  // namespace
+}  // namespace c
+
+std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads,
+                     Header header) {
+  check_model_name(name);
+  std::string text = fmt::format("/* Generated by Plait. */\n{}", c::kNoContraction);
+  text += header == Header::Embedded ? c_header(program, name, threads)
+                                     : fmt::format("#include \"{}.h\"\n", name);
+  c::SourceWriter(program, unit, name, threads).append_to(text);
+  return text;
+}
+
+}  // namespace plait::codegen

@@ -1,0 +1,58 @@
+#include <cstring>
+
+#include "plait/codegen/llvm.h"
+#include "plait/codegen/locator.h"
+#include "plait/runtime/executable.h"
+#include "runner.h"
+
+namespace plait {
+namespace {
+
+runtime::Location location_of(const Argument& argument, const codegen::Locator& locate) {
+  using Base = runtime::Location::Base;
+  const auto [space, port, byte_offset] = locate(argument);
+  Base base = Base::Arena;
+  if (space == Space::Input) base = Base::Input;
+  if (space == Space::Output) base = Base::Output;
+  if (space == Space::Constant) base = Base::Absolute;
+  return {base, port, argument.buffer->data.data.get(), byte_offset};
+}
+
+struct CopyOut {
+  size_t output = 0;
+  codegen::Position source;
+  int64_t bytes = 0;
+};
+
+}  // namespace
+
+Runner load_with_llvm(const Program& program, const Machine& machine, int threads) {
+  const codegen::LoadedKernels kernels = codegen::jit_compile(program.kernels, machine);
+  const codegen::Locator locate(program);
+  runtime::Executable executable{.arena_bytes = program.arena_bytes, .threads = threads};
+  for (const Call& call : program.calls) {
+    runtime::Launch launch{kernels.functions[call.kernel],
+                           program.kernels[call.kernel].task.extent()};
+    for (const Argument& argument : call.arguments) {
+      launch.arguments.push_back(location_of(argument, locate));
+    }
+    executable.launches.push_back(std::move(launch));
+  }
+  std::vector<CopyOut> copies;
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const CopyOut copy{i, locate(program.outputs[i].place), program.outputs[i].bytes()};
+    if (copy.source.space == Space::Input) copies.push_back(copy);
+  }
+  return [code = kernels.code, executable = std::move(executable), copies](
+             std::span<const void* const> inputs, std::span<void* const> outputs) {
+    const std::optional<size_t> failed = runtime::run(executable, inputs, outputs);
+    if (failed) return failed;
+    for (const auto& [output, place, bytes] : copies) {
+      const void* source = static_cast<const std::byte*>(inputs[place.port]) + place.byte_offset;
+      if (source != outputs[output]) std::memmove(outputs[output], source, bytes);
+    }
+    return failed;
+  };
+}
+
+}  // namespace plait

@@ -1,0 +1,23 @@
+// The two ways to load a program into this process.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "plait/ir/machine.h"
+#include "plait/ir/program.h"
+
+namespace plait {
+
+/// Runs a program, and copies out the outputs that it leaves in inputs. Returns the position of the
+/// call that failed, if one did. The program must outlive it.
+using Runner =
+    std::function<std::optional<size_t>(std::span<const void* const>, std::span<void* const>)>;
+
+Runner load_with_llvm(const Program& program, const Machine& machine, int threads);
+
+/// Builds the program's C with $CC, or cc. With `is_native` it may use all of this CPU's features.
+Runner load_as_c(const Program& program, int threads, bool is_native);
+
+}  // namespace plait

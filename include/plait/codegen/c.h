@@ -1,0 +1,25 @@
+// The C generator: a program as C99 that needs only the C library. docs/deploying.md describes
+// what it writes.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "plait/ir/machine.h"
+#include "plait/ir/program.h"
+
+namespace plait::codegen {
+
+/// Throws Error unless `name` can start a model's identifiers and name its files.
+void check_model_name(std::string_view name);
+
+/// The interface that both `c_source` and `object_file` implement: `name`_run, or with more than
+/// one thread `name`_run_with.
+std::string c_header(const Program& program, std::string_view name, int threads);
+
+/// Whether a source includes its header's file, or holds its text and so builds alone.
+enum class Header : uint8_t { Included, Embedded };
+/// With a `unit`, it uses that unit's instructions, and builds only for a CPU that has them.
+std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads, Header header);
+
+}  // namespace plait::codegen

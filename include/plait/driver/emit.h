@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+#include <vector>
+
+#include "plait/driver/options.h"
+#include "plait/ir/graph.h"
+
+namespace plait {
+
+/// Writes `name`.h, and `name`.c or `name`.o, and returns their paths. It creates `directory` if
+/// need be. If it throws, the directory is as it was.
+std::vector<std::filesystem::path> emit(const Graph& graph, const Options& options,
+                                        const std::filesystem::path& directory,
+                                        std::string_view name);
+
+}  // namespace plait

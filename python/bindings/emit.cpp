@@ -1,0 +1,28 @@
+// Options, and writing a model's files.
+#include "plait/driver/emit.h"
+
+#include <pybind11/stl/filesystem.h>
+
+#include "bindings.h"
+
+namespace plait::python {
+
+void bind_emit(py::module_& module) {
+  py::enum_<Target>(module, "Target").value("llvm", Target::Llvm).value("c", Target::C);
+  using Names = std::vector<std::string>;
+  py::class_<Options>(module, "Options")
+      .def(py::init([](Target target, const std::string& cpu, int threads, const Names& disable,
+                       const Names& donate, bool no_copies) {
+        return Options{.target = target,
+                       .cpu = cpu,
+                       .threads = threads,
+                       .disable = disable,
+                       .donate = donate,
+                       .no_copies = no_copies};
+      }))
+      .def_readwrite("io_in_arena", &Options::io_in_arena)
+      .def_readwrite("ram_limit", &Options::ram_limit);
+  module.def("emit", &emit, py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace plait::python

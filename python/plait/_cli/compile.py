@@ -1,0 +1,25 @@
+from argparse import Namespace
+
+import plait
+from plait._cli.job import Job
+from plait._cli.terminal import format_bytes, progress_bar, say
+
+
+def compile(arguments: Namespace) -> None:
+    """Write a model as C, or as an object file, with a header for your own program."""
+    job = Job(arguments)
+    with progress_bar() as bar:
+        bar.add_task("Compiling", total=None)
+        paths = plait.emit(
+            job.graph(),
+            arguments.directory,
+            target=arguments.target,
+            name=arguments.name,
+            cpu=arguments.cpu,
+            threads=arguments.threads,
+            disable=arguments.disable,
+            donate=arguments.donate,
+            no_copies=arguments.no_copies,
+        )
+    for path in paths:
+        say(f"wrote {path} ({format_bytes(path.stat().st_size)})")

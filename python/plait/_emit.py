@@ -1,0 +1,62 @@
+"""Writing a model as files for another program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from plait import _arguments as check
+from plait import _core
+from plait._errors import InvalidValueError
+from plait._graph import Graph
+from plait._options import as_graph, make_options, set_memory
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def emit(
+    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    directory: str | os.PathLike[str],
+    *,
+    target: str = "c",
+    name: str = "net",
+    cpu: str = "generic",
+    threads: int | None = 1,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    disable: str | Iterable[str] = (),
+    donate: str | Iterable[str] = (),
+    no_copies: bool = False,
+    io_in_arena: bool = False,
+    ram_limit: int | None = None,
+) -> list[Path]:
+    """Writes a model as files that build with nothing else from Plait, and returns their paths.
+
+    The other arguments are those of `plait.compile`, but the defaults give portable code for one
+    thread. If this raises an error, `directory` is as it was.
+
+    Args:
+        model: A `Graph`, or anything that `plait.load` takes.
+        directory: Where to write. It is created if need be.
+        target: "c" for `name`.h and `name`.c, or "llvm" for `name`.h and `name`.o.
+        name: A C identifier that starts the names in the header, such as `net_run`.
+        io_in_arena: Keeps the inputs and outputs in the arena, at offsets that the header gives.
+            A run then overwrites the inputs.
+        ram_limit: The most bytes that the arena may have. The fastest plan that fits is taken. If
+            none does, the error gives the smallest size that would.
+    """
+    op = "emit"
+    if not isinstance(directory, str | os.PathLike):
+        check.refuse_type(op, "directory", directory, "a path")
+    try:
+        path = os.fsencode(directory)
+    except UnicodeEncodeError:
+        path = b""
+    if not path or b"\0" in path:
+        raise InvalidValueError(f"{op}: received the directory {directory!r}, expected a path")
+    name = check.text(op, "name", name)
+    options = make_options(op, target, cpu, threads, disable, donate, no_copies)
+    set_memory(op, options, io_in_arena, ram_limit)
+    return _core.emit(as_graph(op, model, shapes)._node, options, path, name)

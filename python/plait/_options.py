@@ -1,0 +1,68 @@
+"""The arguments that `compile` and `emit` have in common."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from plait import _arguments as check
+from plait import _core
+from plait._errors import InvalidValueError
+from plait._graph import Graph
+from plait._load import load
+
+if TYPE_CHECKING:
+    import onnx
+
+_MAX_THREADS = 256
+
+
+def as_graph(
+    op: str,
+    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    shapes: Mapping[str, Sequence[int]] | None,
+) -> Graph:
+    if not isinstance(model, Graph):
+        return load(model, shapes)
+    if shapes:
+        raise InvalidValueError(
+            f"{op}: received shapes with a Graph, expected none, since its shapes are already fixed"
+        )
+    return model
+
+
+def _thread_count(op: str, threads: object) -> int:
+    if threads is None:
+        return 0
+    count = check.integer(op, "threads", threads)
+    if not 1 <= count <= _MAX_THREADS:
+        raise InvalidValueError(f"{op}: received {count} threads, expected 1 to {_MAX_THREADS}")
+    return count
+
+
+def make_options(
+    op: str,
+    target: str,
+    cpu: str,
+    threads: int | None,
+    disable: str | Iterable[str],
+    donate: str | Iterable[str],
+    no_copies: bool,
+) -> _core.Options:
+    return _core.Options(
+        check.choice(op, "target", target, _core.Target.__members__),
+        check.text(op, "cpu", cpu),
+        _thread_count(op, threads),
+        [check.text(op, "disable", name) for name in check.one_or_many(disable)],
+        [check.text(op, "donate", name) for name in check.one_or_many(donate)],
+        check.flag(op, "no_copies", no_copies),
+    )
+
+
+def set_memory(op: str, options: _core.Options, io_in_arena: bool, ram_limit: int | None) -> None:
+    options.io_in_arena = check.flag(op, "io_in_arena", io_in_arena)
+    if ram_limit is not None:
+        options.ram_limit = check.integer(op, "ram_limit", ram_limit)
+        if options.ram_limit < 0:
+            raise InvalidValueError(f"{op}: received the RAM limit {ram_limit}, expected 0 or more")
