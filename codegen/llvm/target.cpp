@@ -78,9 +78,28 @@ Machine named_machine(std::string_view cpu) {
     return machine;
   }
   fail(ErrorKind::Value,
-       "unknown cpu '{}'; expected 'native', 'generic', or LLVM's name for an x86-64 or AArch64 "
-       "CPU, such as 'x86-64-v3', 'znver4' or 'cortex-a76'",
+       "unknown cpu '{}'; expected 'native', 'generic', 'cortex-m4', 'cortex-m55', or LLVM's name "
+       "for an x86-64 or AArch64 CPU, such as 'x86-64-v3', 'znver4' or 'cortex-a76'",
        cpu);
+}
+
+/// These have no LLVM back end here: they get C, for their own toolchains.
+std::optional<Machine> microcontroller(std::string_view cpu) {
+  if (cpu == "cortex-m4" || cpu == "cortex-m7" || cpu == "cortex-m33") {
+    return Machine{.triple = "thumbv7em-none-eabi",
+                   .cpu = std::string(cpu),
+                   .vector_bytes = 0,
+                   .vector_registers = 10,
+                   .dot_unit = DotUnit::Dsp};
+  }
+  if (cpu == "cortex-m55" || cpu == "cortex-m85") {
+    return Machine{.triple = "thumbv8.1m.main-none-eabi",
+                   .cpu = std::string(cpu),
+                   .vector_bytes = 16,
+                   .vector_registers = 8,
+                   .dot_unit = DotUnit::Mve};
+  }
+  return std::nullopt;
 }
 
 void describe_vectors(Machine& machine) {
@@ -116,6 +135,7 @@ bool is_used_by_kernels(std::string_view feature) {
 }  // namespace
 
 Machine find_machine(std::string_view cpu) {
+  if (const std::optional<Machine> small = microcontroller(cpu)) return *small;
   Machine machine = cpu == "native" ? native_machine() : named_machine(cpu);
   describe_vectors(machine);
   if (cpu == "native") measure_caches(machine);

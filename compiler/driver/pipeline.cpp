@@ -14,6 +14,7 @@
 #include "plait/passes/loops.h"
 #include "plait/passes/memory.h"
 #include "plait/passes/schedule.h"
+#include "plait/passes/strips.h"
 #include "plait/runtime/executable.h"
 
 namespace plait {
@@ -92,29 +93,98 @@ int thread_count(int requested) {
   return requested > 0 ? requested : std::min(runtime::available_cpus(), kMaxThreads);
 }
 
+ScheduledStages schedule(const Nest& nest, const std::optional<ScheduleOptions>& automatic) {
+  const Stages stages = form_stages(nest);
+  if (!automatic) return {stages, plain_schedule(stages)};
+  if (auto dots = schedule_for_dot_unit(stages, automatic->machine.dot_unit)) return *dots;
+  return {stages, auto_schedule(stages, *automatic)};
+}
+
 std::vector<LoweredGroup> lower_groups(const std::vector<Group>& groups,
                                        const std::optional<ScheduleOptions>& automatic) {
   std::vector<LoweredGroup> lowered;
   for (const Group& group : groups) {
     std::vector<Stmt> nests;
     for (const Nest& nest : group.nests) {
-      const Stages stages = form_stages(nest);
-      nests.push_back(
-          lower(stages, automatic ? auto_schedule(stages, *automatic) : plain_schedule(stages)));
+      const auto [stages, steps] = schedule(nest, automatic);
+      nests.push_back(lower(stages, steps));
     }
     lowered.push_back({group.tensor, group.ops, join_independent(nests)});
   }
   return lowered;
 }
 
+bool is_short_of_memory(const Options& options, const Machine& machine) {
+  return options.ram_limit || machine.cpu.starts_with("cortex-m");
+}
+
+void check_ram_limit(const Program& program, const Options& options) {
+  if (!options.ram_limit || program.arena_bytes <= *options.ram_limit) return;
+  fail(
+      ErrorKind::Value,
+      "the model does not fit in the RAM limit of {} bytes: the smallest arena that Plait can plan "
+      "for it is {} bytes",
+      *options.ram_limit, program.arena_bytes);
+}
+
+// For a program that is only measured, the weights' sizes are enough.
+std::vector<Array> leave_blank(const Graph& graph) {
+  std::vector<Array> arrays;
+  arrays.reserve(graph.outputs.size());
+  for (const auto& [name, tensor] : graph.outputs) {
+    arrays.push_back(Array::allocate(tensor->dtype, tensor->shape));
+  }
+  return arrays;
+}
+
+// The second half of the pipeline, which choose_strips also tries on its candidates.
+Program build_program(GroupedProgram grouped, const Options& options, const Machine& machine,
+                      const Evaluator& evaluate, PassRunner& run) {
+  run.optional("reuse_inputs", [&] { grouped = reuse_inputs(std::move(grouped), options.donate); });
+  run.optional("split_domains", [&] { grouped = split_domains(std::move(grouped)); });
+  run.required("drop_self_copies", [&] { grouped = drop_self_copies(std::move(grouped)); });
+
+  const int threads = thread_count(options.threads);
+  std::optional<ScheduleOptions> automatic;
+  if (run.is_on("auto_schedule")) automatic = {machine, threads, run.is_on("pack_weights")};
+  std::vector<LoweredGroup> lowered;
+  Program program;
+  run.required("schedule_and_lower", [&] { lowered = lower_groups(grouped.groups, automatic); });
+  run.optional("pack_weights",
+               [&] { lowered = pack_weights(std::move(lowered), evaluate, machine.dot_unit); });
+  run.required("outline_kernels", [&] { program = outline_kernels(lowered, machine, threads); });
+  program.inputs = std::move(grouped.inputs);
+  program.outputs = std::move(grouped.outputs);
+
+  const auto on_each_kernel = [&](Stmt (*pass)(const Stmt&)) {
+    return [&program, pass] {
+      for (Kernel& kernel : program.kernels) kernel.body = pass(kernel.body);
+    };
+  };
+  run.optional("partition_loops", on_each_kernel(partition_loops));
+  run.optional("clip_loops", on_each_kernel(clip_loops));
+  run.optional("unroll_loops", on_each_kernel(unroll_loops));
+  run.optional("shorten_tails", on_each_kernel(shorten_tails));
+  run.required("distribute_tasks", [&] {
+    for (Kernel& kernel : program.kernels) kernel = distribute_tasks(std::move(kernel));
+  });
+  run.required("plan_arena", [&] {
+    program =
+        plan_arena(std::move(program), {run.is_on("reuse_arena"), run.is_on("overlap_outputs"),
+                                        is_short_of_memory(options, machine)});
+  });
+  return program;
+}
+
 }  // namespace
 
 std::vector<std::string> pass_names() {
-  return {"compose_views", "fold_constants",  "eliminate_common", "fuse",
-          "fold_scales",   "skip_padding",    "fold_concats",     "choose_layouts",
-          "alias_views",   "reuse_inputs",    "split_domains",    "auto_schedule",
-          "pack_weights",  "partition_loops", "clip_loops",       "unroll_loops",
-          "shorten_tails", "reuse_arena",     "overlap_outputs"};
+  return {"compose_views",    "fold_constants", "eliminate_common",  "fuse",
+          "fold_zero_points", "fold_scales",    "skip_padding",      "fold_concats",
+          "choose_layouts",   "alias_views",    "interleave_strips", "reuse_inputs",
+          "split_domains",    "auto_schedule",  "pack_weights",      "partition_loops",
+          "clip_loops",       "unroll_loops",   "shorten_tails",     "reuse_arena",
+          "overlap_outputs"};
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options) {
@@ -131,6 +201,10 @@ Compilation run_pipeline(const Graph& source, const Options& options) {
   run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
   run.optional("fuse", [&] { graph = fuse(graph); });
   if (run.is_on("fold_constants")) {
+    run.optional("fold_zero_points", [&] {
+      graph = fold_constants(fold_zero_points(graph, machine.dot_unit != DotUnit::None),
+                             evaluate_constants);
+    });
     run.optional("fold_scales",
                  [&] { graph = fold_constants(fold_scales(graph), evaluate_constants); });
   }
@@ -145,38 +219,22 @@ Compilation run_pipeline(const Graph& source, const Options& options) {
   run.required("place_tensors",
                [&] { places = place_tensors(graph, layouts, run.is_on("alias_views")); });
   run.required("form_groups", [&] { grouped = form_groups(graph, places); });
-  run.optional("reuse_inputs", [&] { grouped = reuse_inputs(std::move(grouped), options.donate); });
-  run.optional("split_domains", [&] { grouped = split_domains(std::move(grouped)); });
-  run.required("drop_self_copies", [&] { grouped = drop_self_copies(std::move(grouped)); });
-
-  std::optional<ScheduleOptions> automatic;
-  if (run.is_on("auto_schedule")) automatic = {machine, threads, run.is_on("pack_weights")};
-  std::vector<LoweredGroup> lowered;
-  Program program;
-  run.required("schedule_and_lower", [&] { lowered = lower_groups(grouped.groups, automatic); });
-  run.optional("pack_weights",
-               [&] { lowered = pack_weights(std::move(lowered), evaluate_constants); });
-  run.required("outline_kernels", [&] { program = outline_kernels(lowered, machine, threads); });
-  program.inputs = std::move(grouped.inputs);
-  program.outputs = std::move(grouped.outputs);
-  copy_quantization(source, program);
-
-  const auto on_each_kernel = [&](Stmt (*pass)(const Stmt&)) {
-    return [&program, pass] {
-      for (Kernel& kernel : program.kernels) kernel.body = pass(kernel.body);
+  if (options.io_in_arena) grouped = move_ports_to_arena(std::move(grouped));
+  if (is_short_of_memory(options, machine)) {
+    const Planner plan = [&](const GroupedProgram& candidate) {
+      PassRunner trial(options.disable);
+      return build_program(candidate, options, machine, leave_blank, trial);
     };
-  };
-  run.optional("partition_loops", on_each_kernel(partition_loops));
-  run.optional("clip_loops", on_each_kernel(clip_loops));
-  run.optional("unroll_loops", on_each_kernel(unroll_loops));
-  run.optional("shorten_tails", on_each_kernel(shorten_tails));
-  run.required("distribute_tasks", [&] {
-    for (Kernel& kernel : program.kernels) kernel = distribute_tasks(std::move(kernel));
-  });
-  run.required("plan_arena", [&] {
-    program =
-        plan_arena(std::move(program), {run.is_on("reuse_arena"), run.is_on("overlap_outputs")});
-  });
+    run.optional("interleave_strips", [&] {
+      grouped = interleave_strips(grouped, options.ram_limit
+                                               ? choose_strips(grouped, plan, *options.ram_limit)
+                                               : choose_strips(grouped, plan));
+    });
+  }
+
+  Program program = build_program(std::move(grouped), options, machine, evaluate_constants, run);
+  copy_quantization(source, program);
+  check_ram_limit(program, options);
   run.required("verify_program", [&] { verify(program); });
   run.required("verify_plan", [&] { verify_plan(program); });
   if (options.no_copies) refuse_copies(program);

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
@@ -11,40 +12,17 @@
 namespace plait {
 namespace {
 
-// The operands of a commutative node, if just one is constant.
-struct Split {
-  Expr varying, constant;
-};
-
-std::optional<Split> split_constant(const Expr& expr, Op op) {
-  if (!is_apply(expr, op)) return std::nullopt;
-  const Expr& left = expr->operands[0];
-  const Expr& right = expr->operands[1];
-  if (is_constant(left) == is_constant(right)) return std::nullopt;
-  return is_constant(right) ? Split{left, right} : Split{right, left};
-}
-
-bool spans(const Expr& wide, const Expr& narrow) {
-  return std::ranges::all_of(narrow->vars, [&](const Var& var) { return depends_on(wide, var); });
-}
-
-// A constant expression as the element of a new tensor.
-Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value) {
-  if (value->kind == ExprKind::Literal) return value;
-  return read(compute(name, axes, value, {"fold_scales"}), as_indices(axes));
-}
-
 // sum(x * weights) + bias, where either of `scale` and `bias` may be null.
 struct Affine {
   Expr reduction;
-  Split product;
+  Operands product;
   Expr scale, bias;
 };
 
 std::optional<Affine> match(const Expr& expr) {
   if (!expr->has_reduce || !is_float(expr->dtype)) return std::nullopt;
   if (expr->kind == ExprKind::Reduce) {
-    const std::optional<Split> product = split_constant(expr->operands[0], Op::Mul);
+    const std::optional<Operands> product = split_constant(expr->operands[0], Op::Mul);
     if (expr->op != Op::Add || !product || product->constant->kind != ExprKind::Read ||
         !std::ranges::all_of(product->constant->indices, is_injective)) {
       return std::nullopt;
@@ -52,7 +30,7 @@ std::optional<Affine> match(const Expr& expr) {
     return Affine{expr, *product};
   }
   const bool scales = is_apply(expr, Op::Mul);
-  const std::optional<Split> split = split_constant(expr, scales ? Op::Mul : Op::Add);
+  const std::optional<Operands> split = split_constant(expr, scales ? Op::Mul : Op::Add);
   std::optional<Affine> affine = split ? match(split->varying) : std::nullopt;
   if (!split || !affine || !spans(affine->product.constant, split->constant)) return std::nullopt;
   const Expr& operand = split->constant;

@@ -88,7 +88,7 @@ bool is_staged_factor(const Expr& reduction, const Expr& element) {
          uses_all(element, reduction->axes);
 }
 
-bool should_inline(const Tensor& consumer, const Use& use, bool has_reduction) {
+bool should_inline(const Tensor& consumer, const Use& use, bool is_full) {
   const Expr& element = use.element;
   const Tensor& producer = element->tensor;
   if (producer->kind != TensorKind::Compute || !use.is_only_element || !reads_each_once(element) ||
@@ -96,7 +96,7 @@ bool should_inline(const Tensor& consumer, const Use& use, bool has_reduction) {
     return false;
   }
   if (producer->body->has_reduce) {
-    return !has_reduction && !use.under_condition && uses_all(element, consumer->axes) &&
+    return !is_full && !use.under_condition && uses_all(element, consumer->axes) &&
            can_tile(consumer, element);
   }
   if (!use.in_reduction) return uses_all(element, consumer->axes);
@@ -120,7 +120,7 @@ class Fuser {
   Tensor fuse_into(Tensor tensor, const Tensor& original) {
     const int readers = readers_[original];
     // A view that computed would have to be stored, where now it can still be folded.
-    if (tensor->kind == TensorKind::Compute && (outputs_.contains(original) || !is_view(tensor))) {
+    if (tensor->body && (outputs_.contains(original) || !is_view(tensor))) {
       for (Tensor before; tensor != before;) {
         before = tensor;
         tensor = inline_producers(tensor);
@@ -132,18 +132,25 @@ class Fuser {
 
  private:
   Tensor inline_producers(const Tensor& consumer) {
-    const std::unordered_map<Tensor, Use> uses = find_uses(consumer->body);
+    std::unordered_map<Tensor, Use> uses = find_uses(consumer->body);
+    // Only what an Update writes takes part, not where it writes.
+    uses.erase(consumer->base);
+    for (const Index& index : consumer->destination) {
+      visit(index, [&](const Expr& node) { uses.erase(node->tensor); });
+    }
     std::unordered_set<Tensor> sources(consumer->producers.begin(), consumer->producers.end());
     std::unordered_map<Tensor, Expr> definitions;
     std::vector<Tensor> shared;
-    bool has_reduction = consumer->body->has_reduce;
+    // A kernel has one reduction, and an Update none.
+    bool is_full = consumer->body->has_reduce || consumer->base;
     for (const Tensor& producer : consumer->producers) {
+      if (!uses.contains(producer) || reads_base_of(producer, consumer)) continue;
       const Use& use = uses.at(producer);
-      if (readers_[producer] != 1 || !should_inline(consumer, use, has_reduction)) continue;
+      if (readers_[producer] != 1 || !should_inline(consumer, use, is_full)) continue;
       const Expr definition = definition_of(use.element);
       if (!definition) continue;
       definitions[producer] = definition;
-      has_reduction |= definition->has_reduce;
+      is_full |= definition->has_reduce;
       for (const Tensor& source : producer->producers) {
         if (!sources.insert(source).second) shared.push_back(source);
       }

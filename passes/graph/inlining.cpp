@@ -1,6 +1,7 @@
 #include "graph/inlining.h"
 
 #include <algorithm>
+#include <set>
 
 #include "analysis/access.h"
 #include "plait/ir/rewrite.h"
@@ -19,16 +20,25 @@ bool is_tangled(const Index& index) {
   return atoms > kMaxAtoms;
 }
 
+std::set<Digest> checks_in(const std::vector<Index>& indices) {
+  std::set<Digest> checks;
+  for (const Index& index : indices) {
+    if (!index.is_checked()) continue;
+    for_each_atom(index, [&](const AtomNode& atom) {
+      if (atom.kind == AtomKind::Checked) checks.insert(atom.digest);
+    });
+  }
+  return checks;
+}
+
 }  // namespace
 
 Expr definition_of(const Expr& element) {
   const Tensor& producer = element->tensor;
-  for (size_t i = 0; i < element->indices.size(); ++i) {
-    if (element->indices[i].is_checked() && !depends_on(producer->body, producer->axes[i]))
-      return {};
-  }
   const Expr definition = substitute(producer->body, pair_up(producer->axes, element->indices));
-  return std::ranges::any_of(indices_in(definition), is_tangled) ? Expr() : definition;
+  const std::vector<Index> indices = indices_in(definition);
+  const bool keeps_checks = std::ranges::includes(checks_in(indices), checks_in(element->indices));
+  return keeps_checks && std::ranges::none_of(indices, is_tangled) ? definition : Expr();
 }
 
 Tensor inline_reads(const Tensor& consumer, const std::function<Expr(const Expr&)>& replacement) {
@@ -50,7 +60,12 @@ Tensor inline_reads(const Tensor& consumer, const std::function<Expr(const Expr&
   return make_tensor(std::move(node));
 }
 
+bool reads_base_of(const Tensor& producer, const Tensor& consumer) {
+  return consumer->base && std::ranges::count(producer->producers, consumer->base) > 0;
+}
+
 Expr compose_view(const Expr& element, const Tensor& consumer) {
+  if (reads_base_of(element->tensor, consumer)) return {};
   // Pieces multiply where a view reads another more than once.
   constexpr int64_t kMaxRepeatedNodes = 256;
   const Expr& body = element->tensor->body;

@@ -17,6 +17,9 @@ Expr definition_of(const Expr& element);
 /// the operators that this merges into it.
 Tensor inline_reads(const Tensor& consumer, const std::function<Expr(const Expr&)>& replacement);
 
+/// An Update that read its own base could not be in place, so such a producer stays apart from it.
+bool reads_base_of(const Tensor& producer, const Tensor& consumer);
+
 /// Inlines a view's Read unless the result would be too deep or too large.
 Expr compose_view(const Expr& element, const Tensor& consumer);
 

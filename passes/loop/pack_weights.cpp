@@ -15,11 +15,13 @@ namespace {
 
 class Packer {
  public:
+  explicit Packer(DotUnit unit) : unit_(unit) {}
+
   Stmt pack(const Stmt& stmt) {
     if (stmt->kind == StmtKind::Store) {
       if (loops_.empty() || loops_.back()->loop != LoopKind::Vector) return stmt;
       const Expr value = rewrite(stmt->value, [&](const Expr& node) {
-        return node->kind == ExprKind::Load ? pack_load(node, stmt->combine.has_value()) : node;
+        return node->kind == ExprKind::Load ? pack_load(node, stmt) : node;
       });
       return store(stmt->buffer, stmt->index, value, stmt->combine);
     }
@@ -42,12 +44,21 @@ class Packer {
   }
 
  private:
-  Expr pack_load(const Expr& original, bool in_reduction) {
+  // The DSP widens bytes 0 and 2 of a word into one register, and 1 and 3 into another. Weights
+  // that meet halfwords are stored with their middle lanes swapped, so that the pairs agree.
+  bool swaps_middle_lanes(const Stmt& store) const {
+    const Var& lane = loops_.back()->var;
+    const auto is_halfword = [](const Expr& load) { return load->dtype == DType::Int16; };
+    return unit_ == DotUnit::Dsp && lane.extent() == 4 && !store->index.depends_on(lane) &&
+           std::ranges::any_of(find_all(store->value, ExprKind::Load), is_halfword);
+  }
+
+  Expr pack_load(const Expr& original, const Stmt& store) {
     const Buffer& source = original->buffer;
     const Index& offset = original->indices[0];
     const Var& lane = loops_.back()->var;
     if (source->space != Space::Constant || offset.is_checked() || !offset.depends_on(lane) ||
-        (!in_reduction && offset.stride(lane) == 1)) {
+        (!store->combine && offset.stride(lane) == 1)) {
       return original;
     }
     std::vector<Var> order;
@@ -58,8 +69,12 @@ class Packer {
     const Index position = flatten(as_indices(order), shape);
     // A window that slides over the constant would multiply it.
     const bool grows = element_count(shape) > (4 * source->size) + 4096;
-    if (grows || (offset - position).is_constant()) return original;
-    return load(packed(source, order, offset), position);
+    if (grows) return original;
+    Substitution swap;  // Its own inverse.
+    if (swaps_middle_lanes(store)) swap = {{lane, floor_mod(lane, 2) * 2 + floor_div(lane, 2)}};
+    const Index wanted = substitute(offset, swap);
+    if ((wanted - position).is_constant()) return original;
+    return load(packed(source, order, wanted), substitute(position, swap));
   }
 
   // Kernels that read one constant in one way share its packed form.
@@ -80,6 +95,7 @@ class Packer {
     return buffer;
   }
 
+  DotUnit unit_;
   std::vector<Stmt> loops_;
   std::map<Shape, std::vector<Var>> axes_;
   std::map<std::pair<Buffer, Digest>, Buffer> known_;
@@ -89,9 +105,9 @@ class Packer {
 
 }  // namespace
 
-std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups,
-                                       const Evaluator& evaluate) {
-  Packer packer;
+std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate,
+                                       DotUnit unit) {
+  Packer packer(unit);
   for (LoweredGroup& group : groups) group.body = packer.pack(group.body);
   const std::unordered_map<Buffer, Buffer> constants = packer.evaluate_all(evaluate);
   for (LoweredGroup& group : groups) {

@@ -26,13 +26,6 @@ struct OuterLoop {
   int64_t extent;
 };
 
-std::vector<std::string> names_of(const std::vector<Var>& axes) {
-  std::vector<std::string> names;
-  names.reserve(axes.size());
-  for (const Var& axis : axes) names.push_back(axis.name());
-  return names;
-}
-
 class Scheduler {
  public:
   Scheduler(const Stages& stages, const ScheduleOptions& options)

@@ -29,6 +29,20 @@ bool may_collide(const Tensor& update) {
   return !is_injective(relative) || std::ranges::any_of(update->axes, is_unused);
 }
 
+// An Update waits for whatever can run without it, so that it may be the last reader of its base.
+std::vector<Tensor> with_updates_late(std::vector<Tensor> order) {
+  std::unordered_map<Tensor, int> updates_needed;
+  for (const Tensor& tensor : order) {
+    int needed = 0;
+    for (const Tensor& producer : tensor->producers)
+      needed = std::max(needed, updates_needed[producer]);
+    updates_needed[tensor] = needed + (tensor->kind == TensorKind::Update ? 1 : 0);
+  }
+  std::ranges::stable_sort(order, {},
+                           [&](const Tensor& tensor) { return updates_needed.at(tensor); });
+  return order;
+}
+
 }  // namespace
 
 GroupedProgram form_groups(const Graph& graph, const Places& places) {
@@ -47,7 +61,7 @@ GroupedProgram form_groups(const Graph& graph, const Places& places) {
   for (const auto& [name, tensor] : graph.outputs) {
     program.outputs.push_back(port_for(name, tensor, places));
   }
-  for (const Tensor& tensor : topological_order(graph)) {
+  for (const Tensor& tensor : with_updates_late(topological_order(graph))) {
     if (!tensor->body || tensor->size() == 0) continue;
     std::vector<std::string> ops = tensor->merged;
     std::erase(ops, tensor->tag.op);

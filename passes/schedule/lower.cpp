@@ -24,7 +24,7 @@ struct BoundStage {
   std::vector<Var> around;   // The loops outside the stage, outermost first.
   std::vector<Var> loops;    // One for each of plan.loops.
   std::vector<Index> point;  // The stage's axes, in terms of those.
-  Conditions in_region, in_reduction;
+  Conditions in_region, contributes;
   Expr value;  // The body, or one term of it.
 
   Buffer buffer;
@@ -134,7 +134,7 @@ class Lowering {
     }
     for (const Index& condition : tree.in_range()) {
       const auto is_used = [&](const Var& var) { return condition.depends_on(var); };
-      (std::ranges::any_of(reducing, is_used) ? stage.in_reduction : stage.in_region)
+      (std::ranges::any_of(reducing, is_used) ? stage.contributes : stage.in_region)
           .push_back(condition);
     }
     std::vector<Var> axes = plan.axes;
@@ -183,7 +183,18 @@ class Lowering {
     stage.stored = footprint(elements, around_storage);
     bind(stage, region);
     if (stage.around.size() == around_storage.size() + 1) slide(stage, region);
+    if (stage.around != around_storage) confine_to_storage(stage);
     allocate_storage(stage);
+  }
+
+  // Both boxes hold every element that is read, but the region may be the looser of the two.
+  static void confine_to_storage(BoundStage& stage) {
+    for (size_t axis = 0; axis < stage.point.size(); ++axis) {
+      if (stage.ring_axis == axis) continue;
+      const Index position = stage.point[axis] - stage.stored[axis].min;
+      stage.in_region.insert(stage.in_region.end(),
+                             {position, below(position, stage.stored[axis].extent)});
+    }
   }
 
   // Makes the buffer a ring if each iteration of the stage's loop moves its region forward along
@@ -247,18 +258,18 @@ class Lowering {
   Stmt build_store(const BoundStage& stage) const {
     const auto [buffer, offset] = address(stage, stage.point);
     Expr value = with_loads(stage.value);
-    if (!stage.plan.reduces()) return guard(stage.in_region, store(buffer, offset, value));
+    if (!stage.plan.reduces())
+      return guard(stage.in_region, guard(stage.contributes, store(buffer, offset, value)));
     const Op reducer = stage.plan.body->op;
     const GuardedTerm term = term_of(reducer, value);
     const Stmt combine = guard(term.conditions, store(buffer, offset, term.value, reducer));
-    return guard(stage.in_region, guard(stage.in_reduction, combine));
+    return guard(stage.in_region, guard(stage.contributes, combine));
   }
 
-  // Sets the accumulators that the loops from `first` inward will combine into.
-  Stmt build_start(const BoundStage& stage, size_t first) const {
+  // Sets the elements that the loops from `first` inward will cover to `value`.
+  Stmt build_fill(const BoundStage& stage, size_t first, const Expr& value) const {
     const auto [buffer, offset] = address(stage, stage.point);
-    const Expr identity = literal(identity_of(stage.plan.body->op, buffer->dtype));
-    Stmt stmt = guard(stage.in_region, store(buffer, offset, identity));
+    Stmt stmt = guard(stage.in_region, store(buffer, offset, value));
     for (size_t i = stage.loops.size(); i-- > first;) {
       const PlannedLoop& planned = stage.plan.loops[i];
       if (!planned.reduces) stmt = loop(stage.loops[i], planned.kind, stmt);
@@ -275,14 +286,35 @@ class Lowering {
     const bool starts_reduction =
         std::ranges::find_if(loops, &PlannedLoop::reduces) - loops.begin() ==
         static_cast<int64_t>(first);
-    return starts_reduction ? block({build_start(stage, first), nest}) : nest;
+    if (!starts_reduction) return nest;
+    const Expr identity = literal(identity_of(stage.plan.body->op, stage.value->dtype));
+    return block({build_fill(stage, first, identity), nest});
+  }
+
+  // Padding whose place depends on the loops outside a stage is stored first, everywhere. The rest
+  // then only needs clipping, where a choice would have those loops, and all in them, partitioned.
+  Stmt build_producer(const BoundStage& stage) const {
+    const Expr& value = stage.value;
+    const auto moves = [&](const Index& condition) {
+      return std::ranges::any_of(stage.around,
+                                 [&](const Var& var) { return condition.depends_on(var); });
+    };
+    if (stage.plan.reduces() || value->kind != ExprKind::If ||
+        value->operands[1]->kind != ExprKind::Literal ||
+        std::ranges::none_of(value->indices, moves)) {
+      return build_loops(stage, 0);
+    }
+    BoundStage interior = stage;
+    interior.value = value->operands[0];
+    interior.contributes = value->indices;
+    return block({build_fill(stage, 0, value->operands[1]), build_loops(interior, 0)});
   }
 
   Stmt with_stages_at(const std::optional<Site>& site, const Stmt& rest) const {
     const auto producers = std::span(stages_).first(stages_.size() - 1);
     std::vector<Stmt> sequence;
     for (const BoundStage& stage : producers) {
-      if (stage.plan.compute_site == site) sequence.push_back(build_loops(stage, 0));
+      if (stage.plan.compute_site == site) sequence.push_back(build_producer(stage));
     }
     sequence.push_back(rest);
     Stmt stmt = block(sequence);

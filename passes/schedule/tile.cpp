@@ -244,4 +244,11 @@ Var cheapest_axis(const Expr& value, int64_t lanes) {
   });
 }
 
+std::vector<std::string> names_of(const std::vector<Var>& axes) {
+  std::vector<std::string> names;
+  names.reserve(axes.size());
+  for (const Var& axis : axes) names.push_back(axis.name());
+  return names;
+}
+
 }  // namespace plait

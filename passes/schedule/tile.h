@@ -42,4 +42,7 @@ Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options);
 /// The axis along which `value` is cheapest to load, `lanes` at a time.
 Var cheapest_axis(const Expr& value, int64_t lanes);
 
+/// The names of the axes' loops.
+std::vector<std::string> names_of(const std::vector<Var>& axes);
+
 }  // namespace plait

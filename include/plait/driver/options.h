@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,10 @@ struct Options {
   std::vector<std::string> donate;
   /// Whether a copy that remains is an Error.
   bool no_copies = false;
+  /// Whether inputs and outputs live in the arena, where a run overwrites the inputs.
+  bool io_in_arena = false;
+  /// The most bytes that the arena may have. It is an Error if no plan is so small.
+  std::optional<int64_t> ram_limit;
 };
 
 /// The optimizing passes, in the order that they run. The result is right without any of them.

@@ -20,7 +20,8 @@ struct LoweredGroup {
 /// Nests that do not depend on each other, as one body. If any is parallel, each other is one task.
 Stmt join_independent(std::vector<Stmt> nests);
 
-std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate);
+std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate,
+                                       DotUnit unit = DotUnit::None);
 
 /// The kernels and calls of a program, with scratch for `threads` workers.
 Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,

@@ -101,6 +101,13 @@ struct ScheduleOptions {
 /// Only the parallel steps depend on `threads`, so the results never do.
 Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options);
 
+struct ScheduledStages {
+  Stages stages;
+  Schedule schedule;
+};
+/// For a sum of products of bytes, on a machine with a DotUnit. None for any other nest.
+std::optional<ScheduledStages> schedule_for_dot_unit(const Stages& stages, DotUnit unit);
+
 /// Throws Error, naming the step or the stage, for a schedule that could change the result.
 Stmt lower(const Stages& stages, const Schedule& schedule);
 

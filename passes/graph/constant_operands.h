@@ -1,0 +1,24 @@
+// For passes that move constants across a contraction.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "plait/ir/graph.h"
+
+namespace plait {
+
+struct Operands {
+  Expr varying, constant;
+};
+
+/// The operands of `expr`, if it is the commutative `op` and just one of them is constant.
+std::optional<Operands> split_constant(const Expr& expr, Op op);
+
+/// Whether `wide` uses every variable that `narrow` does.
+bool spans(const Expr& wide, const Expr& narrow);
+
+/// A constant expression as the element of a new tensor, for fold_constants to work out.
+Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value);
+
+}  // namespace plait

@@ -1,0 +1,277 @@
+// Schedules 8-bit contractions for a microcontroller, where every load costs as much as a multiply.
+//
+// The vector runs along the reduction, and each accumulator is a general register. Per vector:
+//
+//   DSP, 8 pixels x 1 channel:  a load and 2 widenings of weights, then 8 x (a load of widened
+//                               inputs, 2 multiplies): 27 instructions for 32 products, in exactly
+//                               the 14 registers.
+//   MVE, 2 pixels x 4 channels: 6 loads and 8 multiplies for 128 products. Only the 8 even
+//                               registers accumulate, and 4 channels requantize as one vector.
+//
+// A depthwise layer has no such reduction, so its vector runs along the channels.
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/footprint.h"
+#include "schedule/dot_stages.h"
+#include "schedule/tile.h"
+
+namespace plait {
+namespace {
+
+struct DotModel {
+  int64_t lanes;           // Products in one vector.
+  int64_t rows, channels;  // The tile of a convolution.
+  int64_t dense_channels;  // The tile with one row.
+  int64_t depthwise_rows;
+  int64_t unrolled_vectors;  // About 2 KiB of code.
+  DType shared_input;        // The type of an input that a whole tile of channels reads.
+};
+
+constexpr DotModel kDsp{4, 8, 1, 4, 1, 18, DType::Int16};
+constexpr DotModel kMve{16, 2, 4, 8, 3, 40, DType::Int8};
+constexpr int64_t kChannelLanes = 4;
+// A patch this small is staged for a whole row of tiles.
+constexpr int64_t kMaxRowPatchBytes = 2048;
+constexpr int64_t kMaxUnrolledTaps = 9;
+constexpr int64_t kMaxUnrolledCopies = 64;
+
+// The byte that `factor` widens, if it is a load, padded or not.
+Expr widened_byte(const Expr& factor) {
+  if (factor->kind != ExprKind::Cast || factor->dtype != DType::Int32) return {};
+  const Expr& byte = factor->operands[0];
+  const bool is_padded = byte->kind == ExprKind::If && byte->operands[1]->kind == ExprKind::Literal;
+  const Expr& source = is_padded ? byte->operands[0] : byte;
+  const bool is_byte = source->kind == ExprKind::Load && source->dtype == DType::Int8;
+  return is_byte && std::ranges::all_of(indices_in(byte), &Index::is_affine) ? byte : Expr();
+}
+
+// The largest size up to `most` that cuts `extent` into the fewest, most even parts.
+int64_t even_size(int64_t extent, int64_t most) { return ceil_div(extent, ceil_div(extent, most)); }
+
+int64_t largest_divisor(int64_t extent, int64_t most) {
+  while (extent % most != 0) --most;
+  return most;
+}
+
+class DotScheduler {
+ public:
+  DotScheduler(const Stages& stages, const Pattern& pattern, DotUnit unit, Expr weights)
+      : stages_(stages),
+        pattern_(pattern),
+        unit_(unit),
+        model_(unit == DotUnit::Dsp ? kDsp : kMve),
+        weights_(std::move(weights)),
+        reduced_(pattern.reduced) {}
+
+  std::optional<ScheduledStages> write(const Expr& factor) {
+    const Index offset = find_all(factor, ExprKind::Load).front()->indices[0];
+    std::ranges::stable_sort(reduced_, std::greater{}, [&](const Var& axis) {
+      return std::abs(offset.stride(axis).value_or(0));
+    });
+    for (const Var& axis : pattern_.axes) {
+      if (!depends_on(weights_, axis)) row_ = axis;
+      if (depends_on(weights_, axis) && !depends_on(factor, axis)) channel_ = axis;
+    }
+    if (const Expr input = widened_byte(factor);
+        input && pattern_.conditions.empty() && (channel_ || !is_depthwise(offset))) {
+      contraction(input, offset);
+    } else if (is_depthwise(offset)) {
+      depthwise();
+    } else {
+      return std::nullopt;
+    }
+    return ScheduledStages{stages_, steps_};
+  }
+
+ private:
+  bool is_depthwise(const Index& offset) const {
+    return !pattern_.axes.empty() && offset.stride(pattern_.axes.back()) == 1 &&
+           depends_on(weights_, pattern_.axes.back());
+  }
+
+  // Splits "out" into tiles, with the channels' tiles innermost, and computes "acc" for each.
+  void tile(int64_t rows, int64_t channels, bool is_vector) {
+    for (const Var& axis : pattern_.axes) {
+      if (axis != row_ && axis != channel_) others_.push_back(axis);
+    }
+    std::vector<std::string> outer = names_of(others_);
+    std::vector<std::string> inner;
+    for (const auto& [axis, size] : {std::pair(row_, rows), std::pair(channel_, channels)}) {
+      if (!axis) continue;
+      outer.push_back(axis.name() + ".o");
+      inner.push_back(axis.name() + ".i");
+      steps_.emplace_back(step::Split{"out", axis.name(), outer.back(), inner.back(), size});
+    }
+    if (!outer.empty()) steps_.emplace_back(step::ComputeAt{"acc", "out", outer.back()});
+    if (channel_ && is_vector) {
+      const std::string whole = inner.back();
+      inner.back() += ".v";
+      steps_.emplace_back(step::Split{"out", whole, inner.back(), "lane", kChannelLanes});
+    }
+    outer.insert(outer.end(), inner.begin(), inner.end());
+    if (channel_ && is_vector) outer.emplace_back("lane");
+    steps_.emplace_back(step::Reorder{"out", outer});
+    for (const std::string& loop : inner) steps_.emplace_back(step::Unroll{"out", loop});
+    if (channel_ && is_vector) steps_.emplace_back(step::Vectorize{"out", "lane"});
+  }
+
+  void depthwise() {
+    channel_ = pattern_.axes.back();
+    for (const Operand& operand : pattern_.operands) {
+      if (!operand.stage.empty()) steps_.emplace_back(step::Inline{operand.stage});
+    }
+    tile(row_ ? even_size(row_.extent(), model_.depthwise_rows) : 1, kChannelLanes,
+         unit_ == DotUnit::Mve);
+    std::vector<std::string> order = names_of(others_);
+    std::ranges::move(names_of(reduced_), std::back_inserter(order));
+    if (row_) order.push_back(row_.name());
+    order.push_back(channel_.name());
+    steps_.emplace_back(step::Reorder{"acc", order});
+    int64_t taps = 1;
+    for (size_t i = reduced_.size();
+         i-- > 0 && (taps *= reduced_[i].extent()) <= kMaxUnrolledTaps;) {
+      steps_.emplace_back(step::Unroll{"acc", reduced_[i].name()});
+    }
+    if (row_) steps_.emplace_back(step::Unroll{"acc", row_.name()});
+    steps_.emplace_back(step::Vectorize{"acc", channel_.name()});
+  }
+
+  void contraction(Expr input, const Index& offset) {
+    const DType type = row_ ? model_.shared_input : DType::Int8;
+    const Var& run = reduced_.back();
+    const auto tests_run = [&](const Index& condition) { return condition.depends_on(run); };
+    const bool is_padded = input->kind == ExprKind::If;
+    const bool has_whole_vectors = offset.stride(run) == 1 && run.extent() % model_.lanes == 0 &&
+                                   !(is_padded && std::ranges::any_of(input->indices, tests_run));
+    Expr patch;
+    if (is_padded || (has_whole_vectors && type != DType::Int8)) {
+      input = patch = as_patch(input, has_whole_vectors ? type : DType::Int8);
+    }
+    if (!has_whole_vectors) {
+      const FlatProduct flat = as_columns(input, weights_, reduced_, model_.lanes, type);
+      input = flat.input;
+      weights_ = flat.weights;
+      reduced_ = {flat.axis};
+    }
+    restage(patch, has_whole_vectors ? Expr() : input,
+            cast(DType::Int32, input) * cast(DType::Int32, weights_));
+
+    const int64_t rows = row_ ? even_size(row_.extent(), model_.rows) : 1;
+    tile(rows, row_ ? model_.channels : model_.dense_channels, unit_ == DotUnit::Mve);
+    accumulate();
+    if (patch) stage_patch(patch);
+    if (!has_whole_vectors) stage_columns(input->tensor);
+  }
+
+  void restage(const Expr& patch, const Expr& columns, const Expr& product) {
+    const Tensor sums = compute("acc", pattern_.axes, reduce(Op::Add, reduced_, product));
+    const Expr epilogue = rewrite(pattern_.epilogue, [&](const Expr& node) {
+      return node->kind == ExprKind::Read ? read(sums, node->indices) : node;
+    });
+    stages_.tensors.clear();
+    if (patch) stages_.tensors.push_back(patch->tensor);
+    if (columns) stages_.tensors.push_back(columns->tensor);
+    stages_.tensors.insert(stages_.tensors.end(), {sums, compute("out", pattern_.axes, epilogue)});
+  }
+
+  void accumulate() {
+    std::vector<std::string> loops = names_of(reduced_);
+    std::vector<int64_t> extents = extents_of(reduced_);
+    steps_.emplace_back(step::Split{"acc", loops.back(), "vector", "lane", model_.lanes});
+    loops.back() = "vector";
+    extents.back() /= model_.lanes;
+    // As much of the reduction as fits is straight-line code, since a loop has no register to count
+    // in.
+    std::vector<std::string> unrolled;
+    for (int64_t room = model_.unrolled_vectors; !loops.empty() && room > 1; extents.pop_back()) {
+      const std::string name = loops.back();
+      if (extents.back() > room) {
+        loops.back() = name + ".o";
+        unrolled.insert(unrolled.begin(), name + ".i");
+        steps_.emplace_back(step::Split{"acc", name, loops.back(), unrolled.front(),
+                                        largest_divisor(extents.back(), room)});
+        break;
+      }
+      unrolled.insert(unrolled.begin(), name);
+      loops.pop_back();
+      room /= extents.back();
+    }
+    if (channel_) unrolled.push_back(channel_.name());
+    if (row_) unrolled.push_back(row_.name());
+    std::vector<std::string> order = names_of(others_);
+    order.insert(order.end(), loops.begin(), loops.end());
+    order.insert(order.end(), unrolled.begin(), unrolled.end());
+    order.emplace_back("lane");
+    steps_.emplace_back(step::Reorder{"acc", order});
+    for (const std::string& loop : unrolled) steps_.emplace_back(step::Unroll{"acc", loop});
+    steps_.emplace_back(step::Vectorize{"acc", "lane"});
+  }
+
+  void compute_for_each_row(const std::string& stage) {
+    if (!others_.empty()) steps_.emplace_back(step::ComputeAt{stage, "out", others_.back().name()});
+  }
+
+  void compute_for_each_tile_of_rows(const std::string& stage) {
+    if (!row_) return compute_for_each_row(stage);
+    steps_.emplace_back(step::ComputeAt{stage, "out", row_.name() + ".o"});
+  }
+
+  void stage_patch(const Expr& element) {
+    const Tensor& patch = element->tensor;
+    int64_t row_bytes = byte_size(patch->dtype);
+    for (const Span& span : footprint({element}, others_)) row_bytes *= span.extent;
+    // Without overlapping windows a wider patch saves nothing.
+    const bool overlaps = !std::ranges::all_of(element->indices, is_injective);
+    if (overlaps && row_bytes <= kMaxRowPatchBytes) {
+      compute_for_each_row("patch");
+    } else {
+      compute_for_each_tile_of_rows("patch");
+    }
+    const Var& run = patch->axes.back();
+    const auto tests_run = [&](const Index& condition) { return condition.depends_on(run); };
+    if (patch->body->kind == ExprKind::If && std::ranges::any_of(patch->body->indices, tests_run))
+      return;
+    if (run.extent() % model_.lanes == 0) {
+      steps_.emplace_back(step::Split{"patch", run.name(), "vector", "lane", model_.lanes});
+      steps_.emplace_back(step::Vectorize{"patch", "lane"});
+      if (run.extent() <= 8 * model_.lanes) steps_.emplace_back(step::Unroll{"patch", "vector"});
+    } else if (run.extent() < model_.lanes) {
+      steps_.emplace_back(step::Unroll{"patch", run.name()});
+    }
+  }
+
+  void stage_columns(const Tensor& columns) {
+    compute_for_each_tile_of_rows("columns");
+    const Var& flat = columns->axes.back();
+    if (flat.extent() <= kMaxUnrolledCopies)
+      steps_.emplace_back(step::Unroll{"columns", flat.name()});
+  }
+
+  Stages stages_;
+  const Pattern& pattern_;
+  DotUnit unit_;
+  DotModel model_;
+  Expr weights_;
+  std::vector<Var> reduced_;  // By falling stride in the input.
+  Var row_, channel_;         // Either may be null.
+  std::vector<Var> others_;
+  Schedule steps_;
+};
+
+}  // namespace
+
+std::optional<ScheduledStages> schedule_for_dot_unit(const Stages& stages, DotUnit unit) {
+  if (unit == DotUnit::None) return std::nullopt;
+  const Pattern pattern(stages);
+  if (pattern.operands.size() != 2) return std::nullopt;
+  const Expr weights = widened_byte(pattern.operands[1].value);
+  const Expr& factor = pattern.operands[0].value;
+  const std::vector<Expr> loads = find_all(factor, ExprKind::Load);
+  if (!weights || weights->kind != ExprKind::Load || !is_constant(weights) || loads.size() != 1)
+    return std::nullopt;
+  return DotScheduler(stages, pattern, unit, weights).write(factor);
+}
+
+}  // namespace plait

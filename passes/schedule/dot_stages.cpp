@@ -1,0 +1,99 @@
+#include "schedule/dot_stages.h"
+
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "plait/ir/rewrite.h"
+
+namespace plait {
+namespace {
+
+// An axis of a patch, and its value in terms of the nest's axes.
+struct Coordinate {
+  Var axis;
+  Index value;
+};
+
+// `index` in terms of the coordinate, if it uses the coordinate's variables only through its value.
+std::optional<Index> through(const Index& index, const Coordinate& coordinate) {
+  const auto& [step, atom] = coordinate.value.terms().front();
+  const int64_t scale = index.stride(atom->var).value_or(0) / step;
+  const Index rest = index - coordinate.value * scale;
+  const auto remains = [&](const Var& var) { return rest.depends_on(var); };
+  if (std::ranges::any_of(coordinate.value.vars(), remains)) return std::nullopt;
+  return rest + Index(coordinate.axis) * scale;
+}
+
+// A condition on a position and a tap together, such as 2*h + kh >= 1, names a coordinate.
+std::optional<Coordinate> window_of(const Index& condition) {
+  if (!condition.is_affine() || condition.terms().size() != 2) return std::nullopt;
+  Index value = condition - condition.constant();
+  if (value.range().max == 0) value = -value;
+  if (value.range().min != 0) return std::nullopt;
+  return Coordinate{Var(value.vars().front().name(), value.range().max + 1), value};
+}
+
+std::optional<Expr> through(const Expr& value, const Coordinate& coordinate) {
+  bool fits = true;
+  const Expr result = rewrite(value, [&](const Expr& node) {
+    std::vector<Index> indices;
+    for (const Index& index : node->indices) {
+      const std::optional<Index> changed = through(index, coordinate);
+      fits &= changed.has_value();
+      indices.push_back(changed.value_or(index));
+    }
+    return rebuild(node, node->operands, std::move(indices));
+  });
+  return fits ? std::optional(result) : std::nullopt;
+}
+
+}  // namespace
+
+Expr as_patch(const Expr& value, DType type) {
+  Expr body = value;
+  std::vector<Coordinate> coordinates;
+  for (const Index& condition : value->kind == ExprKind::If ? value->indices : Conditions()) {
+    const std::optional<Coordinate> window = window_of(condition);
+    const auto is_unused = [&](const Var& var) { return depends_on(body, var); };
+    if (!window || !std::ranges::all_of(window->value.vars(), is_unused)) continue;
+    if (const std::optional<Expr> changed = through(body, *window)) {
+      body = *changed;
+      coordinates.push_back(*window);
+    }
+  }
+  for (const Var& var : value->vars) {
+    if (depends_on(body, var)) coordinates.push_back({var, var});
+  }
+  const Index offset = find_all(body, ExprKind::Load).front()->indices[0];
+  std::ranges::stable_sort(coordinates, std::greater{}, [&](const Coordinate& coordinate) {
+    return std::abs(offset.stride(coordinate.axis).value_or(0));
+  });
+  std::vector<Var> axes;
+  std::vector<Index> position;
+  for (const auto& [axis, index] : coordinates) {
+    axes.push_back(axis);
+    position.push_back(index);
+  }
+  const Expr converted = body->kind == ExprKind::If
+                             ? if_then_else(body->indices, cast(type, body->operands[0]),
+                                            cast(type, body->operands[1]))
+                             : cast(type, body);
+  return read(compute("patch", axes, converted), position);
+}
+
+FlatProduct as_columns(const Expr& input, const Expr& weights, const std::vector<Var>& axes,
+                       int64_t lanes, DType type) {
+  const Shape extents = extents_of(axes);
+  const int64_t count = element_count(extents);
+  const Var flat("k", round_up(count, lanes));
+  // The padding wraps around to weights that exist, and multiplies them by zero.
+  const Substitution unflattening = pair_up(axes, unflatten(flat, extents));
+  const Expr body = if_then_else({below(flat, count)}, cast(type, substitute(input, unflattening)),
+                                 literal(type, 0));
+  VarSet kept = body->vars;
+  insert_all(kept, {flat});
+  return {flat, read(compute("columns", kept, body), as_indices(kept)),
+          substitute(weights, unflattening)};
+}
+
+}  // namespace plait
