@@ -16,6 +16,7 @@ namespace py = pybind11;
 
 void bind_ir(py::module_& module);
 void bind_ops(py::module_& module);
+void bind_quantized(py::module_& parent);
 void bind_emit(py::module_& module);
 void bind_module(py::module_& module);
 

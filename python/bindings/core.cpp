@@ -42,6 +42,7 @@ PYBIND11_MODULE(_core, module) {
   module.attr("version") = PLAIT_VERSION;
   plait::python::bind_ir(module);
   plait::python::bind_ops(module);
+  plait::python::bind_quantized(module);
   plait::python::bind_emit(module);
   plait::python::bind_module(module);
 }

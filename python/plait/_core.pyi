@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
@@ -138,6 +138,36 @@ def batch_norm(
 def layer_norm(
     x: Tensor, scale: Tensor | None, bias: Tensor | None, epsilon: float, axis: int, /
 ) -> Tensor: ...
+
+# TFLite's integer operators, in a submodule
+
+class quantized:
+    SUM_FRACTION_BITS: ClassVar[int]
+
+    class Operand:
+        def __init__(self, values: Tensor, zero_point: int, /) -> None: ...
+
+    class Result:
+        def __init__(self, dtype: str, zero_point: int, low: int, high: int, /) -> None: ...
+
+    class Filters:
+        def __init__(self, weights: _Array, bias: _Array, multipliers: list[float], /) -> None: ...
+
+    class SumMultipliers:
+        def __init__(self, left: float, right: float, result: float, /) -> None: ...
+
+    conv: Callable[[Operand, Filters, list[Slide], Result], Tensor]
+    depthwise_conv: Callable[[Operand, Filters, list[Slide], Result], Tensor]
+    fully_connected: Callable[[Operand, Filters, Result], Tensor]
+    avg_pool: Callable[[Tensor, _Ints, list[Slide], Result], Tensor]
+    mean: Callable[[Operand, _Ints, bool, float, Result], Tensor]
+    add: Callable[[Operand, Operand, SumMultipliers, Result], Tensor]
+    subtract: Callable[[Operand, Operand, SumMultipliers, Result], Tensor]
+    multiply: Callable[[Operand, Operand, float, Result], Tensor]
+    requantize: Callable[[Operand, float, Result], Tensor]
+    softmax: Callable[[Tensor, float], Tensor]
+    logistic: Callable[[Operand, float], Tensor]
+    annotate: Callable[[Tensor, float, int], Tensor]
 
 # Compiling and running
 

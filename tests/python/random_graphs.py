@@ -71,13 +71,14 @@ class RandomGraph:
         ]
         if self.chance(0.7):
             steps += [self.view_chain, self.fan_out, self.regroup, self.grow, self.update_chain] * 5
+            steps += [self.layers] * 5
         self.outputs = []
         self.source(self.shape(self.random.choice([0, 1, 2, 2, 3, 4, 4, 4])), self.dtype)
-        for _ in range(self.random.randint(2, 9)):
+        for _ in range(self.random.randint(2, 8)):
             self.random.choice(steps)()
 
         # Extra outputs may be inputs, constants, shared values, or repeats.
-        self.outputs += [self.values[-1], *self.random.choices(self.values, k=self.integer(0, 3))]
+        self.outputs += [self.values[-1], *self.random.choices(self.values, k=self.integer(0, 2))]
         while self.chance(0.3):
             self.outputs.append(
                 self.contiguous_part(self.random.choice(self.sources + self.outputs))
@@ -216,9 +217,18 @@ class RandomGraph:
             self.outputs.append(self.apply(self.values[-1], self.reduce, self.conv, self.unary))
 
     def update_chain(self):
-        x = self.pick()
+        """Often on a new input, which has no other reader to keep it from being overwritten."""
+        x = self.pick() if self.chance(0.4) else self.source(self.shape(2), self.dtype)
         for _ in range(self.integer(1, 3)):
-            x = self.apply(x, self.update, self.update, self.unary)
+            x = self.apply(x, self.update, self.update, self.unary, self.arithmetic)
+        self.outputs.append(x)
+
+    def layers(self):
+        """Kernels in a row, each of which may write over what it has finished reading."""
+        x = self.source((1, self.channels(), self.integer(4, 12), self.integer(4, 12)), self.dtype)
+        for _ in range(self.integer(3, 5)):
+            x = self.apply(x, self.conv, self.conv, self.pool, self.stencil, self.matmul, self.pad)
+        self.outputs.append(x)
 
     def alike(self, x):
         """A value of the shape and dtype of `x`, computed from it if possible."""

@@ -38,7 +38,7 @@ def positive(text: str) -> int:
 
 
 def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx file")
+    parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx or .tflite file")
     parser.add_argument(
         "--shape",
         metavar="NAME=1x3x224x224",
@@ -95,7 +95,7 @@ def _add_compile_options(parser: ArgumentParser) -> None:
 def make_parser() -> ArgumentParser:
     # An abbreviation that works today would break when a later option shares its start.
     parser = ArgumentParser(
-        prog="plait", description="Compiles ONNX models to fast CPU code.", allow_abbrev=False
+        prog="plait", description="Compiles ONNX and TFLite models for CPUs.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"plait {plait.__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 import plait
 from plait._cli.terminal import note, progress_bar
 from plait._errors import InvalidValueError
+from plait._load import is_tflite
 from plait._onnx.model import read_model
 from plait._onnx.reference import Arrays
 
@@ -25,7 +26,8 @@ class Job:
         # An input's file settles its free dimensions.
         self._shapes = {name: array.shape for name, array in self._given.items()}
         self._shapes |= _by_name("--shape", arguments.shape)
-        self.model = read_model(arguments.model)
+        path = arguments.model
+        self.model: Any = path if is_tflite(path) else read_model(path)
         self.disabled: list[str] = arguments.disable
 
     def graph(self) -> plait.Graph:

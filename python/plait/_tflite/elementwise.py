@@ -42,7 +42,9 @@ def _add(node: Node, a: Value, b: Value) -> Tensor:
 def _subtract(node: Node, a: Value, b: Value) -> Tensor:
     if not node.is_quantized(a, b):
         return node.activate(ops.subtract(a.tensor, b.tensor))
-    multipliers = _sum_multipliers(a.scale, b.scale, node.scale)
+    # TFLite Micro stays in float32 here. LiteRT, which alone has uint8, does not.
+    precision = float if node.output.type == "uint8" else np.float32
+    multipliers = _sum_multipliers(precision(a.scale), precision(b.scale), precision(node.scale))
     return Tensor(quantized.subtract(a.operand(), b.operand(), multipliers, node.result()))
 
 
