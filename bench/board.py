@@ -5,6 +5,7 @@ import re
 import shutil
 import struct
 import subprocess
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ TOOLS = ["make", "arm-none-eabi-gcc", "clang-19", "qemu-system-arm"]
 # With -icount shift=0 an instruction takes a nanosecond, and SysTick runs at 25 or 32 MHz.
 INSTRUCTIONS_PER_TICK = {"cortex-m4": 40, "cortex-m55": 31.25}
 GUARD_BYTES = 64
+# A wrong loop bound would otherwise run for ever.
+QEMU = "timeout --foreground 300 qemu-system-arm"
 RESULT = struct.Struct("<4I")
 
 
@@ -78,7 +81,11 @@ class Firmware:
         entries = ", ".join(f"{name}_run" for name in names)
         table = f"__typeof__({names[0]}_run) *const models[] = {{{entries}}};\n"
         (folder / "models.c").write_text(includes + table)
-        self._make("--jobs=2")
+        built = self._make("--jobs=2")
+        if built.returncode:
+            raise RuntimeError(f"the image in {folder} does not build:\n{built.stderr}")
+        self.warnings = built.stderr
+        sys.stderr.write(self.warnings)
         sizes = subprocess.check_output(["arm-none-eabi-size", folder / "firmware.elf"], text=True)
         text, data, bss = map(int, sizes.splitlines()[1].split()[:3])
         self.flash_bytes = text + data
@@ -97,12 +104,16 @@ class Firmware:
                 words = [self._names.index(name), layout.size, len(layout.inputs)]
                 words += [len(layout.outputs), *(p.start for p in layout.inputs + layout.outputs)]
                 file.write(struct.pack(f"<{len(words)}I", *words) + memory)
-        self._make("run", f"QEMU_FLAGS={flags or '-icount shift=0'}")
-        results = io.BytesIO((self._folder / "results.bin").read_bytes())
-        return [
-            self._read_run(name, memory, results)
-            for (name, _), memory in zip(cases, memories, strict=True)
-        ]
+        path = self._folder / "results.bin"
+        path.write_bytes(b"")
+        session = self._make("run", f"QEMU={QEMU}", f"QEMU_FLAGS={flags or '-icount shift=0'}")
+        results, runs = io.BytesIO(path.read_bytes()), []
+        for (name, _), memory in zip(cases, memories, strict=True):
+            record = results.read(RESULT.size + len(memory))
+            if not record:
+                raise RuntimeError(f"{name}_run did not return:\n{session.stderr}")
+            runs.append(self._read_run(name, memory, record))
+        return runs
 
     def profile(self, name: str, inputs: Sequence[bytes]) -> dict[str, Cost]:
         """Exact counts for each kernel, from QEMU's log of the blocks that it runs."""
@@ -132,10 +143,9 @@ class Firmware:
         log.unlink()
         return {symbol: Cost(calls[symbol], count) for symbol, count in instructions.items()}
 
-    def _read_run(self, name: str, before: bytearray, results: io.BytesIO) -> Run:
-        status, has_wrapped, ticks, stack_bytes = RESULT.unpack(results.read(RESULT.size))
-        layout = self._layouts[name]
-        after = results.read(layout.size)
+    def _read_run(self, name: str, before: bytearray, record: bytes) -> Run:
+        status, has_wrapped, ticks, stack_bytes = RESULT.unpack_from(record)
+        layout, after = self._layouts[name], record[RESULT.size :]
         if status:
             raise RuntimeError(f"{name}_run returned {status}")
         if layout.guards(after) != layout.guards(before):
@@ -146,7 +156,8 @@ class Firmware:
             stack_bytes,
         )
 
-    def _make(self, *arguments: str) -> None:
+    def _make(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         sources = " ".join(f"{name}.c" for name in ["harness", "models", *self._names])
         command = ["make", "--silent", f"CPU={self._cpu}", "BUILD=.", f"SOURCES={sources}"]
-        subprocess.run([*command, *arguments], cwd=self._folder, check=True)
+        command += arguments
+        return subprocess.run(command, cwd=self._folder, stderr=subprocess.PIPE, text=True)

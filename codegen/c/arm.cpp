@@ -29,8 +29,8 @@ constexpr std::string_view kMvePreamble = R"(#ifndef __ARM_FEATURE_MVE
 #define FENCE __asm__ volatile("" ::: "memory")
 #define LOAD(a, p, step) __asm__ volatile("vldrb.u8 %q0, [%1], %2" : "=w"(a), "+r"(p) : "i"(step))
 #define DOT_FIRST(sum, a, b) \
-  __asm__ volatile("vmladav.s8 %0, %q1, %q2" : "=Te"(sum) : "w"(a), "w"(b))
-#define DOT(sum, a, b) __asm__ volatile("vmladava.s8 %0, %q1, %q2" : "+Te"(sum) : "w"(a), "w"(b))
+  __asm__ volatile("vmladav.s8 %0, %q1, %q2" : "=r"(sum) : "w"(a), "w"(b))
+#define DOT(sum, a, b) __asm__ volatile("vmladava.s8 %0, %q1, %q2" : "+r"(sum) : "w"(a), "w"(b))
 
 )";
 

@@ -11,6 +11,9 @@
 namespace plait::codegen::c {
 namespace {
 
+// Only these can hold one of MVE's sums. Left to choose among them, clang keeps moving the sums.
+constexpr std::array kEvenRegisters{"r0", "r2", "r4", "r6", "r8", "r10", "r12", "lr"};
+
 // A vector in memory.
 struct Operand {
   Buffer buffer;
@@ -87,9 +90,16 @@ class DotWriter {
                            element(first.buffer, first.offset)));
     }
     body.list(is_dsp_ ? "int32_t " : "int8x16_t ", {registers_.begin(), registers_.end()}, ";");
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      body.add(fmt::format("register int32_t s{} __asm__(\"{}\"){};", i, kEvenRegisters.at(i),
+                           sums_[i].is_new ? "" : " = " + sums_[i].element));
+    }
     body.add("FENCE;");
     for (const Instruction& instruction : instructions_) print(instruction, body);
     body.add("FENCE;");
+    for (size_t i = 0; i < sums_.size(); ++i) {
+      body.add(fmt::format("{} = s{};", sums_[i].element, i));
+    }
     lines.add("{");
     lines.indent(body);
     lines.add("}");
@@ -105,6 +115,11 @@ class DotWriter {
   struct Pointer {
     Operand first, current;
     size_t last_load;
+  };
+
+  struct Sum {
+    std::string element;
+    bool is_new;
   };
 
   static void print(const Instruction& instruction, Lines& lines) {
@@ -207,7 +222,12 @@ class DotWriter {
     const bool is_first = std::erase_if(cleared_, [&](const Stmt& zero) {
                             return is_same_register(zero, store);
                           }) > 0;
-    const std::string sum = element(store->buffer, store->index);
+    std::string sum = element(store->buffer, store->index);
+    if (!is_dsp_) {
+      const size_t slot = std::ranges::find(sums_, sum, &Sum::element) - sums_.begin();
+      if (slot == sums_.size()) sums_.push_back({sum, is_first});
+      sum = fmt::format("s{}", slot);
+    }
     std::string text =
         fmt::format("{}({}, {}, {});", is_first ? "DOT_FIRST" : "DOT", sum, left, right);
     if (is_dsp_) text += fmt::format(" DOT({}, a1, b1);", sum);
@@ -227,6 +247,7 @@ class DotWriter {
   std::array<bool, 2> is_ahead_{};
   std::set<std::string> registers_;
   std::vector<Pointer> pointers_;
+  std::vector<Sum> sums_;  // Those in kEvenRegisters.
   std::vector<Instruction> instructions_;
 };
 
@@ -237,9 +258,11 @@ size_t write_dot_products(Frame& frame, std::span<const Stmt> stmts, Lines& line
   if (unit == DotUnit::None) return 0;
   const std::vector<Stmt> cleared(stmts.begin(), std::ranges::find_if_not(stmts, clears));
   std::vector<Dot> dots;
+  std::set<std::pair<Buffer, int64_t>> sums;
   for (const Stmt& stmt : stmts.subspan(cleared.size())) {
     const std::optional<Dot> dot = match_dot(stmt, unit);
-    if (!dot) break;
+    if (dot) sums.emplace(dot->store->buffer, dot->store->index.constant());
+    if (!dot || sums.size() > kEvenRegisters.size()) break;
     dots.push_back(*dot);
   }
   const auto is_summed = [&](const Stmt& zero) {

@@ -1,12 +1,32 @@
-// Integer vectors on MVE: arithmetic on four int32, and moves of sixteen bytes.
+// Integer vectors on MVE: arithmetic on four int32, and moves of up to sixteen bytes.
 #include <fmt/format.h>
 
 #include <map>
 
 #include "arm.h"
+#include "plait/ir/rewrite.h"
 
 namespace plait::codegen::c {
 namespace {
+
+constexpr int64_t kVectorBits = 128;
+
+// As short as a minimum and a maximum, and needs no register for their bounds.
+constexpr const char* kSaturateLowBytes =
+    R"(static inline int32x4_t saturate_low_bytes(int32x4_t a) {
+  __asm__("vqmovnb.s32 %q0, %q0" : "+w"(a));
+  __asm__("vqmovnb.s16 %q0, %q0" : "+w"(a));
+  return a;
+}
+)";
+
+// Compilers turn known fills into calls of memset, which small C libraries do a byte at a time.
+constexpr const char* kRepeatByte = R"(static inline int8x16_t repeat_byte(int8_t a) {
+  int8x16_t result = vdupq_n_s8(a);
+  __asm__("" : "+w"(result));
+  return result;
+}
+)";
 
 const char* intrinsic_for(Op op) {
   switch (op) {
@@ -39,6 +59,13 @@ bool is_clamped_to_byte(const Expr& expr) {
   return is_bound(expr, Op::Min) && is_bound(expr->operands[0], Op::Max);
 }
 
+// What `expr` clamps to the whole range of an int8, or null.
+Expr saturated_to_byte(const Expr& expr) {
+  const bool is_whole = is_clamped_to_byte(expr) && expr->operands[1]->value.as_int() == INT8_MAX &&
+                        expr->operands[0]->operands[1]->value.as_int() == INT8_MIN;
+  return is_whole ? expr->operands[0]->operands[0] : Expr();
+}
+
 // Names each node as an int32x4_t. An empty name means that it has no instruction.
 class WordVectors {
  public:
@@ -69,8 +96,15 @@ class WordVectors {
     const char* letter = size_letter(element->dtype);
     const std::optional<Code> address =
         vector_address(frame_, element->buffer, element->indices[0], lane_);
-    return letter != nullptr && address ? fmt::format("vldr{}q_s32({})", letter, address->text)
-                                        : "";
+    if (letter != nullptr && address) return fmt::format("vldr{}q_s32({})", letter, address->text);
+    if (element->buffer->space != Space::Local) return "";
+    // Sums of products are in general registers, which move over two at a time.
+    std::vector<std::string> lanes;
+    for (int64_t lane = 0; lane < lane_.extent(); ++lane) {
+      const Expr one = substitute(element, {{lane_, lane}});
+      lanes.push_back(ExpressionWriter(frame_, {.value = one}, lines_).value(one).text);
+    }
+    return fmt::format("{{{}}}", fmt::join(lanes, ", "));
   }
 
   std::string widen(const Expr& narrow) {
@@ -121,30 +155,64 @@ bool write_words(Frame& frame, const StmtNode& store, const Var& lane, const Cod
   if (letter == nullptr) return false;
   if (value->dtype != DType::Int32)
     value = value->kind == ExprKind::Cast ? value->operands[0] : cast(DType::Int32, value);
+  const Expr unclamped = store.buffer->dtype == DType::Int8 ? saturated_to_byte(value) : Expr();
   WordVectors vectors(frame, lane);
-  const std::string result = vectors.value(value);
-  if (result.empty()) return false;
-  vectors.lines().add(fmt::format("vstr{}q_s32({}, {});", letter, target.text, result));
+  Code result{vectors.value(unclamped ? unclamped : value)};
+  if (result.text.empty()) return false;
+  if (unclamped) result = frame.library.call("saturate_low_bytes", kSaturateLowBytes, {result});
+  vectors.lines().add(fmt::format("vstr{}q_s32({}, {});", letter, target.text, result.text));
   lines.add("{");
   lines.indent(vectors.lines());
   lines.add("}");
   return true;
 }
 
+// The first `count` of the bytes that `value` loads, and then zeros.
+std::string load_bytes(Frame& frame, const Expr& value, const Var& lane, int64_t count,
+                       int64_t bits) {
+  if (value->kind == ExprKind::If) {
+    const Index last = value->indices[0] + lane;
+    const bool pads_end = value->indices.size() == 1 && last.is_constant() && bits == 8 &&
+                          value->operands[1] == literal(DType::Int8, 0);
+    return pads_end ? load_bytes(frame, value->operands[0], lane, last.constant() + 1, bits) : "";
+  }
+  if (value->kind != ExprKind::Load) return "";
+  const std::optional<Code> source = vector_address(frame, value->buffer, value->indices[0], lane);
+  if (!source) return "";
+  return count * bits == kVectorBits
+             ? fmt::format("vldrbq_s{}({})", bits, source->text)
+             : fmt::format("vldrbq_z_s8({}, vctp8q({}))", source->text, count);
+}
+
+// A load or a store of bytes fills a vector with 4, 8 or 16 lanes. Other counts need a predicate.
 bool write_bytes(Frame& frame, const StmtNode& store, const Var& lane, const Code& target,
                  Lines& lines) {
   const Expr& value = store.value;
-  if (store.combine || value->dtype != DType::Int8) return false;
-  std::string bytes;
+  const int64_t count = lane.extent();
+  if (store.combine || value->dtype != DType::Int8 || count > 16) return false;
+  const bool is_whole = count == 4 || count == 8 || count == 16;
+  const int64_t bits = is_whole ? kVectorBits / count : 8;
+  std::string bytes = load_bytes(frame, value, lane, count, bits);
   if (value->kind == ExprKind::Literal) {
-    bytes = fmt::format("vdupq_n_s8({})", value->value.as_int());
-  } else if (value->kind == ExprKind::Load) {
-    const std::optional<Code> source =
-        vector_address(frame, value->buffer, value->indices[0], lane);
-    if (source) bytes = fmt::format("vldrbq_s8({})", source->text);
+    const Code byte{std::to_string(value->value.as_int())};
+    bytes = bits == 8 ? frame.library.call("repeat_byte", kRepeatByte, {byte}).text
+                      : fmt::format("vdupq_n_s{}({})", bits, byte.text);
   }
-  if (!bytes.empty()) lines.add(fmt::format("vstrbq_s8({}, {});", target.text, bytes));
-  return !bytes.empty();
+  if (bytes.empty()) return false;
+  lines.add(is_whole ? fmt::format("vstrbq_s{}({}, {});", bits, target.text, bytes)
+                     : fmt::format("vstrbq_p_s8({}, {}, vctp8q({}));", target.text, bytes, count));
+  return true;
+}
+
+// A vector whose first lanes are masked off, as a shorter one. Null for any other guard.
+Stmt without_head(const StmtNode& vector) {
+  const Var& lane = vector.var;
+  const Conditions& conditions = vector.body()->conditions;
+  const Index start = lane - conditions.front();
+  if (conditions.size() > 1 || !start.is_constant()) return nullptr;
+  const Var shorter(lane.name(), lane.extent() - start.constant());
+  if (shorter.extent() == 1) return nullptr;
+  return loop(shorter, LoopKind::Vector, substitute(vector.body(), {{lane, shorter + start}}));
 }
 
 }  // namespace
@@ -152,11 +220,15 @@ bool write_bytes(Frame& frame, const StmtNode& store, const Var& lane, const Cod
 bool write_mve_vector(Frame& frame, const StmtNode& vector, Lines& lines) {
   const StmtNode& store = *vector.body();
   const Var& lane = vector.var;
+  if (store.kind == StmtKind::Guard) {
+    const Stmt shorter = without_head(vector);
+    return shorter && write_mve_vector(frame, *shorter, lines);
+  }
   if (store.kind != StmtKind::Store) return false;
   const std::optional<Code> target = vector_address(frame, store.buffer, store.index, lane);
   if (!target) return false;
-  if (lane.extent() == 4) return write_words(frame, store, lane, *target, lines);
-  return lane.extent() == 16 && write_bytes(frame, store, lane, *target, lines);
+  return write_bytes(frame, store, lane, *target, lines) ||
+         (lane.extent() == 4 && write_words(frame, store, lane, *target, lines));
 }
 
 }  // namespace plait::codegen::c

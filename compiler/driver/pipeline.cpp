@@ -179,12 +179,12 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
 }  // namespace
 
 std::vector<std::string> pass_names() {
-  return {"compose_views",    "fold_constants", "eliminate_common",  "fuse",
-          "fold_zero_points", "fold_scales",    "skip_padding",      "fold_concats",
-          "choose_layouts",   "alias_views",    "interleave_strips", "reuse_inputs",
-          "split_domains",    "auto_schedule",  "pack_weights",      "partition_loops",
-          "clip_loops",       "unroll_loops",   "shorten_tails",     "reuse_arena",
-          "overlap_outputs"};
+  return {"compose_views",   "fold_constants",   "eliminate_common", "fuse",
+          "fold_channels",   "fold_zero_points", "fold_scales",      "skip_padding",
+          "fold_concats",    "choose_layouts",   "alias_views",      "interleave_strips",
+          "reuse_inputs",    "split_domains",    "auto_schedule",    "pack_weights",
+          "partition_loops", "clip_loops",       "unroll_loops",     "shorten_tails",
+          "reuse_arena",     "overlap_outputs"};
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options) {
@@ -201,6 +201,8 @@ Compilation run_pipeline(const Graph& source, const Options& options) {
   run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
   run.optional("fuse", [&] { graph = fuse(graph); });
   if (run.is_on("fold_constants")) {
+    run.optional("fold_channels",
+                 [&] { graph = fold_constants(fold_channels(graph), evaluate_constants); });
     run.optional("fold_zero_points", [&] {
       graph = fold_constants(fold_zero_points(graph, machine.dot_unit != DotUnit::None),
                              evaluate_constants);

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "graph/inlining.h"
+#include "plait/ir/rewrite.h"
 
 namespace plait {
 
@@ -21,6 +23,21 @@ bool spans(const Expr& wide, const Expr& narrow) {
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value) {
   if (value->kind == ExprKind::Literal) return value;
   return read(compute(name, axes, value, {"constant"}), as_indices(axes));
+}
+
+Tensor replace_sum(const Tensor& tensor, const Expr& sum, const Expr& new_sum, const Expr& addend) {
+  std::vector<Expr> readers;
+  visit(tensor->body, [&](const Expr& node) {
+    if (std::ranges::count(node->operands, sum) > 0) readers.push_back(node);
+  });
+  const std::optional<Operands> biased =
+      readers.size() == 1 ? split_constant(readers[0], Op::Add) : std::nullopt;
+  const bool merges = biased && spans(addend, biased->constant);
+  const Expr old = merges ? readers[0] : sum;
+  const Expr bias = merges ? biased->constant + addend : addend;
+  const Expr folded = new_sum + tabulate(tensor->name + ".bias", bias->vars, bias);
+  return with_body(
+      tensor, rewrite(tensor->body, [&](const Expr& node) { return node == old ? folded : node; }));
 }
 
 }  // namespace plait

@@ -21,4 +21,8 @@ bool spans(const Expr& wide, const Expr& narrow);
 /// A constant expression as the element of a new tensor, for fold_constants to work out.
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value);
 
+/// `tensor` with `new_sum + addend` in place of its integer `sum`. The constant `addend` joins the
+/// bias, if there is one.
+Tensor replace_sum(const Tensor& tensor, const Expr& sum, const Expr& new_sum, const Expr& addend);
+
 }  // namespace plait

@@ -1,16 +1,12 @@
 // Moves an input's zero point out of an integer contraction and into its bias.
 //
-//   sum(k: (x[k] - z) * w[o, k]) + b[o]   =>   sum(k: x[k] * w[o, k]) + (b[o] - z * sum(k: w[o,
-//   k]))
+//   sum(k: (x[k] - z) * w[o, k]) + b[o]
+//   =>  sum(k: x[k] * w[o, k]) + (b[o] - z * sum(k: w[o, k]))
 //
 // Integers wrap, so this is exact. Padding must then hold the zero point, not be skipped. That pays
 // only where a padded tile is staged once for many output channels, so never in a depthwise layer.
-#include <algorithm>
-
 #include "analysis/access.h"
 #include "graph/constant_operands.h"
-#include "graph/inlining.h"
-#include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
 
 namespace plait {
@@ -50,19 +46,7 @@ Tensor fold_in(const Tensor& tensor, bool pads_with_zero_point) {
   const Expr total = reduce(Op::Add, sum->axes, weights);
   const Expr excess = tabulate(tensor->name, total->vars, total) * input->zero_point;
 
-  // The bias takes the correction if it is all that reads the sum.
-  std::vector<Expr> readers;
-  visit(tensor->body, [&](const Expr& node) {
-    if (std::ranges::count(node->operands, sum) > 0) readers.push_back(node);
-  });
-  const std::optional<Operands> biased =
-      readers.size() == 1 ? split_constant(readers[0], Op::Add) : std::nullopt;
-  const bool merges = biased && spans(excess, biased->constant);
-  const Expr old = merges ? readers[0] : sum;
-  const Expr bias = merges ? biased->constant - excess : -excess;
-  const Expr folded = raw_sum + tabulate(tensor->name + ".bias", bias->vars, bias);
-  return with_body(
-      tensor, rewrite(tensor->body, [&](const Expr& node) { return node == old ? folded : node; }));
+  return replace_sum(tensor, sum, raw_sum, -excess);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
 // Numbers the iterations of a kernel's Parallel loops, so that a thread can run any range of them.
 //
 //   for i in 0..4 parallel { for j in 0..3 parallel { A } };  for k in 0..5 parallel { B }
-//   =>  if task < 12 { let i = task / 3;  let j = task % 3;  A };  if task >= 12 { let k = task -
-//   12;  B }
+//   =>  if task < 12 { let i = task / 3;  let j = task % 3;  A }
+//       if task >= 12 { let k = task - 12;  B }
 #include <algorithm>
 
 #include "plait/passes/loops.h"

@@ -1,7 +1,7 @@
 // Rearranges a constant into the order in which its loops read it.
 //
-//   for j in 0..2, k in 0..3, lane in 0..16:  w[48*j + 3*lane + k]   =>   packed[48*j + 16*k +
-//   lane]
+//   for j in 0..2, k in 0..3, lane in 0..16:  w[48*j + 3*lane + k]
+//   =>  packed[48*j + 16*k + lane]
 //
 // The packed tensor is an ordinary Compute, which the evaluator works out.
 #include <algorithm>

@@ -10,6 +10,7 @@
 //
 // A depthwise layer has no such reduction, so its vector runs along the channels.
 #include <algorithm>
+#include <ranges>
 
 #include "analysis/access.h"
 #include "plait/ir/rewrite.h"
@@ -36,6 +37,7 @@ constexpr int64_t kChannelLanes = 4;
 constexpr int64_t kMaxRowPatchBytes = 2048;
 constexpr int64_t kMaxUnrolledTaps = 9;
 constexpr int64_t kMaxUnrolledCopies = 64;
+constexpr int64_t kMaxUnrolledMoves = 12;
 
 // The byte that `factor` widens, if it is a load, padded or not.
 Expr widened_byte(const Expr& factor) {
@@ -89,6 +91,19 @@ class DotScheduler {
   bool is_depthwise(const Index& offset) const {
     return !pattern_.axes.empty() && offset.stride(pattern_.axes.back()) == 1 &&
            depends_on(weights_, pattern_.axes.back());
+  }
+
+  // How many bytes one load and one store move, at any address.
+  int64_t moved_lanes() const { return unit_ == DotUnit::Mve ? model_.lanes : 0; }
+
+  // How many consecutive terms of the sum are neighbours in `input`, a Load or a Read.
+  int64_t contiguous_length(const Expr& input) const {
+    int64_t length = 1;
+    for (const Var& axis : std::views::reverse(reduced_)) {
+      if (input->indices.back().stride(axis) != length) break;
+      length *= axis.extent();
+    }
+    return length;
   }
 
   // Splits "out" into tiles, with the channels' tiles innermost, and computes "acc" for each.
@@ -147,8 +162,10 @@ class DotScheduler {
                                    !(is_padded && std::ranges::any_of(input->indices, tests_run));
     Expr patch;
     if (is_padded || (has_whole_vectors && type != DType::Int8)) {
-      input = patch = as_patch(input, has_whole_vectors ? type : DType::Int8);
+      input = patch = as_patch(input, has_whole_vectors ? type : DType::Int8,
+                               has_whole_vectors ? 0 : moved_lanes());
     }
+    const int64_t run_length = contiguous_length(input);
     if (!has_whole_vectors) {
       const FlatProduct flat = as_columns(input, weights_, reduced_, model_.lanes, type);
       input = flat.input;
@@ -162,7 +179,7 @@ class DotScheduler {
     tile(rows, row_ ? model_.channels : model_.dense_channels, unit_ == DotUnit::Mve);
     accumulate();
     if (patch) stage_patch(patch);
-    if (!has_whole_vectors) stage_columns(input->tensor);
+    if (!has_whole_vectors) stage_columns(input->tensor, run_length);
   }
 
   void restage(const Expr& patch, const Expr& columns, const Expr& product) {
@@ -231,22 +248,34 @@ class DotScheduler {
     }
     const Var& run = patch->axes.back();
     const auto tests_run = [&](const Index& condition) { return condition.depends_on(run); };
-    if (patch->body->kind == ExprKind::If && std::ranges::any_of(patch->body->indices, tests_run))
-      return;
-    if (run.extent() % model_.lanes == 0) {
-      steps_.emplace_back(step::Split{"patch", run.name(), "vector", "lane", model_.lanes});
-      steps_.emplace_back(step::Vectorize{"patch", "lane"});
-      if (run.extent() <= 8 * model_.lanes) steps_.emplace_back(step::Unroll{"patch", "vector"});
-    } else if (run.extent() < model_.lanes) {
+    const bool is_tested =
+        patch->body->kind == ExprKind::If && std::ranges::any_of(patch->body->indices, tests_run);
+    if (moved_lanes() > 0 || (!is_tested && run.extent() % model_.lanes == 0)) {
+      move_in_vectors("patch", run, model_.lanes);
+    } else if (!is_tested && run.extent() < model_.lanes) {
       steps_.emplace_back(step::Unroll{"patch", run.name()});
     }
   }
 
-  void stage_columns(const Tensor& columns) {
+  void stage_columns(const Tensor& columns, int64_t run_length) {
     compute_for_each_tile_of_rows("columns");
     const Var& flat = columns->axes.back();
-    if (flat.extent() <= kMaxUnrolledCopies)
+    const int64_t lanes = run_length == element_count(extents_of(pattern_.reduced))
+                              ? moved_lanes()
+                              : largest_divisor(run_length, std::max<int64_t>(moved_lanes(), 1));
+    if (lanes > 1) {
+      move_in_vectors("columns", flat, lanes);
+    } else if (flat.extent() <= kMaxUnrolledCopies) {
       steps_.emplace_back(step::Unroll{"columns", flat.name()});
+    }
+  }
+
+  void move_in_vectors(const std::string& stage, const Var& axis, int64_t lanes) {
+    steps_.emplace_back(step::Split{stage, axis.name(), "vector", "lane", lanes});
+    steps_.emplace_back(step::Vectorize{stage, "lane"});
+    if (axis.extent() <= kMaxUnrolledMoves * lanes) {
+      steps_.emplace_back(step::Unroll{stage, "vector"});
+    }
   }
 
   Stages stages_;

@@ -47,9 +47,33 @@ std::optional<Expr> through(const Expr& value, const Coordinate& coordinate) {
   return fits ? std::optional(result) : std::nullopt;
 }
 
+// Makes the last two coordinates one, if they are one run of the source and only the outer is
+// tested. A row of three-channel pixels can then be moved in whole vectors.
+void join_last_two(Expr& body, std::vector<Coordinate>& coordinates) {
+  if (coordinates.size() < 2 || body->kind != ExprKind::If) return;
+  const auto [outer, outer_value] = coordinates[coordinates.size() - 2];
+  const auto [inner, inner_value] = coordinates.back();
+  const int64_t run = inner.extent();
+  const Var joined(inner.name(), outer.extent() * run);
+  const Expr element = substitute(
+      body->operands[0], {{outer, floor_div(joined, run)}, {inner, floor_mod(joined, run)}});
+  if (!element->indices[0].is_affine()) return;
+  Conditions conditions;
+  for (const Index& condition : body->indices) {
+    const int64_t sign = condition.stride(outer).value_or(0);
+    if (condition.depends_on(inner) || std::abs(sign) > 1) return;
+    const Index rest = (condition - Index(outer) * sign) * run;
+    conditions.push_back(sign == 0 ? condition
+                                   : rest + Index(joined) * sign + (sign < 0 ? run - 1 : 0));
+  }
+  body = if_then_else(conditions, element, body->operands[1]);
+  coordinates.pop_back();
+  coordinates.back() = {joined, outer_value * run + inner_value};
+}
+
 }  // namespace
 
-Expr as_patch(const Expr& value, DType type) {
+Expr as_patch(const Expr& value, DType type, int64_t lanes) {
   Expr body = value;
   std::vector<Coordinate> coordinates;
   for (const Index& condition : value->kind == ExprKind::If ? value->indices : Conditions()) {
@@ -68,6 +92,9 @@ Expr as_patch(const Expr& value, DType type) {
   std::ranges::stable_sort(coordinates, std::greater{}, [&](const Coordinate& coordinate) {
     return std::abs(offset.stride(coordinate.axis).value_or(0));
   });
+  if (coordinates.back().axis.extent() < lanes && coordinates.back().value.as_var()) {
+    join_last_two(body, coordinates);
+  }
   std::vector<Var> axes;
   std::vector<Index> position;
   for (const auto& [axis, index] : coordinates) {

@@ -8,8 +8,9 @@ namespace plait {
 
 /// `value`, a load that may be padded, as a Read of a new stage "patch" of `type`. A window's
 /// position and tap become one coordinate of it, so that overlapping windows share their elements.
-/// Its axes follow their strides in the source.
-Expr as_patch(const Expr& value, DType type);
+/// Its axes follow their strides in the source, and a last one of fewer than `lanes` joins the
+/// next.
+Expr as_patch(const Expr& value, DType type, int64_t lanes);
 
 /// The factors of a sum over `axes`, with one new axis in place of those, padded to whole vectors.
 /// The input is a Read of a new stage "columns" of `type`, which is zero in the padding.

@@ -1,9 +1,13 @@
 import os
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+# The tests run firmware as the benchmark does.
+sys.path.append(str(ROOT / "bench"))
 
 
 def pytest_addoption(parser):
@@ -15,15 +19,23 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("graph_seed", range(metafunc.config.getoption("seeds")))
 
 
-@pytest.fixture
+def _give_up(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_tools(*names):
+    if missing := [name for name in names if not shutil.which(name)]:
+        _give_up(f"{', '.join(missing)} not found; ./dev setup installs them")
+
+
+@pytest.fixture(scope="session")
 def published_model():
     """Finds a model that is not part of the repository."""
 
     def find(name):
         path = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"), name)
         if not path.exists():
-            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-            give_up(f"{path} is missing; set PLAIT_MODELS to its folder")
+            _give_up(f"{path} is missing; set PLAIT_MODELS to its folder")
         return path
 
     return find

@@ -1,6 +1,7 @@
-/* Runs the model "net" with a dirty arena, and with every buffer of exactly its stated size.
-   The arguments are each input's size, then each output's size, the input that holds it (or -1) and
-   its offset there. It reads the inputs, and writes the status, the inputs and the outputs. */
+/* Runs the model "net" with a dirty arena, and with every buffer of exactly its stated size and no
+   more than its stated alignment. Each input, then each output, has four arguments: its size, its
+   alignment, what holds it, and its offset there. It reads the inputs, and writes the status, the
+   number of parallel launches, the inputs and the outputs. */
 #define _POSIX_C_SOURCE 200112L
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,11 +9,21 @@
 
 #include "net.h"
 
-static void *dirty(size_t bytes, size_t alignment) {
+/* Any other holder is the number of an input. */
+enum { ITSELF = -1, ARENA = -2, PORTS = NET_INPUT_COUNT + NET_OUTPUT_COUNT };
+
+/* Static, so that nothing has leaked at exit. */
+static char *arena, *ports[PORTS];
+static void *pointers[PORTS];
+static size_t sizes[PORTS];
+
+/* SKEW is 0 under ASan, which can fence only the start of an allocation. */
+static char *dirty(size_t bytes, size_t alignment) {
+  const size_t skew = SKEW * alignment;
   void *memory = NULL;
   if (bytes == 0) return NULL;
-  if (posix_memalign(&memory, alignment, bytes) != 0) exit(2);
-  return memset(memory, 0xff, bytes);
+  if (posix_memalign(&memory, 128, skew + bytes) != 0) exit(2);
+  return memset((char *)memory + skew, 0xff, bytes);
 }
 
 static void put(const void *data, size_t bytes) {
@@ -29,37 +40,31 @@ static int backwards(void *pool, net_tasks *tasks, void *closure, int64_t count)
 }
 #endif
 
-/* Static, so that nothing has leaked at exit. */
-static void *arena, *inputs[NET_INPUT_COUNT + 1], *outputs[NET_OUTPUT_COUNT + 1];
-
 int main(int count, char **arguments) {
-  char **input_sizes = arguments + 1, **output_facts = input_sizes + NET_INPUT_COUNT;
-  int i, status;
-  if (count != 1 + NET_INPUT_COUNT + 3 * NET_OUTPUT_COUNT) return 1;
+  const void *const *inputs = (const void *const *)pointers;
+  int i, status, launches = 0;
+  if (count != 1 + 4 * PORTS) return 1;
   arena = dirty(NET_ARENA_BYTES, NET_ARENA_ALIGN);
-  for (i = 0; i < NET_INPUT_COUNT; ++i) {
-    const size_t bytes = atol(input_sizes[i]);
-    inputs[i] = dirty(bytes, sizeof(void *));
-    if (bytes > 0 && fread(inputs[i], 1, bytes, stdin) != bytes) return 4;
-  }
-  for (i = 0; i < NET_OUTPUT_COUNT; ++i) {
-    char **facts = output_facts + 3 * i;
-    const int host = atoi(facts[1]);
-    outputs[i] =
-        host < 0 ? dirty(atol(facts[0]), sizeof(void *)) : (char *)inputs[host] + atol(facts[2]);
+  for (i = 0; i < PORTS; ++i) {
+    char **facts = arguments + 1 + 4 * i;
+    const int holder = atoi(facts[2]);
+    sizes[i] = atol(facts[0]);
+    if (sizes[i] == 0) continue;
+    ports[i] = holder == ITSELF ? dirty(sizes[i], atol(facts[1]))
+                                : (holder == ARENA ? arena : ports[holder]) + atol(facts[3]);
+    if (holder != ARENA) pointers[i] = ports[i];
+    if (i < NET_INPUT_COUNT && fread(ports[i], 1, sizes[i], stdin) != sizes[i]) return 4;
   }
 #ifdef NET_THREADS
   {
-    int launches = 0;
-    const net_context context = {arena, backwards, &launches};
-    status = net_run_with(&context, (const void *const *)inputs, outputs);
-    if (launches == 0) return 5;
+    const net_context context = {arena, getenv("NO_POOL") ? NULL : backwards, &launches};
+    status = net_run_with(&context, inputs, pointers + NET_INPUT_COUNT);
   }
 #else
-  status = net_run(arena, (const void *const *)inputs, outputs);
+  status = net_run(arena, inputs, pointers + NET_INPUT_COUNT);
 #endif
   put(&status, sizeof status);
-  for (i = 0; i < NET_INPUT_COUNT; ++i) put(inputs[i], atol(input_sizes[i]));
-  for (i = 0; i < NET_OUTPUT_COUNT; ++i) put(outputs[i], atol(output_facts[3 * i]));
+  put(&launches, sizeof launches);
+  for (i = 0; i < PORTS; ++i) put(ports[i], sizes[i]);
   return 0;
 }

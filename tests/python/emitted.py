@@ -6,12 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
+import plait
+from conftest import require_tools
+from plait import te
+
+GCC, CLANG = COMPILERS = ["gcc", "clang-19"]
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 HARNESS = Path(__file__).with_name("emit_harness.c")
+IN_ITSELF, IN_ARENA = -1, -2
+
+
+def graph_of(function, *arrays):
+    """`function` of inputs x0, x1... that are like the arrays."""
+    inputs = [te.placeholder(a.shape, a.dtype, f"x{i}") for i, a in enumerate(arrays)]
+    return plait.Graph(inputs, function(*inputs))
 
 
 def execute(*command, **options):
+    require_tools(command[0])
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", **options)
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done.stdout
@@ -35,19 +48,19 @@ def writable_bytes(path):
     return sum(map(int, sections))
 
 
-def undefined_symbols(path):
-    return {line.split()[-1] for line in execute("nm", "--undefined-only", path).splitlines()}
+def symbols(path, *options):
+    return {line.split()[-1] for line in execute("nm", *options, path).splitlines()}
 
 
 def memory_outside_the_arena(source, compiler, level):
     """Writable statics, plus a bound on the stack: the largest frame at each depth of call."""
     path = compile_strictly(source, compiler, level, "-fstack-usage")
-    assert not undefined_symbols(path) & {"malloc", "calloc", "realloc", "aligned_alloc"}
+    assert not symbols(path, "--undefined-only") & {"malloc", "calloc", "realloc", "aligned_alloc"}
     depths = [r"net_run.*", r"share", r"step\d+(\..*)?", r"do_.*|step.*", r".*"]
     largest = dict.fromkeys(depths, 0)
     for line in path.with_suffix(".su").read_text().splitlines():
         place, size, kind = line.split("\t")
-        assert kind != "dynamic" or compiler != "gcc", line
+        assert kind != "dynamic" or compiler != GCC, line
         depth = next(depth for depth in depths if re.fullmatch(depth, place.split(":")[-1]))
         largest[depth] = max(largest[depth], int(size))
     return writable_bytes(path) + sum(largest.values())
@@ -56,35 +69,48 @@ def memory_outside_the_arena(source, compiler, level):
 class Program:
     """The harness, linked with the model "net" in `folder`."""
 
-    def __init__(self, folder, compiler="gcc", flags=("-O1", *SANITIZERS)):
+    def __init__(self, folder, compiler=GCC, flags=("-O1", *SANITIZERS)):
         self.folder = folder
         self.macros = macros(folder / "net.h")
         model = next(path for path in (folder / "net.c", folder / "net.o") if path.exists())
         self.path = folder / "harness"
-        execute(compiler, *STRICT, *flags, "-I", folder, HARNESS, model, "-lm", "-o", self.path)
+        flags = [*STRICT, *flags, f"-DSKEW={int(SANITIZERS[0] not in flags)}", "-I", folder]
+        execute(compiler, *flags, HARNESS, model, "-lm", "-o", self.path)
 
-    def run(self, inputs, like, share=False):
-        """Returns the outputs, shaped as `like`. Sets `status` and `inputs_afterwards`.
+    def run(self, inputs, like, share=False, pool=True):
+        """Returns the outputs, shaped as `like`. Sets `status`, `launches` and `inputs_afterwards`.
 
         With `share`, each output that can be in an input's memory is given that address.
         """
-        facts = self.macros
-        assert [x.nbytes for x in inputs] == self._sizes("INPUT")
-        assert [x.nbytes for x in like] == self._sizes("OUTPUT")
-        arguments = [str(size) for size in self._sizes("INPUT")]
-        for i, size in enumerate(self._sizes("OUTPUT")):
-            host = facts.get(f"OUTPUT{i}_SHARES_INPUT", -1) if share else -1
-            arguments += [str(size), str(host), str(facts.get(f"OUTPUT{i}_SHARES_OFFSET", 0))]
-        data = b"".join(x.tobytes() for x in inputs)
-        done = subprocess.run([self.path, *arguments], input=data, capture_output=True)
+        arguments = [*self._place("INPUT", inputs, False), *self._place("OUTPUT", like, share)]
+        # Looking for leaks is most of a short run, and the model calls no allocator.
+        environment = {"ASAN_OPTIONS": "detect_leaks=0"} | ({} if pool else {"NO_POOL": "1"})
+        done = subprocess.run(
+            [self.path, *map(str, arguments)],
+            input=b"".join(x.tobytes() for x in inputs),
+            env=environment,
+            capture_output=True,
+        )
         assert (done.returncode, done.stderr.decode(errors="replace")) == (0, "")
         arrays, offset = [], 0
-        for x in [np.zeros((), np.intc), *inputs, *like]:
+        for x in [np.zeros(2, np.intc), *inputs, *like]:
             arrays.append(np.frombuffer(done.stdout, x.dtype, x.size, offset).reshape(x.shape))
             offset += x.nbytes
-        self.status = int(arrays[0])
+        self.status, self.launches = arrays[0].tolist()
         self.inputs_afterwards = arrays[1 : 1 + len(inputs)]
         return arrays[1 + len(inputs) :]
 
-    def _sizes(self, kind):
-        return [self.macros[f"{kind}{i}_BYTES"] for i in range(self.macros[f"{kind}_COUNT"])]
+    def _place(self, kind, arrays, share):
+        """The harness's arguments for these ports."""
+        facts = self.macros
+        assert len(arrays) == facts[f"{kind}_COUNT"]
+        for i, array in enumerate(arrays):
+            port = f"{kind}{i}"
+            assert array.nbytes == facts[f"{port}_BYTES"]
+            yield from (array.nbytes, facts[f"{port}_ALIGN"])
+            if f"{port}_OFFSET" in facts:
+                yield from (IN_ARENA, facts[f"{port}_OFFSET"])
+            elif share and f"{port}_SHARES_INPUT" in facts:
+                yield from (facts[f"{port}_SHARES_INPUT"], facts[f"{port}_SHARES_OFFSET"])
+            else:
+                yield from (IN_ITSELF, 0)

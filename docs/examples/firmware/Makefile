@@ -2,6 +2,7 @@
 CPU = cortex-m4
 MODEL = model.tflite
 PLAIT = plait
+QEMU = qemu-system-arm
 BUILD = build/$(CPU)/$(basename $(notdir $(MODEL)))
 SOURCES = main.c $(BUILD)/net.c
 
@@ -40,5 +41,5 @@ $(BUILD)/net.c: $(MODEL)
 
 .PHONY: run
 run: $(BUILD)/firmware.elf
-	qemu-system-arm -machine $(BOARD) -display none -serial null -monitor none \
+	$(QEMU) -machine $(BOARD) -display none -serial null -monitor none \
 	  -semihosting $(QEMU_FLAGS) -kernel $<

@@ -22,6 +22,9 @@ Graph fuse(const Graph& graph);
 /// Changes rounding, and is an identity only while the scaled weights and the sums are finite.
 /// Leaves the scaling of the weights for fold_constants.
 Graph fold_scales(const Graph& graph);
+/// Leaves the new biases for fold_constants.
+Graph fold_channels(const Graph& graph);
+
 /// Leaves the sums of the weights for fold_constants. With `pads_with_zero_point`, a padded
 /// convolution folds too, and so can no longer skip its padding.
 Graph fold_zero_points(const Graph& graph, bool pads_with_zero_point);

@@ -37,6 +37,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def _byte_count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"received {text!r}, expected a number of bytes")
+    return int(text)
+
+
 def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
     parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx or .tflite file")
     parser.add_argument(
@@ -77,12 +83,25 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
     parser.add_argument("--no-copies", action="store_true", help="fail if a copy would remain")
 
 
+def _add_memory_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--io-in-arena", action="store_true", help="keep the inputs and outputs in the arena"
+    )
+    parser.add_argument(
+        "--ram-limit",
+        metavar="BYTES",
+        type=_byte_count,
+        help="take the fastest plan whose arena fits, or fail with the smallest size that would",
+    )
+
+
 def _add_compile_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--target", choices=("c", "llvm"), default="c", help="C99 (default), or an object file"
     )
     parser.add_argument("-o", dest="directory", metavar="DIRECTORY", required=True)
     parser.add_argument("--name", default="net", help="of the files, and in C (default: net)")
+    _add_memory_options(parser)
     parser.add_argument(
         "--donate",
         metavar="NAME",
