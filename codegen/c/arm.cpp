@@ -22,17 +22,23 @@ constexpr std::string_view kDspPreamble = R"(#ifndef __ARM_FEATURE_DSP
 
 )";
 
-constexpr std::string_view kMvePreamble = R"(#ifndef __ARM_FEATURE_MVE
+constexpr std::string_view kMvePreamble = R"c(#ifndef __ARM_FEATURE_MVE
 #error "this code needs MVE: build it with -mcpu=cortex-m55 -mfloat-abi=hard or the like"
 #endif
 #include <arm_mve.h>
+#ifdef __clang__
+/* clang vectorizes an outer loop with gathers, which are slow, and version 19 may lose its exit. */
+#define SCALAR _Pragma("clang loop vectorize(disable)")
+#else
+#define SCALAR
+#endif
 #define FENCE __asm__ volatile("" ::: "memory")
 #define LOAD(a, p, step) __asm__ volatile("vldrb.u8 %q0, [%1], %2" : "=w"(a), "+r"(p) : "i"(step))
 #define DOT_FIRST(sum, a, b) \
   __asm__ volatile("vmladav.s8 %0, %q1, %q2" : "=r"(sum) : "w"(a), "w"(b))
 #define DOT(sum, a, b) __asm__ volatile("vmladava.s8 %0, %q1, %q2" : "+r"(sum) : "w"(a), "w"(b))
 
-)";
+)c";
 
 bool is_literal(const Expr& expr, int64_t value) {
   return expr->kind == ExprKind::Literal && expr->value.as_int() == value;

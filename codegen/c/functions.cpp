@@ -229,6 +229,8 @@ class FunctionWriter {
       if (!limit) end = bound;
     }
     if (loop.loop == LoopKind::Unrolled) lines.add("UNROLL");
+    const bool is_serial = loop.loop != LoopKind::Unrolled && loop.loop != LoopKind::Vector;
+    if (is_serial && frame_.library.unit() == DotUnit::Mve) lines.add("SCALAR");
     lines.nest(fmt::format("for ({0} = {1}; {0} < {2}; ++{0})", name, begin, end),
                write(loop.body()));
     if (limit) unbind(limit);

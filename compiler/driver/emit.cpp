@@ -32,6 +32,11 @@ std::vector<std::filesystem::path> emit(const Graph& graph, const Options& optio
                                         const std::filesystem::path& directory,
                                         std::string_view name) {
   codegen::check_model_name(name);
+  if (options.target == Target::Llvm &&
+      codegen::find_machine(options.cpu).dot_unit != DotUnit::None) {
+    fail(ErrorKind::Unsupported, "received the target 'llvm' for the cpu '{}', expected 'c'",
+         options.cpu);
+  }
   const std::vector<File> files = generate(graph, options, std::string(name));
   try {
     write_together(directory, files);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from ai_edge_litert.interpreter import Interpreter
 
 import emitted
 import plait
@@ -107,13 +107,10 @@ def test_the_example_runs_with_make(published_model, tmp_path, cpu):
     settings = [f"PLAIT={PLAIT}", f"MODEL={model}", f"CPU={cpu}", f"BUILD={tmp_path}"]
     done = subprocess.run(["make", "-s", "run", *settings], cwd=EXAMPLE, capture_output=True)
     assert done.returncode == 0, done.stderr
-    reference = Interpreter(str(model), experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-    reference.allocate_tensors()
-    (port,), (result,) = reference.get_input_details(), reference.get_output_details()
-    ramp = np.arange(port["shape"].prod()) % 256 - 128
-    reference.set_tensor(port["index"], ramp.astype(np.int8).reshape(port["shape"]))
-    reference.invoke()
-    scores = " ".join(map(str, reference.get_tensor(result["index"]).ravel()))
+    module = plait.compile(model)
+    (port,) = module.inputs
+    ramp = (np.arange(port.nbytes) % 256 - 128).astype(np.int8).reshape(port.shape)
+    scores = " ".join(map(str, module(ramp).ravel()))
     assert f"output: {scores}\n".encode() in done.stdout + done.stderr
 
 

@@ -78,9 +78,9 @@ def test_a_sum_takes_the_cheapest_form_that_is_exact(load):
         return sum_of_every_pair(load, tflite_models.add, **options).count("2147483648")
 
     assert high_products(scales=(0.05, 0.05, 0.05)) == 0
-    # Halves round away from zero, which no single shift does, unless the negative ones are clamped.
-    assert high_products(scales=(0.05, 0.05, 0.1), activation="relu") == 0
-    assert high_products(scales=(0.05, 0.05, 0.1)) > 2
+    assert high_products(scales=(0.05, 0.05, 0.1)) == 0
+    # Near-ties fall on both sides here, which no one pair of coefficients reproduces.
+    assert high_products(scales=(0.05, 0.03, 0.1)) > 2
 
 
 @pytest.mark.parametrize("scale", [1e-4, 0.003, 0.02, 0.11, 0.7, 9.0, 100.0])

@@ -171,7 +171,7 @@ def _data(root: Any, index: int, content: bytes) -> NDArray[np.uint8]:
 
 def _declaration(name: str, tensor: Any, data: NDArray[np.uint8]) -> Declaration:
     shape = _ints(tensor.ShapeAsNumpy())
-    if min(shape, default=0) < 0:
+    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 48:
         raise ValueError(shape)
     quantization = tensor.Quantization()
     return Declaration(
