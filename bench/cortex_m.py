@@ -65,8 +65,10 @@ def compare_on(cpu: str, arguments: argparse.Namespace) -> bool:
         golden = Golden.load(PUBLISHED_FOLDER / f"{name}.golden.npz")
         folder = arguments.folder / cpu / name
         model = PUBLISHED_FOLDER / f"{name}.tflite"
-        memory = {} if arguments.separate_io else {"io_in_arena": True}
-        plait.emit(model, folder, name=name, cpu=cpu, disable=arguments.disable, **memory)
+        in_arena = not arguments.separate_io
+        plait.emit(
+            model, folder, name=name, cpu=cpu, disable=arguments.disable, io_in_arena=in_arena
+        )
         firmware = Firmware(folder, cpu, [name])
         runs = firmware.run([(name, [data]) for data in golden.inputs])
         exact = sum(run.outputs == [data] for run, data in zip(runs, golden.outputs, strict=True))

@@ -1,10 +1,10 @@
 // Each pass's own running time on graphs of 100, 1,000 and 10,000 operators. A benchmark is named
-// FAMILY/NODES, and has a counter for each pass: its seconds. No machine code is generated.
+// FAMILY/CACHES/NODES, and has a counter for each pass: its seconds. No machine code is generated.
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <chrono>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -69,31 +69,43 @@ Graph fan_out(int64_t nodes) {
   return graph;
 }
 
-// The least that any pass does. It is linear, so its growth beyond that is the caches' doing.
-double seconds_to_walk(const Graph& graph) {
-  const auto start = std::chrono::steady_clock::now();
-  benchmark::DoNotOptimize(topological_order(graph));
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+// Reads more memory than the caches hold.
+void evict_caches() {
+  static const std::vector<char> bytes = [] {
+    size_t total = 0;
+    for (const auto& cache : benchmark::CPUInfo::Get().caches) total += cache.size;
+    return std::vector<char>(3 * total, 1);
+  }();
+  benchmark::DoNotOptimize(std::reduce(bytes.begin(), bytes.end()));
 }
 
-void time_passes(benchmark::State& state, Graph (*family)(int64_t)) {
+void time_passes(benchmark::State& state, Graph (*family)(int64_t), bool starts_cold) {
   const Graph graph = family(state.range(0));
-  std::vector<PassTime> times{{"(walk)", seconds_to_walk(graph)}};
+  const PassObserver time = [&](std::string_view name, const std::function<void()>& pass) {
+    if (starts_cold) evict_caches();
+    const auto start = std::chrono::steady_clock::now();
+    pass();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    // Counters are sorted by name.
+    const std::string counter = fmt::format("{:02} {}", state.counters.size(), name);
+    state.counters[counter] = elapsed.count();
+  };
   for ([[maybe_unused]] const auto iteration : state) {
-    std::ranges::move(run_pipeline(graph, {.threads = 1}).times, std::back_inserter(times));
-  }
-  // Counters are sorted by name.
-  for (size_t i = 0; i < times.size(); ++i) {
-    state.counters[fmt::format("{:02} {}", i, times[i].name)] = times[i].seconds;
+    // The least that any pass does. It is linear, so its growth beyond that is the caches' doing.
+    time("(walk)", [&] { benchmark::DoNotOptimize(topological_order(graph)); });
+    run_pipeline(graph, {.threads = 1}, time);
   }
 }
 
-void add_family(const char* name, Graph (*family)(int64_t)) {
-  benchmark::RegisterBenchmark(name, time_passes, family)
-      ->RangeMultiplier(10)
-      ->Range(100, 10'000)
-      ->Iterations(1)
-      ->Unit(benchmark::kMillisecond);
+void add_family(const std::string& name, Graph (*family)(int64_t)) {
+  for (const bool starts_cold : {true, false}) {
+    const std::string title = name + (starts_cold ? "/cold" : "/warm");
+    benchmark::RegisterBenchmark(title.c_str(), time_passes, family, starts_cold)
+        ->RangeMultiplier(10)
+        ->Range(100, 10'000)
+        ->Iterations(1)
+        ->Unit(benchmark::kMillisecond);
+  }
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ Times = dict[str, dict[int, float]]
 def _measure(flags: Sequence[str]) -> dict[str, Times]:
     families: dict[str, Times] = {}
     for name, runs in run_native("passes", [*DEFAULT_FLAGS, *flags]).items():
-        family, nodes, _ = name.split("/")
+        graph, caches, nodes, _ = name.split("/")
+        family = f"{graph}, {caches}"
         for position_and_name in (field for field in runs[0] if " " in field):
             times = families.setdefault(family, {}).setdefault(position_and_name.split()[1], {})
             # The work is the same each time, so anything above the least is interference.

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "evaluate.h"
 #include "plait/codegen/llvm.h"
@@ -20,10 +19,10 @@
 namespace plait {
 namespace {
 
-// Runs passes by name, and times them.
 class PassRunner {
  public:
-  explicit PassRunner(const std::vector<std::string>& disabled) : disabled_(disabled) {
+  explicit PassRunner(const std::vector<std::string>& disabled, PassObserver observer = {})
+      : disabled_(disabled), observer_(std::move(observer)) {
     for (const std::string& name : disabled) {
       if (std::ranges::count(known_, name) > 0) continue;
       fail(ErrorKind::Value, "received the pass '{}', expected one of {}", name,
@@ -37,22 +36,17 @@ class PassRunner {
   }
 
   void required(const char* name, const std::function<void()>& pass) {
-    const auto start = std::chrono::steady_clock::now();
-    pass();
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    times_.push_back({name, elapsed.count()});
+    observer_ ? observer_(name, pass) : pass();
   }
 
   void optional(const char* name, const std::function<void()>& pass) {
     if (is_on(name)) required(name, pass);
   }
 
-  const std::vector<PassTime>& times() const { return times_; }
-
  private:
   std::vector<std::string> known_ = pass_names();
   const std::vector<std::string>& disabled_;
-  std::vector<PassTime> times_;
+  PassObserver observer_;
 };
 
 void check_donations(const Graph& graph, const std::vector<std::string>& donated) {
@@ -187,8 +181,9 @@ std::vector<std::string> pass_names() {
           "reuse_arena",     "overlap_outputs"};
 }
 
-Compilation run_pipeline(const Graph& source, const Options& options) {
-  PassRunner run(options.disable);
+Compilation run_pipeline(const Graph& source, const Options& options,
+                         const PassObserver& observer) {
+  PassRunner run(options.disable, observer);
   const Machine machine = codegen::find_machine(options.cpu);
   const int threads = thread_count(options.threads);
   run.required("verify_graph", [&] { verify(source); });
@@ -240,7 +235,7 @@ Compilation run_pipeline(const Graph& source, const Options& options) {
   run.required("verify_program", [&] { verify(program); });
   run.required("verify_plan", [&] { verify_plan(program); });
   if (options.no_copies) refuse_copies(program);
-  return {machine, threads, std::move(graph), std::move(program), run.times()};
+  return {machine, threads, std::move(graph), std::move(program)};
 }
 
 }  // namespace plait

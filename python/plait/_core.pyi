@@ -174,6 +174,8 @@ class quantized:
 class Target(_Enum): ...
 
 class Options:
+    io_in_arena: bool
+    ram_limit: int | None
     def __init__(
         self,
         target: Target,

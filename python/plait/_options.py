@@ -63,6 +63,7 @@ def make_options(
 def set_memory(op: str, options: _core.Options, io_in_arena: bool, ram_limit: int | None) -> None:
     options.io_in_arena = check.flag(op, "io_in_arena", io_in_arena)
     if ram_limit is not None:
-        options.ram_limit = check.integer(op, "ram_limit", ram_limit)
-        if options.ram_limit < 0:
-            raise InvalidValueError(f"{op}: received the RAM limit {ram_limit}, expected 0 or more")
+        limit = check.integer(op, "ram_limit", ram_limit)
+        if limit < 0:
+            raise InvalidValueError(f"{op}: received the RAM limit {limit}, expected 0 or more")
+        options.ram_limit = limit

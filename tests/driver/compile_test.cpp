@@ -169,11 +169,13 @@ TEST(Pipeline, IsRightWithEachPassOffAndWithAllOff) {
   for (const std::string& name : pass_names()) choices.push_back({name});
   for (const std::vector<std::string>& disabled : choices) {
     SCOPED_TRACE(testing::PrintToString(disabled));
-    const Compilation compilation = run_pipeline(graph, {.threads = 2, .disable = disabled});
+    const PassObserver expect_enabled = [&](std::string_view name, const auto& pass) {
+      EXPECT_THAT(disabled, testing::Not(testing::Contains(name)));
+      pass();
+    };
+    const Compilation compilation =
+        run_pipeline(graph, {.threads = 2, .disable = disabled}, expect_enabled);
     expect_equal(interpret(compilation.program, sample_inputs(graph)), expected);
-    for (const PassTime& time : compilation.times) {
-      EXPECT_THAT(disabled, testing::Not(testing::Contains(time.name)));
-    }
   }
 }
 

@@ -166,7 +166,8 @@ TEST(VerifyProgram, ChecksArgumentsAndTheArena) {
   EXPECT_REFUSED(check("buffer t: arena int8[4] call f(t)"), InternalError, "has no place");
   EXPECT_REFUSED(check("buffer t: arena int8[5] at 64 call f(t)"), InternalError,
                  "outside the arena");
-  EXPECT_REFUSED(check("buffer t: arena int32[1] at 2 output y: int32[1] = t"), InternalError, "misaligned");
+  EXPECT_REFUSED(check("buffer t: arena int32[1] at 2 output y: int32[1] = t"), InternalError,
+                 "misaligned");
   EXPECT_REFUSED(check("buffer t: output int8[4] call f(t)"), InternalError,
                  "belongs to no output");
   EXPECT_REFUSED(check("buffer t: constant int8[4] = {1, 2, 3, 4} call f(t)"), InternalError,

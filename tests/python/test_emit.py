@@ -74,7 +74,9 @@ def test_an_object_needs_only_the_c_library_for_any_operation(tmp_path):
     only_libc = ["-shared", "-nostdlib", "-Wl,--no-undefined,--fatal-warnings", "-lm", "-lc"]
     execute(GCC, model, *only_libc, "-o", tmp_path / "net.so")
     expected = function(np, *inputs)
-    for got, wanted in zip(Program(tmp_path, flags=[]).run(inputs, expected), expected, strict=True):
+    for got, wanted in zip(
+        Program(tmp_path, flags=[]).run(inputs, expected), expected, strict=True
+    ):
         np.testing.assert_allclose(got, wanted, rtol=1e-6)
 
 
@@ -227,7 +229,21 @@ def test_a_name_may_be_one_that_c_uses(tmp_path, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["", "2x", "_net", "a-b", "a b", "../net", "a/b", "net\n", "né", "*/", "n" * 101, "a\0", "Math"],
+    [
+        "",
+        "2x",
+        "_net",
+        "a-b",
+        "a b",
+        "../net",
+        "a/b",
+        "net\n",
+        "né",
+        "*/",
+        "n" * 101,
+        "a\0",
+        "Math",
+    ],
 )
 def test_a_name_that_cannot_work_is_refused(tmp_path, name):
     with pytest.raises(plait.Error, match=r"received .*expected"):

@@ -196,21 +196,21 @@ def test_a_fault_is_named_with_its_file(save, message):
 
 
 def test_files_that_are_not_models(save, tmp_path):
-    with pytest.raises(ValueError, match="model.tflite' is not a TFLite model: it is empty"):
+    with pytest.raises(ValueError, match=r"model\.tflite' is not a TFLite model: it is empty"):
         plait.load(save(b""))
-    with pytest.raises(ValueError, match="not a TFLite model: .* expected b'TFL3'"):
+    with pytest.raises(ValueError, match=r"not a TFLite model: .* expected b'TFL3'"):
         plait.load(save(b"version https://git-lfs.github.com/spec/v1\n"))
-    with pytest.raises(FileNotFoundError, match="absent.tflite"):
+    with pytest.raises(FileNotFoundError, match=r"absent\.tflite"):
         plait.load(tmp_path / "absent.tflite")
     (tmp_path / "folder.tflite").mkdir()
-    with pytest.raises(plait.Error, match="cannot read .*folder.tflite"):
+    with pytest.raises(plait.Error, match=r"cannot read .*folder\.tflite"):
         plait.load(tmp_path / "folder.tflite")
 
 
 def test_a_file_cut_anywhere_is_refused(save):
     content = serialize(network())
     for length in range(len(content.rstrip(b"\0"))):
-        with pytest.raises(plait.Error, match="cut short|not a TFLite model"):
+        with pytest.raises(plait.Error, match=r"cut short|not a TFLite model"):
             plait.load(save(content[:length]))
 
 

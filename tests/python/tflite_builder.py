@@ -62,7 +62,7 @@ def _tensor_table(tensor, index, buffers):
 
 
 def model_of(*operators):
-    """The schema's object. Tensors are t0, t1... as they appear, and the last made is the output."""
+    """The schema's object. Tensors are t0, t1... as they appear; the last made is the output."""
     used = (tensor for operator in operators for tensor in (*operator.inputs, operator.output))
     tensors = list(dict.fromkeys(filter(None, used)))
     made = [operator.output for operator in operators]

@@ -20,6 +20,7 @@ std::string c_header(const Program& program, std::string_view name, int threads)
 /// Whether a source includes its header's file, or holds its text and so builds alone.
 enum class Header : uint8_t { Included, Embedded };
 /// With a `unit`, it uses that unit's instructions, and builds only for a CPU that has them.
-std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads, Header header);
+std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads,
+                     Header header);
 
 }  // namespace plait::codegen

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <string_view>
+
 #include "plait/driver/options.h"
 #include "plait/ir/graph.h"
 #include "plait/ir/machine.h"
@@ -7,20 +10,18 @@
 
 namespace plait {
 
-struct PassTime {
-  std::string name;
-  double seconds = 0;
-};
+/// Is handed each pass in turn, and must call it.
+using PassObserver = std::function<void(std::string_view name, const std::function<void()>& pass)>;
 
 struct Compilation {
   Machine machine;
   int threads = 1;
   Graph fused;  // The graph as it went into placement: one kernel for each tensor.
   Program program;
-  std::vector<PassTime> times;  // Of each pass that ran, in order.
 };
 
 /// Every pass, from a graph to a program that a generator can emit.
-Compilation run_pipeline(const Graph& graph, const Options& options);
+Compilation run_pipeline(const Graph& graph, const Options& options,
+                         const PassObserver& observer = {});
 
 }  // namespace plait
