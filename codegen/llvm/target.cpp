@@ -78,21 +78,22 @@ Machine named_machine(std::string_view cpu) {
     return machine;
   }
   fail(ErrorKind::Value,
-       "unknown cpu '{}'; expected 'native', 'generic', 'cortex-m4', 'cortex-m55', or LLVM's name "
+       "unknown cpu '{}'; expected 'native', 'generic' (whose C builds for any chip), 'cortex-m4', "
+       "'cortex-m55', or LLVM's name "
        "for an x86-64 or AArch64 CPU, such as 'x86-64-v3', 'znver4' or 'cortex-a76'",
        cpu);
 }
 
 /// These have no LLVM back end here: they get C, for their own toolchains.
 std::optional<Machine> microcontroller(std::string_view cpu) {
-  if (cpu == "cortex-m4" || cpu == "cortex-m7" || cpu == "cortex-m33") {
+  if (cpu == "cortex-m4") {
     return Machine{.triple = "thumbv7em-none-eabi",
                    .cpu = std::string(cpu),
                    .vector_bytes = 0,
                    .vector_registers = 10,
                    .dot_unit = DotUnit::Dsp};
   }
-  if (cpu == "cortex-m55" || cpu == "cortex-m85") {
+  if (cpu == "cortex-m55") {
     return Machine{.triple = "thumbv8.1m.main-none-eabi",
                    .cpu = std::string(cpu),
                    .vector_bytes = 16,

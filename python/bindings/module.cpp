@@ -1,5 +1,6 @@
 // Compiling, and what a module says of itself.
 #include "calls.h"
+#include "plait/driver/pipeline.h"
 
 namespace plait::python {
 namespace {
@@ -35,6 +36,16 @@ py::dict describe(const Report& report) {
                   "offloaded_macs"_a = report.offloaded_macs);
 }
 
+// Generates no code, so the CPU need not be this machine's.
+py::tuple plan(const Graph& graph, const Options& options) {
+  const Program program = [&] {
+    const py::gil_scoped_release unlocked;
+    return run_pipeline(graph, options).program;
+  }();
+  return py::make_tuple(describe(program.inputs), describe(program.outputs),
+                        describe(make_report(graph, program)));
+}
+
 }  // namespace
 
 void bind_module(py::module_& module) {
@@ -56,6 +67,7 @@ void bind_module(py::module_& module) {
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
       .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>());
+  module.def("plan", &plan);
   module.def("pass_names", &pass_names);
 }
 

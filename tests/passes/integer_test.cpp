@@ -11,7 +11,7 @@ constexpr const char* kLayers = R"(
     constant v: int32[8, 2] = {1, 2, 0, 0, 3, -4, 0, 0, 5, 6, 0, 0, -7, 8, 0, 0}
     constant b: int32[8] = {1, -2, 3, -4, 5, 6, 7, 8}
     constant w: int32[2, 8] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16}
-    h[p: 3, c: 8] = max(sum(k: 2, x[p, k] * v[c, k]) + b[c], 0)
+    h[p: 3, c: 8] = max(sum(k: 2, x[p, k] * v[c, k]) + b[c], int32(0))
 )";
 
 int64_t channels_left(const std::string& text) {
@@ -41,7 +41,7 @@ TEST(FoldChannels, DropsThoseThatNothingWeighs) {
 
 TEST(FoldChannels, KeepsOnesThatDifferFromThePadding) {
   EXPECT_EQ(channels_left(R"(
-      d[p: 3, c: 8] = sum(k: 2, (if p + k < 3 then h[p + k, c] else 0) * w[k, c])
+      d[p: 3, c: 8] = sum(k: 2, (if p + k < 3 then h[p + k, c] else int32(0)) * w[k, c])
       y[p: 3, o: 2] = sum(c: 8, d[p, c] * w[o, c]))"),
             8);
 }
@@ -52,7 +52,7 @@ TEST(FoldChannels, KeepsOnesThatAreSeenOrCounted) {
            "y[p: 3] = sum(c: 8, h[p, c]) + h[p, 5]",
            "y[p: 3] = max(c: 8, h[p, c])",
            "y[p: 3] = sum(c: 8, h[p, 7 - c])",
-           "y[p: 3] = sum(c: 8, if c < 6 then h[p, c] else 0)",
+           "y[p: 3] = sum(c: 8, if c < 6 then h[p, c] else int32(0))",
            "y[p: 3] = sum(c: 8, h[p, c] * x[p, 0])",
            "input z: int32[8]  y[p: 3] = sum(c: 8, h[p, c] * z[c])",
        }) {
@@ -75,17 +75,18 @@ bool folds_zero_point(const char* factor, bool pads) {
 }
 
 TEST(FoldZeroPoints, MovesOneIntoTheBias) {
-  EXPECT_TRUE(folds_zero_point("int32(x[p + k]) - 3", false));
+  EXPECT_TRUE(folds_zero_point("int32(x[p + k]) - int32(3)", false));
 }
 
 TEST(FoldZeroPoints, PadsWithItOnlyIfAsked) {
-  const char* padded = "if p + k < 3 then int32(x[p + k]) - 3 else 0";
+  const char* padded = "if p + k < 3 then int32(x[p + k]) - int32(3) else int32(0)";
   EXPECT_TRUE(folds_zero_point(padded, true));
   EXPECT_FALSE(folds_zero_point(padded, false));
 }
 
 TEST(FoldZeroPoints, KeepsOneThatTheInputCannotHold) {
-  EXPECT_FALSE(folds_zero_point("if p + k < 3 then int32(x[p + k]) - 300 else 0", true));
+  EXPECT_FALSE(
+      folds_zero_point("if p + k < 3 then int32(x[p + k]) - int32(300) else int32(0)", true));
 }
 
 }  // namespace

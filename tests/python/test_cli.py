@@ -217,6 +217,18 @@ def test_explain_shows_copies_and_memory(cli):
     assert "reason" not in cli("explain concat.onnx --no-copies").out
 
 
+@pytest.mark.parametrize(
+    "options",
+    ["--target c", "--cpu cortex-m4", "--io-in-arena", "--cpu cortex-m55 --ram-limit 9999"],
+)
+def test_explain_describes_what_compile_writes(cli, options):
+    model = f"net.onnx --shape x=64x8 --disable fuse {options}"
+    arena = json.loads(cli(f"explain {model} --json").out)["arena_bytes"]
+    cli(f"compile {model} -o out")
+    assert arena > 0
+    assert re.search(rf"NET_ARENA_BYTES +{arena}\b", Path("out/net.h").read_text())
+
+
 def test_explain_shows_the_report(cli, model):
     report = plait.compile(model, shapes={"x": (2, 8)}).report
     assert json.loads(cli("explain net.onnx --shape x=2x8 --json").out)["macs"] == 2 * 8 * 8

@@ -44,6 +44,7 @@ def _byte_count(text: str) -> int:
 
 
 def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
+    cpu = "generic" if is_portable else "native"
     parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx or .tflite file")
     parser.add_argument(
         "--shape",
@@ -62,8 +63,8 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
     )
     parser.add_argument(
         "--cpu",
-        default="generic" if is_portable else "native",
-        help="native, generic, or LLVM's name (default: %(default)s)",
+        default=cpu,
+        help=f"native, generic, or LLVM's name (default: {cpu})",
     )
     parser.add_argument(
         "--threads",
@@ -93,6 +94,15 @@ def _add_memory_options(parser: ArgumentParser) -> None:
         type=_byte_count,
         help="take the fastest plan whose arena fits, or fail with the smallest size that would",
     )
+
+
+def _add_explain_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument(
+        "--target", choices=("c", "llvm"), help="explain what `compile` writes, with its defaults"
+    )
+    _add_memory_options(parser)
+    parser.set_defaults(cpu=None)
 
 
 def _add_compile_options(parser: ArgumentParser) -> None:
@@ -140,6 +150,6 @@ def make_parser() -> ArgumentParser:
     commands[bench].add_argument(
         "--ablate", action="store_true", help="also time the model without each pass in turn"
     )
-    commands[explain].add_argument("--json", action="store_true", help="print the report as JSON")
+    _add_explain_options(commands[explain])
     _add_compile_options(add(compile))
     return parser

@@ -1,16 +1,20 @@
 import json
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
-import plait
+from plait import _core
 from plait._cli.job import Job
-from plait._cli.terminal import format_bytes, format_shape, print_table, say
+from plait._cli.terminal import format_bytes, format_shape, print_table, progress_bar, say
+from plait._options import make_options, set_memory
 
 
 def explain(arguments: Namespace) -> None:
     """Show a model's kernels and what each fused, its copies, and its memory."""
-    module = Job(arguments).compile()
-    report = module.report
+    job = Job(arguments)
+    with progress_bar() as bar:
+        bar.add_task("Compiling", total=None)
+        inputs, outputs, report = _core.plan(job.graph()._node, _options(arguments))
     if arguments.json:
         print(json.dumps(report, indent=2))
         return
@@ -32,17 +36,44 @@ def explain(arguments: Namespace) -> None:
             ),
         )
         print()
-    print_table(["memory", ">size", "holds"], _memory(module))
+    print_table(
+        ["memory", ">size", "holds"],
+        [*_ports("input", inputs), *_ports("output", outputs), *_storage(report)],
+    )
     print()
     say(f"kernels        {len(report['kernels'])}")
     say(f"copied         {format_bytes(report['copied_bytes'])}")
     say(f"multiply-adds  {report['macs']:,}")
 
 
-def _memory(module: plait.Module) -> Iterator[list[str]]:
-    for role, ports in (("input", module.inputs), ("output", module.outputs)):
-        for name, shape, dtype, size in ports:
-            yield [role, format_bytes(size), f"{name}: {format_shape(shape)} {dtype}"]
-    report = module.report
+def _options(arguments: Namespace) -> _core.Options:
+    """An option that only emitted code takes brings in the defaults of `plait compile`."""
+    is_emitted = bool(
+        arguments.target
+        or arguments.io_in_arena
+        or arguments.ram_limit is not None
+        or (arguments.cpu or "").startswith("cortex-m")
+    )
+    options = make_options(
+        "explain",
+        arguments.target or "llvm",
+        arguments.cpu or ("generic" if is_emitted else "native"),
+        arguments.threads or (1 if is_emitted else None),
+        arguments.disable,
+        (),
+        arguments.no_copies,
+    )
+    set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit)
+    return options
+
+
+def _ports(
+    role: str, ports: Iterable[tuple[str, tuple[int, ...], Any, int]]
+) -> Iterator[list[str]]:
+    for name, shape, dtype, size in ports:
+        yield [role, format_bytes(size), f"{name}: {format_shape(shape)} {dtype}"]
+
+
+def _storage(report: dict[str, Any]) -> Iterator[list[str]]:
     yield ["weights", format_bytes(report["weight_bytes"]), "constants, as the kernels read them"]
     yield ["arena", format_bytes(report["arena_bytes"]), "every intermediate, and scratch"]
