@@ -13,4 +13,4 @@ set_source_files_properties(by_hand.cpp PROPERTIES COMPILE_OPTIONS
 # These time nothing. They keep the benchmarks running, and Plait equal to the hand-written loops.
 add_test(NAME fusion_benchmark
          COMMAND fusion_benchmark --benchmark_min_time=0 --benchmark_filter=/plait$)
-add_test(NAME passes_benchmark COMMAND passes_benchmark --benchmark_filter=/100/)
+add_test(NAME passes_benchmark COMMAND passes_benchmark --benchmark_filter=/warm/100/)

@@ -113,7 +113,7 @@ class FunctionWriter {
     return *unused_.insert(frame_.variables.parameter(hint)).first;
   }
 
-  const std::string& use(const std::string& name) {
+  std::string use(const std::string& name) {
     unused_.erase(name);
     return name;
   }

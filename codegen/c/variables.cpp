@@ -13,7 +13,7 @@ namespace {
 std::string safe_name(std::string_view hint) {
   static constexpr std::array kOwnWords = {"acc", "begin",   "end",  "in",      "lane",
                                            "out", "partial", "task", "weights", "worker"};
-  const std::string name = identifier_part(hint);
+  std::string name = identifier_part(hint);
   const std::string word = name.substr(0, name.find_first_of("_0123456789"));
   if (word.size() == 1 || std::ranges::count(kOwnWords, word) > 0) return name;
   return name.empty() ? "v" : "v_" + name;

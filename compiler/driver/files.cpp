@@ -54,7 +54,7 @@ TemporaryFolder::~TemporaryFolder() {
 
 void write_file(const fs::path& path, std::string_view contents) {
   std::ofstream stream(path, std::ios::binary);
-  stream.write(contents.data(), std::ssize(contents));
+  stream << contents;
   stream.close();
   if (!stream) throw_errno();
 }

@@ -234,7 +234,7 @@ Expr reduce(Op reducer, const std::vector<Var>& axes, const Expr& body) {
     }
     if (axis.extent() != 1) kept.push_back(axis);
   }
-  const Expr identity = literal(identity_of(reducer, body->dtype));
+  Expr identity = literal(identity_of(reducer, body->dtype));
   if (element_count(extents_of(kept)) == 0 || body == identity) return identity;
   if (kept.empty()) return body;
   return make({.kind = ExprKind::Reduce,
@@ -252,7 +252,7 @@ Expr floor_div(const Expr& left, const Expr& right) {
   const DType type = left->dtype;
   if (type == DType::Float16) return cast(type, floor_div(widened(left), widened(right)));
   if (is_unsigned(type)) return left / right;
-  const Expr remainder = apply(Op::Rem, left, right);
+  Expr remainder = apply(Op::Rem, left, right);
   const Expr correction = cast(type, rounded_up(remainder, right));
   if (!is_float(type)) return left / right - correction;
   // Flooring the rounded quotient would make 1 // 0.1 come out as 10, where it is 9.
@@ -265,7 +265,7 @@ Expr floor_mod(const Expr& left, const Expr& right) {
   if (const auto divisor = index_divisor(left, right)) {
     return index_value(floor_mod(to_index(left, 0), *divisor));
   }
-  const Expr remainder = apply(Op::Rem, left, right);
+  Expr remainder = apply(Op::Rem, left, right);
   if (is_unsigned(left->dtype)) return remainder;
   return select(rounded_up(remainder, right), remainder + right, remainder);
 }

@@ -113,7 +113,7 @@ class Rewriter final : public Rebuilder {
   bool affects(const AtomNode& atom) const override { return atom.is_checked; }
 
   Expr replace(const Expr& expr) override {
-    const Expr rebuilt = with_new_children(expr);
+    Expr rebuilt = with_new_children(expr);
     // A node that folded into one of its children must not be rewritten a second time.
     if (rebuilt->kind != expr->kind && results_.contains(rebuilt->digest)) return rebuilt;
     Expr result = rewriter_(rebuilt);

@@ -145,8 +145,9 @@ class DotScheduler {
     order.push_back(channel_.name());
     steps_.emplace_back(step::Reorder{"acc", order});
     int64_t taps = 1;
-    for (size_t i = reduced_.size();
-         i-- > 0 && (taps *= reduced_[i].extent()) <= kMaxUnrolledTaps;) {
+    for (size_t i = reduced_.size(); i-- > 0;) {
+      taps *= reduced_[i].extent();
+      if (taps > kMaxUnrolledTaps) break;
       steps_.emplace_back(step::Unroll{"acc", reduced_[i].name()});
     }
     if (row_) steps_.emplace_back(step::Unroll{"acc", row_.name()});

@@ -282,7 +282,7 @@ class Lowering {
     if (first == loops.size()) return build_store(stage);
     const Site inside{stage.plan.name, loops[first].name};
     const Stmt body = with_stages_at(inside, build_loops(stage, first + 1));
-    const Stmt nest = loop(stage.loops[first], loops[first].kind, body);
+    Stmt nest = loop(stage.loops[first], loops[first].kind, body);
     const bool starts_reduction =
         std::ranges::find_if(loops, &PlannedLoop::reduces) - loops.begin() ==
         static_cast<int64_t>(first);

@@ -21,7 +21,7 @@ struct Compilation {
 };
 
 /// Every pass, from a graph to a program that a generator can emit.
-Compilation run_pipeline(const Graph& graph, const Options& options,
+Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer = {});
 
 }  // namespace plait
