@@ -9,6 +9,10 @@ plait_benchmark(passes)
 plait_benchmark(fusion cases.cpp by_hand.cpp)
 set_source_files_properties(by_hand.cpp PROPERTIES COMPILE_OPTIONS
                             "-O3;-march=native;-ffp-contract=fast")
+# Tuned for Intel, a compiler keeps to 256-bit vectors, and the register tiles would spill.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set_property(SOURCE by_hand.cpp APPEND PROPERTY COMPILE_OPTIONS -mprefer-vector-width=512)
+endif()
 
 # These time nothing. They keep the benchmarks running, and Plait equal to the hand-written loops.
 add_test(NAME fusion_benchmark
