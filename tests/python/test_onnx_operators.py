@@ -11,6 +11,7 @@ from onnx import TensorProto, numpy_helper
 import plait
 from conftest import ROOT
 from onnx_models import Builder, assert_agrees, floats, ints
+from plait._onnx import microsoft, quantized
 from plait._onnx.importer import CONVERTERS
 
 
@@ -221,8 +222,10 @@ def test_operator_agrees_with_onnxruntime(model, feeds):
 
 
 def test_every_operator_is_tested_and_documented():
-    assert {model.graph.node[0].op_type for model, _ in CASES} == set(CONVERTERS)
-    assert set(CONVERTERS) <= set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
+    # test_onnx_quantized.py has the others.
+    names = CONVERTERS.keys() - quantized.CONVERTERS.keys() - microsoft.CONVERTERS.keys()
+    assert {model.graph.node[0].op_type for model, _ in CASES} == names
+    assert names <= set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
 
 
 RESIZE = ("Resize", IMAGE, "", scales(1, 1, 2, 2))

@@ -16,7 +16,7 @@ from plait._importing import (
     refuse_unsupported,
 )
 from plait._internal import rename
-from plait._onnx import elementwise, layers, reductions, views
+from plait._onnx import elementwise, layers, microsoft, quantized, reductions, views
 from plait._onnx.model import (
     STANDARD_DOMAINS,
     array_of,
@@ -26,9 +26,14 @@ from plait._onnx.model import (
     with_subgraphs,
 )
 from plait._onnx.node import Node
+from plait._onnx.schemas import checked_schema
 from plait._tensor import Tensor
 
-CONVERTERS = elementwise.CONVERTERS | layers.CONVERTERS | reductions.CONVERTERS | views.CONVERTERS
+CONVERTERS = {
+    name: converter
+    for family in (elementwise, layers, microsoft, quantized, reductions, views)
+    for name, converter in family.CONVERTERS.items()
+}
 
 
 def import_model(
@@ -71,12 +76,12 @@ def _output_names(graph: onnx.GraphProto, outputs: Sequence[str] | None) -> list
     return choose_outputs(outputs, [value.name for value in graph.output], known)
 
 
+def _operator(node: onnx.NodeProto) -> str:
+    return f"{node.op_type}" if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
+
+
 def _refuse_unsupported(nodes: Sequence[onnx.NodeProto]) -> None:
-    operators = (
-        f"{node.op_type}" if node.domain in STANDARD_DOMAINS else f"{node.domain}.{node.op_type}"
-        for outer in nodes
-        for node in with_subgraphs(outer)
-    )
+    operators = (_operator(node) for outer in nodes for node in with_subgraphs(outer))
     refuse_unsupported("ONNX", operators, CONVERTERS)
 
 
@@ -116,27 +121,13 @@ def _look_up(values: Mapping[str, Tensor], name: str) -> Tensor:
     return values[name]
 
 
-def _check_schema(node: onnx.NodeProto, opset: int) -> None:
-    """Checks the numbers of inputs and outputs, and the names and types of attributes."""
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version = onnx.IR_VERSION
-    context.opset_imports = {"": opset}
-    standard = onnx.NodeProto()
-    standard.CopyFrom(node)
-    standard.ClearField("domain")
-    try:
-        onnx.checker.check_node(standard, context)
-    except (onnx.checker.ValidationError, UnicodeDecodeError) as error:
-        raise InvalidValueError(str(error).partition("\n")[0]) from None
-
-
 def _import_node(
     proto: onnx.NodeProto, opset: int, values: Mapping[str, Tensor], needed: set[str]
 ) -> dict[str, Tensor]:
-    _check_schema(proto, opset)
+    schema = checked_schema(proto, opset)
     inputs = [_look_up(values, name) if name else None for name in proto.input]
-    node = Node(proto, opset, inputs)
-    converted = CONVERTERS[proto.op_type](node, *inputs)
+    node = Node(proto, schema, opset, inputs)
+    converted = CONVERTERS[_operator(proto)](node, *inputs)
     node.refuse_unread_attributes()
 
     results = converted if isinstance(converted, list) else [converted]

@@ -21,7 +21,7 @@ _COORDINATES = [
 _ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
 
-def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     def operand(matrix: Tensor, transposed: str) -> Tensor:
         require_rank(matrix, 2)
         return ops.transpose(matrix) if node.attribute(transposed) else matrix
@@ -64,7 +64,7 @@ def _in_two_dimensions(function: Callable[[Tensor], Tensor], x: Tensor) -> Tenso
     return function(x) if x.ndim == 4 else ops.squeeze(function(ops.expand_dims(x, 2)), 2)
 
 
-def _conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     require_rank(x, 3, 4)
     require_rank(weights, x.ndim)
     kernel = list(weights.shape[2:])
@@ -157,8 +157,8 @@ def _resize(node: Node, x: Tensor, *_arguments: Tensor | None) -> Tensor:
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": _average_pool,
     "BatchNormalization": _batch_norm,
-    "Conv": _conv,
-    "Gemm": _gemm,
+    "Conv": conv,
+    "Gemm": gemm,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
     "MatMul": plain(ops.matmul),

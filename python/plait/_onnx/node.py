@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._internal import constant_value
+from plait._onnx.schemas import Schema, value_of
 from plait._tensor import Tensor
 
 # Called with the node, then its inputs; one that is left out is None.
@@ -18,19 +19,20 @@ Converter: TypeAlias = Callable[..., Tensor | list[Tensor]]
 class Node:
     """A node that fits its schema. It notes which attributes were read, so that none is ignored."""
 
-    def __init__(self, proto: onnx.NodeProto, opset: int, inputs: Sequence[Tensor | None]) -> None:
-        self._schema = onnx.defs.get_schema(proto.op_type, opset)
-        self._given = {attribute.name: _value_of(attribute) for attribute in proto.attribute}
+    def __init__(
+        self, proto: onnx.NodeProto, schema: Schema, opset: int, inputs: Sequence[Tensor | None]
+    ) -> None:
+        self._defaults = schema.defaults
+        self._given = {attribute.name: value_of(attribute) for attribute in proto.attribute}
         self._unread = set(self._given)
-        names = (formal.name for formal in self._schema.inputs)
-        self._inputs = dict(zip(names, inputs, strict=False))
+        self._inputs = dict(zip(schema.inputs, inputs, strict=False))
         self.opset = opset
         self.output_count = len(proto.output)
 
     def attribute(self, name: str, fallback: Any = None) -> Any:
         """The node's value, or the default of its opset, or else `fallback`."""
         self._unread.discard(name)
-        value = self._given.get(name, self._default(name))
+        value = self._given.get(name, self._defaults.get(name))
         return fallback if value is None else value
 
     def choice(self, name: str, supported: Sequence[Any]) -> Any:
@@ -72,30 +74,21 @@ class Node:
         return result
 
     def axis(self, rank: int) -> int:
-        return _normalize_axis(self.attribute("axis"), rank)
+        return normalize_axis(self.attribute("axis"), rank)
 
     def axes(self, rank: int) -> list[int]:
         given = self.ints("axes")
-        axes = [_normalize_axis(axis, rank) for axis in given]
+        axes = [normalize_axis(axis, rank) for axis in given]
         if len(set(axes)) != len(axes):
             raise InvalidValueError(f"'axes' is {given}; expected no axis twice")
         return axes
 
     def refuse_unread_attributes(self) -> None:
         for name in sorted(self._unread):
-            self.choice(name, [self._default(name)])
-
-    def _default(self, name: str) -> Any:
-        formal = self._schema.attributes.get(name)
-        return _value_of(formal.default_value) if formal and formal.default_value.type else None
+            self.choice(name, [self._defaults.get(name)])
 
 
-def _value_of(attribute: onnx.AttributeProto) -> Any:
-    value = onnx.helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _normalize_axis(axis: int, rank: int) -> int:
+def normalize_axis(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise InvalidValueError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank

@@ -1,0 +1,120 @@
+"""The standard's quantized operators. A QLinear one dequantizes, computes and quantizes."""
+
+import numpy as np
+
+from plait import ops
+from plait._errors import InvalidValueError
+from plait._onnx import layers
+from plait._onnx.model import dtype_of
+from plait._onnx.node import Converter, Node, plain
+from plait._onnx.quantization import (
+    Spread,
+    centered,
+    dequantize,
+    per_axis,
+    per_block,
+    per_line,
+    per_tensor,
+    quantize,
+)
+from plait._tensor import Tensor
+
+
+def _granularity(node: Node) -> Spread:
+    axis, block = node.attribute("axis"), node.attribute("block_size", 0)
+    if block < 0:
+        raise InvalidValueError(f"'block_size' is {block}; expected 0 or more")
+    if axis is None:
+        return per_tensor
+    return per_block(axis, block) if block else per_axis(axis)
+
+
+def _quantize(node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Tensor:
+    node.ignore("saturate")  # It concerns 8-bit floats.
+    dtype = np.dtype("uint8") if zero_point is None else zero_point.dtype
+    if requested := node.attribute("output_dtype"):
+        dtype = dtype_of(requested, "its result")
+    precision = scale.dtype if scale.dtype.kind == "f" else np.dtype("float32")
+    if requested := node.attribute("precision"):
+        precision = dtype_of(requested, "its division")
+    return quantize(x, scale, zero_point, dtype, _granularity(node), precision)
+
+
+def _dequantize(node: Node, q: Tensor, scale: Tensor, zero_point: Tensor | None = None) -> Tensor:
+    requested = node.attribute("output_dtype")
+    dtype = dtype_of(requested, "its result") if requested else scale.dtype
+    values = dequantize(q, scale, zero_point, _granularity(node))
+    return values if values.dtype == dtype else ops.cast(values, dtype)
+
+
+def _dynamic_quantize(x: Tensor) -> list[Tensor]:
+    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    # A tensor of zeros has no range; the standard's reference gives it a scale of 1.
+    scale = ops.where(ops.equal(high, low), 1, ops.divide(ops.subtract(high, low), 255))
+    zero_point = quantize(ops.negative(low), scale, None, np.dtype("uint8"))
+    return [quantize(x, scale, zero_point, zero_point.dtype), scale, zero_point]
+
+
+def _linear_conv(
+    node: Node,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    image = dequantize(x, x_scale, x_zero_point)
+    filters = dequantize(w, w_scale, w_zero_point, per_axis(0))
+    if bias is not None:
+        bias = dequantize(bias, ops.multiply(x_scale, w_scale), None, per_axis(0))
+    return quantize(
+        layers.conv(node, image, filters, bias), y_scale, y_zero_point, y_zero_point.dtype
+    )
+
+
+def _linear_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero_point: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+) -> Tensor:
+    rows = dequantize(a, a_scale, a_zero_point, per_line(-2))
+    columns = dequantize(b, b_scale, b_zero_point, per_line(-1))
+    return quantize(ops.matmul(rows, columns), y_scale, y_zero_point, y_zero_point.dtype)
+
+
+def _integer_conv(
+    node: Node,
+    x: Tensor,
+    w: Tensor,
+    x_zero_point: Tensor | None = None,
+    w_zero_point: Tensor | None = None,
+) -> Tensor:
+    return layers.conv(node, centered(x, x_zero_point), centered(w, w_zero_point, per_axis(0)))
+
+
+def _integer_matmul(
+    a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
+) -> Tensor:
+    return ops.matmul(
+        centered(a, a_zero_point, per_line(-2)), centered(b, b_zero_point, per_line(-1))
+    )
+
+
+CONVERTERS: dict[str, Converter] = {
+    "ConvInteger": _integer_conv,
+    "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": lambda _node, x: _dynamic_quantize(x),
+    "MatMulInteger": plain(_integer_matmul),
+    "QLinearConv": _linear_conv,
+    "QLinearMatMul": plain(_linear_matmul),
+    "QuantizeLinear": _quantize,
+}

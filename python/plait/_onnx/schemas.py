@@ -1,0 +1,116 @@
+"""The inputs and attributes that each operator takes, and the check that a node fits them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import onnx
+
+from plait._errors import InvalidValueError
+from plait._onnx.model import STANDARD_DOMAINS
+
+
+class Schema(NamedTuple):
+    inputs: list[str]
+    defaults: Mapping[str, Any]
+
+
+class _Signature(NamedTuple):
+    # "?" ends the name of an optional input, and "..." that of one that repeats.
+    inputs: str
+    # The default of each attribute, which also gives its type.
+    attributes: Mapping[str, Any] = {}
+    required: tuple[str, ...] = ()
+
+
+_UNARY = "x x_scale x_zero_point? y_scale y_zero_point?"
+_BINARY = "a a_scale a_zero_point? b b_scale b_zero_point? y_scale y_zero_point?"
+_WINDOW = {"auto_pad": "NOTSET", "ceil_mode": 0, "kernel_shape": [], "pads": [], "strides": []}
+# The onnx package knows only the standard's operators.
+_MICROSOFT = {
+    "DequantizeLinear": _Signature("x x_scale x_zero_point?", {"axis": 1}),
+    "QGemm": _Signature(
+        "a a_scale a_zero_point b b_scale b_zero_point c? y_scale? y_zero_point?",
+        {"alpha": 1.0, "transA": 0, "transB": 0},
+    ),
+    "QLinearAdd": _Signature(_BINARY),
+    "QLinearAveragePool": _Signature(
+        _UNARY, _WINDOW | {"channels_last": 0, "count_include_pad": 0}, ("kernel_shape",)
+    ),
+    "QLinearConcat": _Signature("y_scale y_zero_point inputs...", {"axis": 0}, ("axis",)),
+    "QLinearGlobalAveragePool": _Signature(_UNARY, {"channels_last": 0}),
+    "QLinearLeakyRelu": _Signature(_UNARY, {"alpha": 0.01}),
+    "QLinearMul": _Signature(_BINARY),
+    "QLinearSigmoid": _Signature(_UNARY),
+    "QLinearSoftmax": _Signature(_UNARY, {"axis": -1, "opset": 13}, ("opset",)),
+    "QuantizeLinear": _Signature("x y_scale y_zero_point?", {"axis": 1}),
+}
+_ATTRIBUTE_TYPES = {
+    float: onnx.AttributeProto.FLOAT,
+    int: onnx.AttributeProto.INT,
+    list: onnx.AttributeProto.INTS,
+    str: onnx.AttributeProto.STRING,
+}
+
+
+def value_of(attribute: onnx.AttributeProto) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def checked_schema(node: onnx.NodeProto, opset: int) -> Schema:
+    """Checks the numbers of inputs and outputs, and the names and types of attributes."""
+    if node.domain in STANDARD_DOMAINS:
+        return _standard_schema(node, opset)
+    signature = _MICROSOFT[node.op_type]
+    _check_ports(node, signature.inputs.split())
+    _check_attributes(node, signature)
+    return Schema([name.rstrip("?.") for name in signature.inputs.split()], signature.attributes)
+
+
+def _standard_schema(node: onnx.NodeProto, opset: int) -> Schema:
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {"": opset}
+    standard = onnx.NodeProto()
+    standard.CopyFrom(node)
+    standard.ClearField("domain")
+    try:
+        onnx.checker.check_node(standard, context)
+    except (onnx.checker.ValidationError, UnicodeDecodeError) as error:
+        raise InvalidValueError(str(error).partition("\n")[0]) from None
+    schema = onnx.defs.get_schema(node.op_type, opset)
+    defaults = {
+        name: value_of(formal.default_value)
+        for name, formal in schema.attributes.items()
+        if formal.default_value.type
+    }
+    return Schema([formal.name for formal in schema.inputs], defaults)
+
+
+def _check_ports(node: onnx.NodeProto, formals: list[str]) -> None:
+    extra = len(node.input) - len(formals)
+    if formals[-1].endswith("..."):
+        formals = formals + formals[-1:] * extra
+    elif extra > 0:
+        raise InvalidValueError(f"it has {len(node.input)} inputs; expected at most {len(formals)}")
+    for formal, given in zip(formals, [*node.input, *[""] * -extra], strict=True):
+        if not given and not formal.endswith("?"):
+            raise InvalidValueError(f"its input {formal.rstrip('.')!r} is missing")
+    if len(node.output) != 1:
+        raise InvalidValueError(f"it has {len(node.output)} outputs; expected 1")
+
+
+def _check_attributes(node: onnx.NodeProto, signature: _Signature) -> None:
+    given = {attribute.name: attribute.type for attribute in node.attribute}
+    for name in signature.required:
+        if name not in given:
+            raise InvalidValueError(f"its attribute {name!r} is missing")
+    for name, kind in given.items():
+        if name not in signature.attributes:
+            raise InvalidValueError(
+                f"it has the attribute {name!r}; expected only {list(signature.attributes)}"
+            )
+        expected = _ATTRIBUTE_TYPES[type(signature.attributes[name])]
+        if kind != expected:
+            names = onnx.AttributeProto.AttributeType.Name
+            raise InvalidValueError(f"{name!r} has type {names(kind)}; expected {names(expected)}")
