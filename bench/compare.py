@@ -1,36 +1,29 @@
-"""Times Plait against ONNX Runtime, hand-written loops and itself: see docs/benchmarks.md."""
+"""Times Plait against other runtimes, hand-written loops and itself: see docs/benchmarks.md."""
 
 import argparse
 import platform
 import re
-import subprocess
 import sys
-import time
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
-from statistics import median
-
-import onnx
-import onnxruntime
 
 import plait
 import views
 from fusion import fusion
 from markdown import print_markdown
-from models import EXPORTED, PUBLISHED, model_path
+from measure import measure
+from models import DEFAULT_MODELS, MODELS, model_path
 from passes import passes
+from peers import PEERS, Peer
 from plait._cli.arguments import positive
 from plait._cli.job import random_inputs
 from plait._cli.terminal import format_seconds
-from plait._cli.timing import time_block
-from plait._onnx.reference import reference_values, relative_error
+from plait._onnx.reference import relative_error
+from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
 
-MODELS = [*EXPORTED, *PUBLISHED]
 NAMES = [*MODELS, "te", "views", "fusion", "passes"]
-DEFAULT_NAMES = ["resnet50", "mobilenet_v2", *PUBLISHED]
 SPEED = ">speed (quartiles)"
 
 
@@ -44,34 +37,6 @@ def cpu_name() -> str:
     )
 
 
-def cold_compile_seconds(path: Path, threads: int) -> float:
-    """The life of a new process that imports Plait, reads the model and compiles it."""
-    program = "import plait, sys; plait.compile(sys.argv[1], threads=int(sys.argv[2]))"
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", program, path, str(threads)], check=True)
-    return time.perf_counter() - start
-
-
-def compare_model(path: Path, threads: int, rounds: int) -> list[str]:
-    module = plait.compile(path, threads=threads)
-    compile_seconds = cold_compile_seconds(path, threads)
-    inputs = random_inputs(module)
-    outputs = module.run(inputs)
-    expected = reference_values(onnx.load(path), inputs, list(outputs))
-    error = max(relative_error(outputs[name], expected[name]) for name in outputs)
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    peer = partial(session.run, None, inputs)
-    # If taking turns slowed the peer down, its time alone would show it.
-    alone = median(time_block(peer, seconds=1))
-    result = alternate(path.stem, partial(module.run, inputs), peer, rounds)
-    times = map(format_seconds, (result.seconds, result.peer_seconds, alone))
-    return [path.stem, *times, result.speed(), format_seconds(compile_seconds), f"{error:.1e}"]
-
-
 def compare_twins(
     label: str, by_hand: plait.Graph, with_ops: plait.Graph, threads: int, rounds: int
 ) -> list[str]:
@@ -80,6 +45,17 @@ def compare_twins(
     result = alternate(label, partial(ours, x), partial(twin, x), rounds)
     times = map(format_seconds, (result.seconds, result.peer_seconds))
     return [label, *times, result.speed(), f"{relative_error(ours(x), twin(x)):.1e}"]
+
+
+def thread_counts(text: str) -> list[int]:
+    return sorted({positive(word) for word in text.split(",")})
+
+
+def peer_list(text: str) -> list[Peer]:
+    names = [] if text == "none" else text.split(",")
+    if not PEERS.keys() >= set(names):
+        raise argparse.ArgumentTypeError(f"received {text}; expected none, or {','.join(PEERS)}")
+    return [peer for name, peer in PEERS.items() if name in names]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -92,12 +68,23 @@ def parse_arguments() -> argparse.Namespace:
         "names",
         metavar="NAME",
         nargs="*",
-        default=DEFAULT_NAMES,
-        help=f"{', '.join(NAMES)} (default: {', '.join(DEFAULT_NAMES)})",
+        default=DEFAULT_MODELS,
+        help=f"{', '.join(NAMES)} (default: every model but the signed ones)",
     )
-    parser.add_argument("--threads", type=positive, default=2, help="for each side (default: 2)")
+    parser.add_argument(
+        "--threads", type=thread_counts, default="1,2", help="the counts to time (default: 1,2)"
+    )
+    parser.add_argument(
+        "--peers",
+        type=peer_list,
+        default=",".join(PEERS),
+        help="what to time models against, or none (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--cpu", default="native", help="what Plait compiles models for; the peers stay native"
+    )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
-    parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot fusion's times")
+    parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
     flags = [word for word in sys.argv[1:] if word.startswith("--benchmark_")]
     arguments = parser.parse_intermixed_args([word for word in sys.argv[1:] if word not in flags])
     arguments.flags = flags
@@ -108,8 +95,8 @@ def parse_arguments() -> argparse.Namespace:
     if flags and not {"fusion", "passes"}.intersection(arguments.names):
         parser.error(f"received {flags[0]}, which only fusion and passes take")
     if plot := arguments.plot:
-        if "fusion" not in arguments.names:
-            parser.error("received --plot, which only fusion takes")
+        if ("fusion" in arguments.names) == any(name in MODELS for name in arguments.names):
+            parser.error("received --plot, which takes either models or fusion")
         if plot.suffix not in (".svg", ".png") or not plot.parent.is_dir():
             parser.error(f"received {plot}; expected an .svg or .png file in a folder that exists")
     return arguments
@@ -117,31 +104,40 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    names, threads, rounds = arguments.names, arguments.threads, arguments.rounds
-    if arguments.plot and not find_spec("matplotlib"):
-        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "matplotlib"], check=True)
-    against_peer = [model_path(name) for name in names if name in MODELS]
+    names, counts, rounds = arguments.names, arguments.threads, arguments.rounds
+    against_peers = [model_path(name) for name in dict.fromkeys(names) if name in MODELS]
     against_itself = [model_path(name) for name in views.MODELS if "views" in names]
 
     print(f"{cpu_name()}\n")
-    if rows := [compare_model(path, threads, rounds) for path in against_peer if path.exists()]:
-        print(f"Against ONNX Runtime {onnxruntime.__version__}, threads: {threads}\n")
-        print_markdown(["model", ">Plait", ">ORT", ">ORT alone", SPEED, ">compile", ">error"], rows)
-    if "te" in names:
-        print(f"Tensor expressions against operators, threads: {threads}\n")
-        rows = [compare_twins(*twin, threads, rounds) for twin in twins()]
-        print_markdown(["computation", ">te.compute", ">ops", SPEED, ">difference"], rows)
-    if "views" in names:
-        print(f"Against the view passes off, threads: {threads}\n")
-        found = filter(Path.exists, against_itself)
-        print_markdown(views.HEADERS, [views.compare_views(p, threads, rounds) for p in found])
+    results = [
+        measure(path, arguments.peers, threads, arguments.cpu, rounds)
+        for path in filter(Path.exists, against_peers)
+        for threads in counts
+    ]
+    if results:
+        print_standings(results, arguments.cpu)
+    for threads in counts:
+        if "te" in names:
+            print(f"Tensor expressions against operators, threads: {threads}\n")
+            rows = [compare_twins(*twin, threads, rounds) for twin in twins()]
+            print_markdown(["computation", ">te.compute", ">ops", SPEED, ">difference"], rows)
+        if "views" in names:
+            print(f"Against the view passes off, threads: {threads}\n")
+            found = filter(Path.exists, against_itself)
+            print_markdown(views.HEADERS, [views.compare_views(p, threads, rounds) for p in found])
     if "fusion" in names:
         fusion(arguments.flags, arguments.plot)
     if "passes" in names:
         passes(arguments.flags)
-    paths = dict.fromkeys(against_peer + against_itself)
+    paths = dict.fromkeys(against_peers + against_itself)
     if missing := [str(path) for path in paths if not path.exists()]:
         sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")
+    if results and arguments.plot:
+        if not any(result.against for result in results):
+            sys.exit("Nothing to plot: none of the peers ran these models.")
+        plot_standings(results, cpu_name(), arguments.plot)
+    if wrong := {each.model for each in results if each.accuracy.error > each.accuracy.allowed}:
+        sys.exit(f"The error is more than is allowed: {', '.join(sorted(wrong))}")
 
 
 if __name__ == "__main__":

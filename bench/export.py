@@ -37,20 +37,18 @@ def export(name: str, path: Path) -> None:
     network = torchvision.models.get_model(name, weights=None)
     with torch.no_grad():
         randomize_batch_norms(network)
-    partial = path.with_suffix(".partial")
     # The tracing exporter, without its folding, leaves batch norms for each runtime to fold.
     warnings.simplefilter("ignore", DeprecationWarning)
     torch.onnx.export(
         network.eval(),
         (torch.randn(SHAPE),),
-        str(partial),
+        str(path),
         input_names=["input"],
         output_names=["output"],
         opset_version=17,
         dynamo=False,
         do_constant_folding=False,
     )
-    partial.replace(path)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import matplotlib
@@ -13,6 +13,7 @@ BARS = {
     "memcpy": ("memcpy", "#bbbbbb"),
 }
 COLUMNS = 2
+PEER_COLORS = {"ORT": "#0072b2", "OpenVINO": "#e69f00", "LiteRT": "#009e73"}
 
 
 def plot_times(times: Mapping[str, Mapping[str, float]], path: Path) -> None:
@@ -29,6 +30,41 @@ def plot_times(times: Mapping[str, Mapping[str, float]], path: Path) -> None:
         axes.set_title(case, loc="left", fontsize=10, fontweight="bold")
         axes.tick_params(length=0, labelsize=9)
         axes.invert_yaxis()
+    _save(figure, path)
+
+
+def plot_speeds(
+    panels: Mapping[str, Mapping[str, Mapping[str, float]]],
+    models: Sequence[str],
+    machine: str,
+    path: Path,
+) -> None:
+    """Speeds by panel, peer and model. Bars start at 1 on a log scale, so a loss points left."""
+    figure = Figure(figsize=(2 + 3.5 * len(panels), 0.42 * len(models) + 1.4), layout="constrained")
+    figure.suptitle(f"Plait's speed over each peer's (longer is better)\n{machine}", fontsize=10)
+    (row,) = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)
+    for axes, (title, peers) in zip(row, panels.items(), strict=True):
+        for peer, speeds in peers.items():
+            places = []
+            for model in speeds:
+                rivals = [name for name in peers if model in peers[name]]
+                places.append(
+                    models.index(model) + 0.3 * (rivals.index(peer) - (len(rivals) - 1) / 2)
+                )
+            widths = [speed - 1 for speed in speeds.values()]
+            bars = axes.barh(places, widths, 0.3, left=1, color=PEER_COLORS[peer], label=peer)
+            axes.bar_label(bars, [f"{x:.2f}x" for x in speeds.values()], padding=2, fontsize=7)
+        axes.axvline(1, color="#555555", linewidth=0.8)
+        axes.use_sticky_edges = False
+        axes.set(xscale="log", frame_on=False, xmargin=0.2, ylim=(len(models) - 0.4, -0.6))
+        axes.set_title(title, fontsize=10, fontweight="bold")
+        axes.set_yticks(range(len(models)), models, fontsize=9)
+        axes.tick_params(which="both", length=0, labelbottom=False)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
     # Text stays text, which keeps an SVG small.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "plait"}):
         figure.savefig(path)

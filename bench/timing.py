@@ -1,7 +1,7 @@
-"""Times two functions in turn, so that a drift in the machine's speed slows both alike."""
+"""Times functions in turn, so that a drift in the machine's speed slows all alike."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
 
@@ -19,6 +19,9 @@ class Comparison:
     peer_seconds: float
     # For each round, the peer's time over ours: above 1, we are faster.
     ratios: list[float]
+
+    def ratio(self) -> float:
+        return median(self.ratios)
 
     def speed(self) -> str:
         low, middle, high = quantiles(self.ratios, n=4, method="inclusive")
@@ -40,15 +43,27 @@ def _turn(function: Callable[[], object]) -> float:
     return median(time_block(function, BLOCK_SECONDS))
 
 
+def take_turns(
+    label: str, functions: Sequence[Callable[[], object]], rounds: int
+) -> list[list[float]]:
+    """Each function's time in each round. The order rotates, so that none is always first."""
+    times: list[list[float]] = [[] for _ in functions]
+    with progress_bar(animated=False) as bar:
+        task = bar.add_task(label, total=rounds)
+        for first in range(rounds):
+            for turn in range(first, first + len(functions)):
+                index = turn % len(functions)
+                times[index].append(_turn(functions[index]))
+            bar.update(task, advance=1, refresh=True)
+    return times
+
+
+def compare(ours: Sequence[float], peer: Sequence[float]) -> Comparison:
+    ratios = [theirs / mine for mine, theirs in zip(ours, peer, strict=True)]
+    return Comparison(median(ours), median(peer), ratios)
+
+
 def alternate(
     label: str, ours: Callable[[], object], peer: Callable[[], object], rounds: int
 ) -> Comparison:
-    times: dict[Callable[[], object], list[float]] = {ours: [], peer: []}
-    with progress_bar(animated=False) as bar:
-        task = bar.add_task(label, total=rounds)
-        for number in range(rounds):
-            for function in (ours, peer) if number % 2 else (peer, ours):
-                times[function].append(_turn(function))
-            bar.update(task, advance=1, refresh=True)
-    ratios = [theirs / mine for mine, theirs in zip(times[ours], times[peer], strict=True)]
-    return Comparison(median(times[ours]), median(times[peer]), ratios)
+    return compare(*take_turns(label, [ours, peer], rounds))

@@ -1,0 +1,78 @@
+"""The other runtimes, each as a function that runs one model on fixed inputs."""
+
+import sys
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from plait._onnx.reference import Arrays
+
+# Returns the outputs in the model's order.
+Run: TypeAlias = Callable[[], list[NDArray[Any]]]
+
+
+def onnx_runtime(path: Path, inputs: Arrays, threads: int) -> Run:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    return lambda: session.run(None, inputs)
+
+
+def open_vino(path: Path, inputs: Arrays, threads: int) -> Run:
+    # Importing the converter sends telemetry. OpenVINO does without it when that import fails.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    import openvino
+
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # It would take bfloat16 on a CPU that has it.
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        # As many threads as the others get, even where two share a core.
+        "ENABLE_HYPER_THREADING": True,
+        # It would pin the calling thread, which the others use too.
+        "ENABLE_CPU_PINNING": False,
+    }
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
+
+
+def lite_rt(path: Path, inputs: Arrays, threads: int, reference: bool = False) -> Run:
+    """With XNNPACK, which is its default, or with its `reference` kernels."""
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
+    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
+    interpreter.allocate_tensors()
+    feeds = [(port["index"], inputs[port["name"]]) for port in interpreter.get_input_details()]
+    results = [port["index"] for port in interpreter.get_output_details()]
+
+    def run() -> list[NDArray[Any]]:
+        for index, array in feeds:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        return [interpreter.get_tensor(index) for index in results]
+
+    return run
+
+
+class Peer(NamedTuple):
+    label: str
+    package: str
+    suffix: str  # Of the files that it is timed on.
+    load: Callable[[Path, Arrays, int], Run]
+
+    def release(self) -> str:
+        return f"{self.label} {version(self.package)}"
+
+
+PEERS = {
+    "ort": Peer("ORT", "onnxruntime", ".onnx", onnx_runtime),
+    "openvino": Peer("OpenVINO", "openvino", ".onnx", open_vino),
+    "litert": Peer("LiteRT", "ai-edge-litert", ".tflite", lite_rt),
+}
