@@ -19,13 +19,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("graph_seed", range(metafunc.config.getoption("seeds")))
 
 
-def _give_up(reason):
+def give_up(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def require_tools(*names):
     if missing := [name for name in names if not shutil.which(name)]:
-        _give_up(f"{', '.join(missing)} not found; ./dev setup installs them")
+        give_up(f"{', '.join(missing)} not found; ./dev setup installs them")
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +35,7 @@ def published_model():
     def find(name):
         path = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"), name)
         if not path.exists():
-            _give_up(f"{path} is missing; set PLAIT_MODELS to its folder")
+            give_up(f"{path} is missing; set PLAIT_MODELS to its folder")
         return path
 
     return find

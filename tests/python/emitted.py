@@ -69,8 +69,9 @@ def memory_outside_the_arena(source, compiler, level):
 class Program:
     """The harness, linked with the model "net" in `folder`."""
 
-    def __init__(self, folder, compiler=GCC, flags=("-O1", *SANITIZERS)):
+    def __init__(self, folder, compiler=GCC, flags=("-O1", *SANITIZERS), emulator=()):
         self.folder = folder
+        self.emulator = emulator
         self.macros = macros(folder / "net.h")
         model = next(path for path in (folder / "net.c", folder / "net.o") if path.exists())
         self.path = folder / "harness"
@@ -86,7 +87,7 @@ class Program:
         # Looking for leaks is most of a short run, and the model calls no allocator.
         environment = {"ASAN_OPTIONS": "detect_leaks=0"} | ({} if pool else {"NO_POOL": "1"})
         done = subprocess.run(
-            [self.path, *map(str, arguments)],
+            [*self.emulator, self.path, *map(str, arguments)],
             input=b"".join(x.tobytes() for x in inputs),
             env=environment,
             capture_output=True,

@@ -12,6 +12,13 @@ def floats(*shape, seed=0):
     return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape), np.float32)
 
 
+def steps(dtype, *shape, seed=0):
+    """Integers from the whole range of the type."""
+    limits = np.iinfo(dtype)
+    random = np.random.default_rng([seed, *shape])
+    return np.asarray(random.integers(limits.min, limits.max, shape, dtype, endpoint=True))
+
+
 def ints(*values):
     return np.array(values, np.int64)
 

@@ -13,20 +13,13 @@ from onnxruntime import quantization
 
 import plait
 from conftest import ROOT
-from onnx_models import Builder, floats, run_onnxruntime
+from onnx_models import Builder, floats, run_onnxruntime, steps
 from plait._onnx import microsoft, quantized
 
 MICROSOFT = "com.microsoft"
 BYTES = ["uint8", "int8"]
 STORED = [*BYTES, "uint16", "int16"]
 f32 = np.float32
-
-
-def steps(dtype, *shape, seed=0):
-    """Values from the whole range of the type."""
-    limits = np.iinfo(dtype)
-    random = np.random.default_rng([seed, *shape])
-    return np.asarray(random.integers(limits.min, limits.max, shape, dtype, endpoint=True))
 
 
 def scales(*shape, size=0.02):
