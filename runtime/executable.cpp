@@ -3,42 +3,38 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
-#include <new>
 #include <thread>
 
+#include "plait/runtime/pages.h"
 #include "thread_pool.h"
 
 namespace plait::runtime {
 namespace {
 
-/// A block on a cache line that grows to the largest size asked of it, forgetting its contents.
+/// A block that grows to the largest size asked of it, forgetting its contents.
 class Arena {
  public:
   std::byte* reserve(size_t bytes) {
     if (bytes > capacity_) {
       block_.reset();
       capacity_ = 0;
-      block_.reset(static_cast<std::byte*>(::operator new(bytes, kCacheLine)));
+      block_ = allocate_pages(bytes);
       capacity_ = bytes;
     }
     return block_.get();
   }
 
  private:
-  static constexpr std::align_val_t kCacheLine{64};
-  struct Free {
-    void operator()(std::byte* block) const { ::operator delete(block, kCacheLine); }
-  };
-
-  std::unique_ptr<std::byte, Free> block_;
+  std::shared_ptr<std::byte> block_;
   size_t capacity_ = 0;
 };
 
 }  // namespace
 
 std::optional<size_t> run(const Executable& executable, std::span<const void* const> inputs,
-                          std::span<void* const> outputs) {
+                          std::span<void* const> outputs, std::span<double> seconds) {
   thread_local Arena thread_arena;
   thread_local std::vector<void*> arguments;
   const std::byte* const arena = thread_arena.reserve(executable.arena_bytes);
@@ -63,7 +59,12 @@ std::optional<size_t> run(const Executable& executable, std::span<const void* co
   for (size_t position = 0; position < executable.launches.size(); ++position) {
     const Launch& launch = executable.launches[position];
     std::ranges::transform(launch.arguments, arguments.begin(), resolve);
+    using Clock = std::chrono::steady_clock;
+    const Clock::time_point start = seconds.empty() ? Clock::time_point() : Clock::now();
     if (!team.launch(launch.function, arguments.data(), launch.tasks)) return position;
+    if (!seconds.empty()) {
+      seconds[position] = std::chrono::duration<double>(Clock::now() - start).count();
+    }
   }
   return std::nullopt;
 }

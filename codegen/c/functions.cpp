@@ -151,6 +151,7 @@ class FunctionWriter {
       }
       case StmtKind::Allocate: write_allocate(*stmt, lines); break;
       case StmtKind::Store: write_store(*stmt, lines); break;
+      case StmtKind::Prefetch: break;
     }
     return lines;
   }

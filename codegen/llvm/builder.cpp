@@ -1,7 +1,9 @@
 #include "builder.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 namespace plait::codegen {
 
@@ -64,6 +66,22 @@ Value* Builder::permute(Value* value, llvm::ArrayRef<int> sources) {
   std::ranges::replace_if(mask, [](int source) { return source < 0; }, width);
   if (llvm::equal(mask, llvm::seq(0, width))) return value;
   return CreateShuffleVector(value, llvm::Constant::getNullValue(value->getType()), mask);
+}
+
+Value* Builder::by_registers(llvm::ArrayRef<Value*> operands,
+                             llvm::function_ref<Value*(llvm::ArrayRef<Value*>)> instruction) {
+  const int width = width_of(operands.front());
+  const int each = std::clamp(width, 4, std::max(cpu_.x86_vector_bits / 32, 4));
+  llvm::SmallVector<Value*, 4> results;
+  for (int first = 0; first < width; first += each) {
+    llvm::SmallVector<int, 16> sources(each, -1);
+    std::iota(sources.begin(), sources.begin() + std::min(each, width), first);
+    llvm::SmallVector<Value*, 3> parts;
+    for (Value* operand : operands) parts.push_back(permute(operand, sources));
+    results.push_back(instruction(parts));
+  }
+  Value* whole = results.size() == 1 ? results.front() : llvm::concatenateVectors(*this, results);
+  return permute(whole, llvm::to_vector<64>(llvm::seq(0, width)));
 }
 
 Value* Builder::multiply_add(Value* left, Value* right, Value* addend) {

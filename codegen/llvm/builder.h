@@ -59,6 +59,9 @@ class Builder : public llvm::IRBuilder<> {
   Value* lane_of(Value* value, int lane);
   /// Element i is `value[sources[i]]`, or zero where that is negative.
   Value* permute(Value* value, llvm::ArrayRef<int> sources);
+  /// Applies `instruction`, which takes whole registers of 32-bit lanes, to vectors of any width.
+  Value* by_registers(llvm::ArrayRef<Value*> operands,
+                      llvm::function_ref<Value*(llvm::ArrayRef<Value*>)> instruction);
   /// `left * right + addend`, fused if the CPU can.
   Value* multiply_add(Value* left, Value* right, Value* addend);
 

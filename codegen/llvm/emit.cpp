@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "arithmetic.h"
+#include "dot_products.h"
 #include "expressions.h"
 #include "plait/ir/error.h"
 
@@ -49,6 +50,9 @@ class KernelEmitter {
         emit_store(*stmt);
         expressions_.forget_loads();
         break;
+      case StmtKind::Prefetch:
+        memory_.prefetch(stmt->buffer, expressions_.offset(stmt->index));
+        break;
     }
   }
 
@@ -59,6 +63,7 @@ class KernelEmitter {
       emit(loop.body());
       return;
     }
+    if (loop.loop == LoopKind::Dot && emit_dot_product(loop, b_, memory_, expressions_)) return;
     Value* begin = expressions_.index(loop.begin);
     Value* end = expressions_.index(loop.end);
     const bool always_runs = loop.begin.range().max < loop.end.range().min;

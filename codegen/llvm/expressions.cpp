@@ -1,6 +1,7 @@
 #include "expressions.h"
 
 #include "arithmetic.h"
+#include "idioms.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
 
@@ -104,6 +105,9 @@ Value* ExpressionEmitter::node(const Expr& expr) {
 
 Value* ExpressionEmitter::compute(const Expr& expr) {
   if (expr->kind == ExprKind::If) return conditional(expr);
+  if (Value* idiom = emit_idiom(b_, expr, [&](const Expr& part) { return node(part); })) {
+    return idiom;
+  }
   llvm::SmallVector<Value*, 3> operands;
   for (const Expr& operand : expr->operands) operands.push_back(node(operand));
   switch (expr->kind) {

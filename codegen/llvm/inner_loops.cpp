@@ -111,7 +111,10 @@ int peak_live_vectors(const llvm::BasicBlock& body) {
 /// load of its own, which is volatile to keep LLVM from merging them again.
 void broadcast_from_memory(llvm::BasicBlock& body) {
   constexpr int kRegisters = 32;
-  const auto writes = [](const llvm::Instruction& step) { return step.mayWriteToMemory(); };
+  const auto writes = [](const llvm::Instruction& step) {
+    return step.mayWriteToMemory() &&
+           !match(&step, pattern::m_Intrinsic<llvm::Intrinsic::prefetch>());
+  };
   if (llvm::any_of(body, writes) || peak_live_vectors(body) <= kRegisters) return;
 
   for (llvm::Instruction& instruction : body) {

@@ -100,6 +100,24 @@ class Access {
     return result;
   }
 
+  Value* load_words() {
+    if (offset_.per_lane == nullptr) return read(b_.getInt32Ty(), address(0));
+    llvm::Type* type = llvm::FixedVectorType::get(b_.getInt32Ty(), lanes_.width);
+    const bool is_full = lanes_.is_whole() && lanes_.extent == lanes_.width;
+    if (is_full || (buffer_.space == Space::Constant &&
+                    is_inside(0, lanes_.width * 4 / byte_size(buffer_.dtype)))) {
+      return read(type, address(0));
+    }
+    return b_.CreateMaskedLoad(type, address(0), alignment_, mask(),
+                               llvm::Constant::getNullValue(type));
+  }
+
+  void prefetch() {
+    b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
+                       {address(0), /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(2),
+                        /*data=*/b_.getInt32(1)});
+  }
+
   void store(Value* value) {
     if (offset_.per_lane == nullptr) {
       b_.CreateAlignedStore(value, address(0), alignment_);
@@ -277,6 +295,16 @@ void Memory::store(const Buffer& buffer, const Offset& offset, Value* value, con
   } else {
     store_register(home.register_at(offset.constant), offset, value, lanes);
   }
+}
+
+Value* Memory::load_words(const Buffer& buffer, const Offset& offset, const Lanes& lanes) {
+  Value* pointer = homes_.at(buffer).pointer;
+  return pointer == nullptr ? nullptr : Access(b_, buffer, pointer, offset, lanes).load_words();
+}
+
+void Memory::prefetch(const Buffer& buffer, const Offset& offset) {
+  Value* pointer = homes_.at(buffer).pointer;
+  if (pointer != nullptr) Access(b_, buffer, pointer, offset, Lanes()).prefetch();
 }
 
 const Memory::Register& Memory::Home::register_at(int64_t element) const {

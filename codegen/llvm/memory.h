@@ -37,6 +37,11 @@ class Memory {
   Value* load(const Buffer& buffer, const Offset& offset, const Lanes& lanes);
   /// An offset that is the same in every lane takes a scalar, and is stored whatever the mask.
   void store(const Buffer& buffer, const Offset& offset, Value* value, const Lanes& lanes);
+  /// The 32 bits that start at each lane's element. Either all lanes are at one place, or each is
+  /// just after the one before. Null if the buffer is in registers.
+  Value* load_words(const Buffer& buffer, const Offset& offset, const Lanes& lanes);
+  /// Into the second-level cache, so that the first keeps what is in use.
+  void prefetch(const Buffer& buffer, const Offset& offset);
 
  private:
   struct Register {

@@ -103,12 +103,26 @@ std::optional<Machine> microcontroller(std::string_view cpu) {
   return std::nullopt;
 }
 
+int x86_vector_bits(const llvm::MCSubtargetInfo& subtarget) {
+  if (subtarget.checkFeatures("+avx512bw,+avx512vl")) return 512;
+  return subtarget.checkFeatures("+avx2") ? 256 : 128;
+}
+
+VectorDot vector_dot_of(const llvm::MCSubtargetInfo& subtarget) {
+  if (subtarget.getTargetTriple().isAArch64()) {
+    return subtarget.checkFeatures("+dotprod") ? VectorDot::SignedBytes : VectorDot::None;
+  }
+  const char* vnni = x86_vector_bits(subtarget) == 512 ? "+avx512vnni" : "+avxvnni";
+  return subtarget.checkFeatures(vnni) ? VectorDot::MixedBytes : VectorDot::Halfwords;
+}
+
 void describe_vectors(Machine& machine) {
+  const Subtarget subtarget = subtarget_of(machine);
+  machine.vector_dot = vector_dot_of(*subtarget);
   if (llvm::Triple(machine.triple).isAArch64()) {
     machine.vector_registers = 32;
     return;
   }
-  const Subtarget subtarget = subtarget_of(machine);
   if (subtarget->checkFeatures("+avx512f")) {
     machine.vector_bytes = 64;
     machine.vector_registers = 32;
@@ -155,15 +169,20 @@ std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine) {
 }
 
 Capabilities capabilities_of(const llvm::TargetMachine& target) {
-  if (target.getTargetTriple().isAArch64()) {
-    return {.fused_multiply_add = true, .half_casts = true, .nan_min_max = true};
-  }
   const llvm::MCSubtargetInfo& subtarget = *target.getMCSubtargetInfo();
+  if (target.getTargetTriple().isAArch64()) {
+    return {.fused_multiply_add = true,
+            .half_casts = true,
+            .nan_min_max = true,
+            .vector_dot = vector_dot_of(subtarget)};
+  }
   return {.fused_multiply_add = subtarget.checkFeatures("+fma"),
           .half_casts = subtarget.checkFeatures("+f16c"),
           .mask_registers = subtarget.checkFeatures("+avx512bw,+avx512vl"),
           .masked_words = subtarget.checkFeatures("+avx"),
-          .broadcast_operands = subtarget.checkFeatures("+avx512vl")};
+          .broadcast_operands = subtarget.checkFeatures("+avx512vl"),
+          .vector_dot = vector_dot_of(subtarget),
+          .x86_vector_bits = x86_vector_bits(subtarget)};
 }
 
 void require_runnable(const Machine& machine) {

@@ -19,6 +19,8 @@ struct Capabilities {
   bool masked_words = false;    // Masked loads and stores of 32- and 64-bit elements, at some cost.
   bool broadcast_operands = false;  // Arithmetic can broadcast an operand from memory.
   bool nan_min_max = false;         // A minimum and a maximum that give NaN if either operand is.
+  VectorDot vector_dot = VectorDot::None;
+  int x86_vector_bits = 0;  // The widest that integer instructions take; 0 on other CPUs.
 };
 
 /// For one thread at a time.

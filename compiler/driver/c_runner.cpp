@@ -137,7 +137,9 @@ Runner load_as_c(const Program& program, int threads, bool is_native) {
       reinterpret_cast<Entry*>(dlsym(library.get(), threads > 1 ? "net_run_with" : "net_run"));
   if (entry == nullptr) fail_to_load();
   return [library, entry, threads, bytes = program.arena_bytes](std::span<const void* const> inputs,
-                                                                std::span<void* const> outputs) {
+                                                                std::span<void* const> outputs,
+                                                                std::span<double> seconds) {
+    if (!seconds.empty()) fail(ErrorKind::Unsupported, "only the llvm target can be profiled");
     int pool = threads;
     Context context{arena_of_this_thread(bytes), parallel_for, &pool};
     const int step = entry(threads > 1 ? &context : context.arena, inputs.data(), outputs.data());

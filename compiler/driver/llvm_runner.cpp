@@ -44,8 +44,9 @@ Runner load_with_llvm(const Program& program, const Machine& machine, int thread
     if (copy.source.space == Space::Input) copies.push_back(copy);
   }
   return [code = kernels.code, executable = std::move(executable), copies](
-             std::span<const void* const> inputs, std::span<void* const> outputs) {
-    const std::optional<size_t> failed = runtime::run(executable, inputs, outputs);
+             std::span<const void* const> inputs, std::span<void* const> outputs,
+             std::span<double> seconds) {
+    const std::optional<size_t> failed = runtime::run(executable, inputs, outputs, seconds);
     if (failed) return failed;
     for (const auto& [output, place, bytes] : copies) {
       const void* source = static_cast<const std::byte*>(inputs[place.port]) + place.byte_offset;

@@ -29,6 +29,8 @@ Module compile(const Graph& graph, const Options& options) {
   state->graph_text = to_string(compilation.fused, Constants::Abridged);
   state->report = make_report(graph, compilation.program);
   state->program = std::move(compilation.program);
+  compilation.fused = {};  // Frees the weights from before packing.
+  if (options.target == Target::Llvm) gather_weights(state->program);
 
   const Program& program = state->program;
   state->threads = compilation.threads;
@@ -57,6 +59,8 @@ const std::optional<Alias>& Module::alias(size_t output) const {
 const Report& Module::report() const { return state_->report; }
 
 int Module::threads() const { return state_->threads; }
+const Machine& Module::machine() const { return state_->machine; }
+std::vector<Work> Module::work() const { return count_work(state_->program); }
 
 std::string Module::source(std::string_view stage) const {
   const Program& program = state_->program;
@@ -71,13 +75,15 @@ std::string Module::source(std::string_view stage) const {
   fail(ErrorKind::Value, "received the stage '{}', expected graph, tir, llvm, asm or c", stage);
 }
 
-void Module::run(std::span<const void* const> inputs, std::span<void* const> outputs) const {
+void Module::run(std::span<const void* const> inputs, std::span<void* const> outputs,
+                 std::span<double> seconds) const {
   const Program& program = state_->program;
   if (inputs.size() != program.inputs.size() || outputs.size() != program.outputs.size()) {
     fail(ErrorKind::Value, "received {} inputs and {} outputs, expected {} and {}", inputs.size(),
          outputs.size(), program.inputs.size(), program.outputs.size());
   }
-  if (const std::optional<size_t> failed = state_->runner(inputs, outputs)) {
+  ensure(seconds.empty() || seconds.size() == program.calls.size(), "each call has a duration");
+  if (const std::optional<size_t> failed = state_->runner(inputs, outputs, seconds)) {
     const Call& call = program.calls[*failed];
     fail(ErrorKind::Index, "an index is out of range in '{}' ({})", call.tensor,
          fmt::join(call.ops, ", "));

@@ -87,27 +87,6 @@ int thread_count(int requested) {
   return requested > 0 ? requested : std::min(runtime::available_cpus(), kMaxThreads);
 }
 
-ScheduledStages schedule(const Nest& nest, const std::optional<ScheduleOptions>& automatic) {
-  const Stages stages = form_stages(nest);
-  if (!automatic) return {stages, plain_schedule(stages)};
-  if (auto dots = schedule_for_dot_unit(stages, automatic->machine.dot_unit)) return *dots;
-  return {stages, auto_schedule(stages, *automatic)};
-}
-
-std::vector<LoweredGroup> lower_groups(const std::vector<Group>& groups,
-                                       const std::optional<ScheduleOptions>& automatic) {
-  std::vector<LoweredGroup> lowered;
-  for (const Group& group : groups) {
-    std::vector<Stmt> nests;
-    for (const Nest& nest : group.nests) {
-      const auto [stages, steps] = schedule(nest, automatic);
-      nests.push_back(lower(stages, steps));
-    }
-    lowered.push_back({group.tensor, group.ops, join_independent(nests)});
-  }
-  return lowered;
-}
-
 bool is_short_of_memory(const Options& options, const Machine& machine) {
   return options.ram_limit || machine.cpu.starts_with("cortex-m");
 }
@@ -157,6 +136,9 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
   };
   run.optional("partition_loops", on_each_kernel(partition_loops));
   run.optional("clip_loops", on_each_kernel(clip_loops));
+  if (options.target == Target::Llvm) {
+    run.optional("prefetch_weights", on_each_kernel(prefetch_weights));
+  }
   run.optional("unroll_loops", on_each_kernel(unroll_loops));
   run.optional("shorten_tails", on_each_kernel(shorten_tails));
   run.required("distribute_tasks", [&] {
@@ -173,18 +155,44 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
 }  // namespace
 
 std::vector<std::string> pass_names() {
-  return {"compose_views",   "fold_constants",   "eliminate_common", "fuse",
-          "fold_channels",   "fold_zero_points", "fold_scales",      "skip_padding",
-          "fold_concats",    "choose_layouts",   "alias_views",      "interleave_strips",
-          "reuse_inputs",    "split_domains",    "auto_schedule",    "pack_weights",
-          "partition_loops", "clip_loops",       "unroll_loops",     "shorten_tails",
-          "reuse_arena",     "overlap_outputs"};
+  return {"compose_views",
+          "sum_in_integers",
+          "fold_constants",
+          "eliminate_common",
+          "fuse",
+          "fold_channels",
+          "fold_requantization",
+          "fold_scales",
+          "narrow_products",
+          "fold_zero_points",
+          "winograd",
+          "skip_padding",
+          "fold_concats",
+          "choose_layouts",
+          "form_chains",
+          "alias_views",
+          "interleave_strips",
+          "reuse_inputs",
+          "split_domains",
+          "auto_schedule",
+          "pack_weights",
+          "partition_loops",
+          "clip_loops",
+          "prefetch_weights",
+          "unroll_loops",
+          "shorten_tails",
+          "reuse_arena",
+          "overlap_outputs"};
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer) {
   PassRunner run(options.disable, observer);
-  const Machine machine = codegen::find_machine(options.cpu);
+  Machine machine = codegen::find_machine(options.cpu);
+  const bool is_llvm = options.target == Target::Llvm;
+  if (!is_llvm) machine.vector_dot = VectorDot::None;
+  // C may be for a chip that has neither caches, nor memory to spare, nor a float unit.
+  const bool is_large = is_llvm && !is_short_of_memory(options, machine);
   const int threads = thread_count(options.threads);
   run.required("verify_graph", [&] { verify(source); });
   check_donations(source, options.donate);
@@ -192,18 +200,29 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   Graph graph;
   run.required("isolate_reductions", [&] { graph = isolate_reductions(source); });
   run.optional("compose_views", [&] { graph = compose_views(graph); });
+  run.optional("sum_in_integers", [&] { graph = sum_in_integers(graph); });
   run.optional("fold_constants", [&] { graph = fold_constants(graph, evaluate_constants); });
   run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
   run.optional("fuse", [&] { graph = fuse(graph); });
-  if (run.is_on("fold_constants")) {
-    run.optional("fold_channels",
-                 [&] { graph = fold_constants(fold_channels(graph), evaluate_constants); });
-    run.optional("fold_zero_points", [&] {
-      graph = fold_constants(fold_zero_points(graph, machine.dot_unit != DotUnit::None),
-                             evaluate_constants);
-    });
-    run.optional("fold_scales",
-                 [&] { graph = fold_constants(fold_scales(graph), evaluate_constants); });
+  // Each of these leaves new constants to work out.
+  const auto folding = [&](const char* name, const std::function<Graph(const Graph&)>& pass) {
+    if (!run.is_on("fold_constants")) return;
+    run.optional(name, [&] { graph = fold_constants(pass(graph), evaluate_constants); });
+  };
+  folding("fold_channels", fold_channels);
+  folding("fold_requantization", fold_requantization);
+  folding("fold_scales", fold_scales);
+  if (is_large) {
+    folding("narrow_products",
+            [&](const Graph& wide) { return narrow_products(wide, machine.vector_dot); });
+  }
+  folding("fold_zero_points", [&](const Graph& shifted) {
+    return fold_zero_points(
+        shifted, machine.dot_unit != DotUnit::None || machine.vector_dot >= VectorDot::MixedBytes);
+  });
+  if (is_large) {
+    folding("winograd",
+            [&](const Graph& direct) { return winograd(direct, machine, evaluate_constants); });
   }
   run.optional("skip_padding", [&] { graph = skip_padding(graph); });
   run.optional("fold_concats", [&] { graph = fold_concats(graph); });
@@ -213,9 +232,11 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   Places places;
   GroupedProgram grouped;
   run.optional("choose_layouts", [&] { layouts = choose_layouts(graph); });
+  std::vector<Chain> chains;
+  if (is_large) run.optional("form_chains", [&] { chains = form_chains(graph, machine, layouts); });
   run.required("place_tensors",
                [&] { places = place_tensors(graph, layouts, run.is_on("alias_views")); });
-  run.required("form_groups", [&] { grouped = form_groups(graph, places); });
+  run.required("form_groups", [&] { grouped = form_groups(graph, places, chains); });
   if (options.io_in_arena) grouped = move_ports_to_arena(std::move(grouped));
   if (is_short_of_memory(options, machine)) {
     const Planner plan = [&](const GroupedProgram& candidate) {

@@ -11,9 +11,14 @@
 namespace plait {
 
 /// Runs a program, and copies out the outputs that it leaves in inputs. Returns the position of the
-/// call that failed, if one did. The program must outlive it.
-using Runner =
-    std::function<std::optional<size_t>(std::span<const void* const>, std::span<void* const>)>;
+/// call that failed, if one did. The program must outlive it. LLVM's times each call into
+/// `seconds`, unless that is empty.
+using Runner = std::function<std::optional<size_t>(
+    std::span<const void* const>, std::span<void* const>, std::span<double> seconds)>;
+
+/// Moves the constants into one block, in the order of their first use. A kernel that prefetches
+/// past the end of its own weights then fetches the next kernel's.
+void gather_weights(Program& program);
 
 Runner load_with_llvm(const Program& program, const Machine& machine, int threads);
 

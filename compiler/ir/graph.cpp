@@ -30,7 +30,7 @@ void delete_without_recursion(const TensorNode* node) {
 
 void require_bound(const TensorNode& node, const VarSet& used) {
   for (const Var& var : used) {
-    if (contains(node.axes, var)) continue;
+    if (contains(node.axes, var) || contains(node.outer, var)) continue;
     fail(ErrorKind::Value, "'{}' uses the axis '{}', which is neither its own nor reduced over",
          node.name, var.name());
   }

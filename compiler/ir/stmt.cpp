@@ -19,6 +19,7 @@ Stmt construct(const StmtNode& node) {
     case StmtKind::Guard: return guard(node.conditions, node.body());
     case StmtKind::Allocate: return allocate(node.buffer, node.body());
     case StmtKind::Store: return store(node.buffer, node.index, node.value, node.combine);
+    case StmtKind::Prefetch: return prefetch(node.buffer, node.index);
   }
   throw InternalError("unknown kind of statement");
 }
@@ -102,6 +103,10 @@ Stmt store(const Buffer& buffer, const Index& offset, const Expr& value,
                .combine = combine});
 }
 
+Stmt prefetch(const Buffer& buffer, const Index& offset) {
+  return make({.kind = StmtKind::Prefetch, .buffer = buffer, .index = offset});
+}
+
 Stmt rebuild(const Stmt& stmt, const std::vector<Stmt>& children) {
   if (children == stmt->children) return stmt;
   StmtNode node = *stmt;
@@ -152,7 +157,7 @@ Stmt redirect(const Stmt& stmt, const std::function<Address(const Address&)>& re
   };
   StmtNode node =
       with_own_fields_changed(*stmt, [&](const auto& field) { return rewrite(field, on_loads); });
-  if (node.kind == StmtKind::Store) {
+  if (node.kind == StmtKind::Store || node.kind == StmtKind::Prefetch) {
     const Address address = redirection({node.buffer, node.index});
     node.buffer = address.buffer;
     node.index = address.offset;

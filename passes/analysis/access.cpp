@@ -63,6 +63,19 @@ bool is_contraction(const Expr& reduction) {
   return reduction->op == Op::Add && is_apply(term_of(reduction).value, Op::Mul);
 }
 
+int64_t dot_terms(const Expr& product, VectorDot dot) {
+  const auto is_cast = [](const Expr& factor) { return factor->kind == ExprKind::Cast; };
+  if (product->dtype != DType::Int32 || !is_apply(product, Op::Mul) ||
+      !std::ranges::all_of(product->operands, is_cast)) {
+    return 1;
+  }
+  const DType left = product->operands[0]->operands[0]->dtype;
+  const DType right = product->operands[1]->operands[0]->dtype;
+  return has_dot_product(dot, left, right) || has_dot_product(dot, right, left)
+             ? 4 / byte_size(left)
+             : 1;
+}
+
 std::vector<Index> indices_in(const Expr& expr) {
   std::vector<Index> indices;
   visit(expr, [&](const Expr& node) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plait/ir/graph.h"
+#include "plait/ir/machine.h"
 
 namespace plait {
 
@@ -35,6 +36,14 @@ inline GuardedTerm term_of(const Expr& reduction) {
 
 /// Whether `reduction` is a sum of products.
 bool is_contraction(const Expr& reduction);
+
+/// Whether `reduction` is `sum(j: A[.., j] * sum(i: B[.., i] * element))`, for constant matrices.
+/// Only the winograd pass makes these, and they are the only reductions with another inside.
+inline bool is_transform(const Expr& reduction) { return reduction->operands[0]->has_reduce; }
+
+/// How many terms the machine's dot product takes at once, if `product` multiplies the widened
+/// integers that it needs, and otherwise 1.
+int64_t dot_terms(const Expr& product, VectorDot dot);
 
 /// Every index in `expr`: subscripts, offsets, conditions and values.
 std::vector<Index> indices_in(const Expr& expr);

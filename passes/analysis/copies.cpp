@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "analysis/count_stores.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
 
@@ -48,60 +49,13 @@ std::optional<Move> as_move(const Stmt& stmt) {
               stmt->index.is_checked()};
 }
 
-// Counts how often each move runs, by following the kernel's control flow.
-class MoveCounter {
- public:
-  std::map<Move, int64_t> count(const Kernel& kernel) {
-    walk(loop(kernel.task, LoopKind::Serial, moves_in(kernel.body)), 1);
-    return elements_;
-  }
-
- private:
-  static Stmt moves_in(const Stmt& body) {
-    return rewrite(body, [](const Stmt& stmt) {
-      return stmt->kind == StmtKind::Store && !as_move(stmt) ? block({}) : stmt;
-    });
-  }
-
-  static bool steers(const Stmt& body, const Var& var) {
-    bool found = false;
-    visit(body, [&](const Stmt& stmt) {
-      const auto depends = [&](const Index& index) { return index.depends_on(var); };
-      found |= depends(stmt->begin) || depends(stmt->end) ||
-               std::ranges::any_of(stmt->conditions, depends) ||
-               (stmt->kind == StmtKind::Let && depends(stmt->index));
-    });
-    return found;
-  }
-
-  Interval range_of(const Index& index) const { return substitute(index, known_).range(); }
-
-  void walk_with(const Var& var, const Index& value, const Stmt& body, int64_t times) {
-    known_.emplace_back(var, value);
-    walk(body, times);
-    known_.pop_back();
-  }
-
-  void walk(const Stmt& stmt, int64_t times) {
-    if (const std::optional<Move> move = as_move(stmt)) {
-      elements_[*move] += times;
-    } else if (stmt->kind == StmtKind::Let) {
-      walk_with(stmt->var, substitute(stmt->index, known_), stmt->body(), times);
-    } else if (stmt->kind == StmtKind::For) {
-      const int64_t begin = range_of(stmt->begin).min;
-      const int64_t end = range_of(stmt->end).max;
-      if (!steers(stmt->body(), stmt->var))
-        return walk(stmt->body(), times * std::max<int64_t>(end - begin, 0));
-      for (int64_t i = begin; i < end; ++i) walk_with(stmt->var, i, stmt->body(), times);
-    } else if (std::ranges::all_of(stmt->conditions,
-                                   [&](const Index& c) { return range_of(c).max >= 0; })) {
-      for (const Stmt& child : stmt->children) walk(child, times);
-    }
-  }
-
-  Substitution known_;
-  std::map<Move, int64_t> elements_;
-};
+std::map<Move, int64_t> count_moves(const Kernel& kernel) {
+  std::map<Move, int64_t> elements;
+  count_stores(
+      kernel, [](const Stmt& store) { return as_move(store).has_value(); },
+      [&](const Stmt& store, int64_t times) { elements[as_move(store).value()] += times; });
+  return elements;
+}
 
 std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, bool overwrites) {
   if (move.gathers)
@@ -135,7 +89,7 @@ std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, b
 std::vector<Copy> find_copies(const Program& program) {
   std::vector<std::map<Move, int64_t>> moves;
   moves.reserve(program.kernels.size());
-  for (const Kernel& kernel : program.kernels) moves.push_back(MoveCounter().count(kernel));
+  for (const Kernel& kernel : program.kernels) moves.push_back(count_moves(kernel));
 
   std::unordered_map<Buffer, int> calls_using;
   for (const Call& call : program.calls) {

@@ -65,6 +65,20 @@ int64_t block_between_parts(const Tensor& tensor, size_t axis) {
   return helps ? block : 0;
 }
 
+// A transform passes its channels through, and either its operand or its result is planes.
+void lay_out_transform(const Tensor& tensor, const Expr& transform, Layouts& layouts) {
+  const Expr operand = transform->operands[0]->operands[1]->operands[0]->operands[1];
+  if (operand->tensor && operand->indices.size() > 2 && operand->indices[1] == transform->axes[0]) {
+    layouts[operand->tensor].plane_axes = 2;
+    layouts[operand->tensor].innermost = operand->indices.size() - 1;
+    if (const auto axis = longest_axis(tensor, operand->indices.back().vars())) {
+      layouts[tensor] = {*axis};
+    }
+  } else {
+    layouts[tensor] = {.innermost = tensor->axes.size() - 1, .plane_axes = 2};
+  }
+}
+
 }  // namespace
 
 Layouts choose_layouts(const Graph& graph) {
@@ -72,7 +86,12 @@ Layouts choose_layouts(const Graph& graph) {
   for (const Output& output : graph.outputs) outputs.insert(output.tensor);
   Layouts layouts;
   for (const Tensor& tensor : topological_order(graph)) {
-    if (tensor->kind != TensorKind::Compute || outputs.contains(tensor)) continue;
+    if (tensor->kind != TensorKind::Compute) continue;
+    const Expr reduction = find_reduction(tensor->body);
+    const bool transforms = reduction && is_transform(reduction);
+    if (transforms) lay_out_transform(tensor, reduction, layouts);
+    if (outputs.contains(tensor)) layouts.erase(tensor);
+    if (transforms || outputs.contains(tensor)) continue;
     std::optional<size_t> axis = axis_of_weights(tensor);
     if (!axis) axis = axis_of_largest_operand(tensor, layouts);
     if (axis) layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};

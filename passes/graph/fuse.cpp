@@ -79,11 +79,15 @@ bool can_tile(const Tensor& consumer, const Expr& element) {
 // once, into scratch that stays in cache.
 bool is_staged_factor(const Expr& reduction, const Expr& element) {
   constexpr int64_t kMaxDepth = 2048;
+  // More are walked panel by panel, and the factor would be computed again for each.
+  constexpr int64_t kMaxWeights = int64_t{128} << 10;
   if (!is_contraction(reduction) || element_count(extents_of(reduction->axes)) > kMaxDepth) {
     return false;
   }
   const std::vector<Expr>& factors = term_of(reduction).value->operands;
-  const auto is_weights = [](const Expr& factor) { return is_constant(factor); };
+  const auto is_weights = [](const Expr& factor) {
+    return is_constant(factor) && element_count(extents_of(factor->vars)) <= kMaxWeights;
+  };
   return std::ranges::count(factors, element) == 1 && std::ranges::any_of(factors, is_weights) &&
          uses_all(element, reduction->axes);
 }

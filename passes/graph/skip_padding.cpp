@@ -7,6 +7,7 @@
 #include <span>
 
 #include "analysis/access.h"
+#include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
@@ -43,7 +44,9 @@ bool is_finite(const Expr& expr) {
 std::optional<GuardedTerm> without_zero_padding(const Expr& expr) {
   if (expr->kind == ExprKind::Cast) {
     std::optional<GuardedTerm> inner = without_zero_padding(expr->operands[0]);
-    if (inner) inner->value = cast(expr->dtype, inner->value);
+    // A narrow integer that is computed will be staged for a dot product, padding and all.
+    if (!inner || (is_integer(inner->value->dtype) && !inner->value->tensor)) return std::nullopt;
+    inner->value = cast(expr->dtype, inner->value);
     return inner;
   }
   if (expr->kind != ExprKind::If || expr->operands[1] != literal(expr->dtype, 0)) {
@@ -60,6 +63,11 @@ Expr skip_in(const Expr& node) {
     const std::optional<GuardedTerm> padded = without_zero_padding(product->operands[side]);
     const Expr& other = product->operands[1 - side];
     if (!padded || !is_finite(other)) continue;
+    // An integer that many results share is better converted once, in a stage, than skipped.
+    if (is_float(node->dtype) && padded->value->kind == ExprKind::Cast &&
+        is_integer(padded->value->operands[0]->dtype) && !spans(padded->value, other)) {
+      continue;
+    }
     return reduce(Op::Add, node->axes,
                   if_then_else(padded->conditions, padded->value * other, literal(node->dtype, 0)));
   }
@@ -70,7 +78,8 @@ Expr skip_in(const Expr& node) {
 
 Graph skip_padding(const Graph& graph) {
   return rewrite(graph, [](const Tensor& tensor, const Tensor&) {
-    const bool reduces = tensor->body && tensor->body->has_reduce;
+    const bool reduces =
+        tensor->body && tensor->body->has_reduce && !is_transform(find_reduction(tensor->body));
     return reduces ? with_body(tensor, rewrite(tensor->body, skip_in)) : tensor;
   });
 }

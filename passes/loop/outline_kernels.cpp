@@ -12,6 +12,21 @@
 namespace plait {
 namespace {
 
+// Whether each access is to one fixed vector, so that the generator may keep most in registers.
+bool is_tile(const Stmt& allocation) {
+  VarSet lanes;
+  visit(allocation, [&](const Stmt& stmt) {
+    if (stmt->loop == LoopKind::Vector) insert_all(lanes, {stmt->var});
+  });
+  bool is_fixed = true;
+  visit_accesses(allocation, [&](const Address& address, bool) {
+    const Index& offset = address.offset;
+    is_fixed &= address.buffer != allocation->buffer ||
+                contains(lanes, (offset - offset.constant()).as_var());
+  });
+  return is_fixed;
+}
+
 // What cannot fit in registers is working memory, which belongs in the arena, not on the stack.
 Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, const Machine& machine, int threads) {
   const int64_t register_bytes =
@@ -19,7 +34,9 @@ Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, const Machine& mach
   bool is_parallel = false;
   visit(body, [&](const Stmt& stmt) { is_parallel |= stmt->loop == LoopKind::Parallel; });
   return rewrite(body, [&](const Stmt& stmt) {
-    if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= register_bytes) return stmt;
+    if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= register_bytes ||
+        is_tile(stmt))
+      return stmt;
     if (is_parallel && kernel.worker.extent() == 1) kernel.worker = Var("worker", threads);
     const Buffer& local = stmt->buffer;
     // Threads do not share a cache line.

@@ -65,6 +65,11 @@ class Packer {
     for (const Stmt& loop : loops_) {
       if (offset.depends_on(loop->var)) order.push_back(loop->var);
     }
+    // A dot product takes each lane's terms from one word.
+    const Stmt& around = loops_[loops_.size() - std::min<size_t>(loops_.size(), 2)];
+    if (around->loop == LoopKind::Dot && offset.depends_on(around->var)) {
+      std::swap(order.back(), order[order.size() - 2]);
+    }
     const Shape shape = extents_of(order);
     const Index position = flatten(as_indices(order), shape);
     // A window that slides over the constant would multiply it.

@@ -18,6 +18,8 @@ namespace {
 
 // No statement is copied more often than this, whatever the loops around it would like.
 constexpr int64_t kMaxCopies = 128;
+// A longer body, such as an unrolled transform, takes more to compile than its tests take to run.
+constexpr size_t kMaxCopiedStores = 64;
 // An edge of more iterations than this stays a loop, with its test.
 constexpr int64_t kMaxPeeled = 3;
 
@@ -90,11 +92,12 @@ std::optional<Stmt> split_at_pieces(const Stmt& whole, const Contents& contents,
 
 Stmt partition(const Stmt& stmt, int64_t copies) {
   if (stmt->kind != StmtKind::For || stmt->loop == LoopKind::Vector ||
-      stmt->loop == LoopKind::Unrolled || stmt->var.extent() == 1 || stmt->begin != 0 ||
-      stmt->end != stmt->var.extent()) {
+      stmt->loop == LoopKind::Unrolled || stmt->loop == LoopKind::Dot || stmt->var.extent() == 1 ||
+      stmt->begin != 0 || stmt->end != stmt->var.extent()) {
     return partition_children(stmt, copies);
   }
   const Contents contents = contents_of(stmt->body());
+  if (contents.exprs.size() > 2 * kMaxCopiedStores) return partition_children(stmt, copies);
   if (std::optional<Stmt> split = split_at_pieces(stmt, contents, copies)) return *split;
 
   const std::set<int64_t> boundaries = find_boundaries(stmt->var, contents.conditions);

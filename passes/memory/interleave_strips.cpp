@@ -73,9 +73,9 @@ bool conflict(const Strip& one, const Strip& other) {
   });
 }
 
-class Chain {
+class Interleaver {
  public:
-  Chain(std::span<const Group> groups, int64_t count) : count_(count), done_(groups.size()) {
+  Interleaver(std::span<const Group> groups, int64_t count) : count_(count), done_(groups.size()) {
     for (const Group& group : groups) layers_.push_back(cut(group, count));
   }
 
@@ -153,8 +153,9 @@ GroupedProgram interleave_strips(GroupedProgram program, const Strips& strips) {
       program.groups.push_back(groups[first++]);
       continue;
     }
-    std::ranges::move(Chain(std::span(groups).subspan(first, length), strips.count).interleave(),
-                      std::back_inserter(program.groups));
+    std::ranges::move(
+        Interleaver(std::span(groups).subspan(first, length), strips.count).interleave(),
+        std::back_inserter(program.groups));
     first += length;
   }
   return program;

@@ -22,18 +22,29 @@ Buffer buffer_for(const Tensor& tensor, Space space) {
   return make_buffer(tensor->name, tensor->dtype, tensor->size(), space);
 }
 
-Place in_arena(const Tensor& tensor, const Layouts& layouts) {
-  Place place = row_major(tensor, buffer_for(tensor, Space::Arena));
+Place laid_out(const Tensor& tensor, const Layouts& layouts) {
   const auto found = layouts.find(tensor);
-  if (found == layouts.end() || tensor->size() == 0) return place;
-  const Var& moved = place.axes[found->second.innermost];
-  const int64_t run = found->second.block > 0 ? found->second.block : moved.extent();
-  place.offset = floor_div(moved, run);
-  for (const Var& axis : place.axes) {
-    if (axis != moved) place.offset = place.offset * axis.extent() + axis;
+  if (found == layouts.end() || tensor->size() == 0) {
+    return row_major(tensor, buffer_for(tensor, Space::Arena));
   }
-  place.offset = place.offset * run + floor_mod(moved, run);
-  return place;
+  const Layout& layout = found->second;
+  const Shape& stored = layout.window.empty() ? tensor->shape : layout.window;
+  const std::vector<Var> axes = make_axes(tensor->shape);
+  const auto position = [&](size_t axis) { return floor_mod(axes[axis], stored[axis]); };
+  const int64_t run = layout.block > 0 ? layout.block : stored[layout.innermost];
+  Index offset = floor_mod(position(layout.innermost), run);
+  int64_t size = run;
+  for (size_t axis = axes.size(); axis-- > 0;) {
+    const int64_t line = kAlignment / byte_size(tensor->dtype);
+    if (axis + 1 == layout.plane_axes && size % (4 * line) == 0) size += line;
+    if (axis == layout.innermost) continue;
+    offset = offset + position(axis) * size;
+    size *= stored[axis];
+  }
+  offset = offset + floor_div(position(layout.innermost), run) * size;
+  size *= stored[layout.innermost] / run;
+  const Space space = layout.window.empty() ? Space::Arena : Space::Local;
+  return {make_buffer(tensor->name, tensor->dtype, size, space), axes, offset};
 }
 
 // The place of an output that is a contiguous part of an input.
@@ -88,7 +99,7 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
     places[tensor] = view ? *view : row_major(tensor, buffer_for(tensor, Space::Output));
   }
   for (const Tensor& tensor : std::views::reverse(order)) {
-    if (!places.contains(tensor)) places[tensor] = in_arena(tensor, layouts);
+    if (!places.contains(tensor)) places[tensor] = laid_out(tensor, layouts);
     if (alias_views) place_parts(tensor, places);
   }
   return places;

@@ -7,6 +7,7 @@
 #include "analysis/access.h"
 #include "plait/ir/rewrite.h"
 #include "schedule/tile.h"
+#include "schedule/transform_schedule.h"
 
 namespace plait {
 namespace {
@@ -29,7 +30,9 @@ struct OuterLoop {
 class Scheduler {
  public:
   Scheduler(const Stages& stages, const ScheduleOptions& options)
-      : options_(options), pattern_(stages), tile_(choose_tile(pattern_, options)) {}
+      : options_(options),
+        pattern_(stages, options.machine.vector_dot),
+        tile_(choose_tile(pattern_, options)) {}
 
   Schedule write() {
     if (!tile_.vector_axis) return {};
@@ -62,7 +65,8 @@ class Scheduler {
       if (!tile_.row_axis || depends_on(value, tile_.row_axis) ||
           !depends_on(value, tile_.vector_axis))
         continue;
-      const int64_t bytes = element_count(extents_of(value->vars)) * byte_size(value->dtype);
+      const int64_t bytes =
+          element_count(extents_of(pattern_.axes_of(value))) * byte_size(value->dtype);
       if (is_staged(operand) || bytes > options_.machine.l2_bytes / 2) return value;
     }
     return {};
@@ -104,15 +108,19 @@ class Scheduler {
                      sums_lanes() ? "" : tile_.vector_axis.name() + ".i");
   }
 
-  // Orders a stage's loops as `order`, then the tile's rows, vectors and lanes.
+  // Orders a stage's loops as `order`, then the tile's rows, vectors, `terms` and lanes.
   void finish_with_tile(const std::string& stage, std::vector<std::string> order,
-                        const std::string& rows, const std::string& columns) {
+                        const std::string& rows, const std::string& columns,
+                        const std::string& terms = "") {
     if (!rows.empty()) order.push_back(rows);
     if (!columns.empty()) {
       steps_.emplace_back(step::Split{stage, columns, columns + ".v", columns + ".l", tile_.lanes});
-      order.insert(order.end(), {columns + ".v", columns + ".l"});
+      order.push_back(columns + ".v");
+      if (!terms.empty()) order.push_back(terms);
+      order.push_back(columns + ".l");
     }
     steps_.emplace_back(step::Reorder{stage, order});
+    if (!terms.empty()) steps_.emplace_back(step::Dot{stage, terms});
     if (!rows.empty()) steps_.emplace_back(step::Unroll{stage, rows});
     if (!columns.empty()) {
       steps_.emplace_back(step::Unroll{stage, columns + ".v"});
@@ -179,7 +187,7 @@ class Scheduler {
     }
     std::ranges::stable_sort(axes, std::greater{}, [&](const Var& axis) {
       const int64_t stride = offsets.empty() ? 0 : offsets[0].stride(axis).value_or(0);
-      return std::pair(contains(tested, axis), std::abs(stride));
+      return std::tuple(axis != pattern_.grouped, contains(tested, axis), std::abs(stride));
     });
     return axes;
   }
@@ -193,11 +201,20 @@ class Scheduler {
       return axis == tile_.row_axis || axis == tile_.vector_axis;
     });
     order.insert(order.end(), reduced.begin(), reduced.end());
-    finish_with_tile(stage, names_of(order), tile_.row_axis ? tile_.row_axis.name() : "", columns);
+    std::vector<std::string> names = names_of(order);
+    std::string terms;
+    if (pattern_.grouped) {
+      const std::string& name = pattern_.grouped.name();
+      terms = name + ".t";
+      names.back() = name + ".o";
+      steps_.emplace_back(step::Split{stage, name, names.back(), terms, pattern_.terms});
+    }
+    finish_with_tile(stage, names, tile_.row_axis ? tile_.row_axis.name() : "", columns, terms);
+    if (reduced.empty()) return;
     // A short innermost loop, such as a row of taps, shares its loads once it is unrolled.
-    if (!reduced.empty() && reduced.back().extent() <= 8 &&
-        reduced.back().extent() * tile_.rows * tile_.vectors <= kMaxUnrolledUpdates) {
-      steps_.emplace_back(step::Unroll{stage, reduced.back().name()});
+    const int64_t steps = reduced.back().extent() / pattern_.terms;
+    if (steps <= 8 && steps * tile_.rows * tile_.vectors <= kMaxUnrolledUpdates) {
+      steps_.emplace_back(step::Unroll{stage, names.back()});
     }
   }
 
@@ -215,10 +232,15 @@ class Scheduler {
     const std::string& stage = operand.stage;
     const size_t depth = std::max(depth_of(operand), parallel_depth_);
     steps_.emplace_back(step::ComputeAt{stage, "out", outer_[depth - 1].name});
-    if (operand.value->vars.empty()) return;
-    const Var lanes = depends_on(operand.value, tile_.vector_axis)
-                          ? tile_.vector_axis
-                          : cheapest_axis(operand.value, tile_.lanes);
+    const std::vector<Var> own = pattern_.axes_of(operand.value);
+    if (own.empty()) return;
+    Var lanes = cheapest_axis(operand.value, own, tile_.lanes);
+    if (contains(own, tile_.vector_axis)) lanes = tile_.vector_axis;
+    int64_t width = tile_.lanes;
+    if (contains(own, pattern_.grouped) && !is_constant(operand.value)) {
+      lanes = pattern_.grouped;
+      width *= pattern_.terms;
+    }
     std::vector<Var> order;
     for (const std::vector<Var>& axes : {pattern_.axes, in_reduction_order(pattern_.reduced)}) {
       std::ranges::copy_if(axes, std::back_inserter(order), [&](const Var& axis) {
@@ -228,7 +250,7 @@ class Scheduler {
     order.push_back(lanes);
     const std::string& name = lanes.name();
     steps_.emplace_back(step::Reorder{stage, names_of(order)});
-    steps_.emplace_back(step::Split{stage, name, name + ".v", name + ".l", tile_.lanes});
+    steps_.emplace_back(step::Split{stage, name, name + ".v", name + ".l", width});
     steps_.emplace_back(step::Vectorize{stage, name + ".l"});
   }
 
@@ -257,7 +279,9 @@ Schedule plain_schedule(const Stages& stages) {
 }
 
 Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options) {
-  return stages.is_ordered ? plain_schedule(stages) : Scheduler(stages, options).write();
+  if (stages.is_ordered) return plain_schedule(stages);
+  if (stages.tensors.front()->name == "element") return schedule_transform(stages, options);
+  return Scheduler(stages, options).write();
 }
 
 }  // namespace plait

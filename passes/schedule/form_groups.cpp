@@ -43,16 +43,63 @@ std::vector<Tensor> with_updates_late(std::vector<Tensor> order) {
   return order;
 }
 
+void add_ops(const Tensor& tensor, std::vector<std::string>& ops) {
+  for (const std::string& op : tensor->merged) {
+    if (std::ranges::count(ops, op) == 0) ops.push_back(op);
+  }
+  std::erase(ops, tensor->tag.op);
+  ops.push_back(tensor->tag.op);
+}
+
+Expr with_loads(const Expr& node, const Places& places) {
+  if (node->kind != ExprKind::Read) return node;
+  // The verifier has shown that a read of an empty tensor never runs.
+  if (node->tensor->size() == 0) return literal(node->dtype, 0);
+  const Address address = places.at(node->tensor).at(node->indices);
+  return load(address.buffer, address.offset);
+}
+
+// The chain's whole blocks, or with `is_rest` what they leave over along its last axis.
+Group group_of(const Chain& chain, const Places& places, bool is_rest) {
+  VarSet blocks;
+  for (const BlockAxis& axis : chain.axes) {
+    int64_t count = INT64_MAX;
+    for (const auto& [tensor, member] : axis.members) {
+      count = std::min(count, tensor->shape[member.axis] / member.length);
+    }
+    blocks.emplace_back("block", count);
+  }
+  Group group{chain.tensors.back()->name};
+  for (const Tensor& tensor : chain.tensors) {
+    std::vector<Var> axes = tensor->axes;
+    std::vector<Index> point = as_indices(axes);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      const auto [position, length] = chain.axes[i].members.at(tensor);
+      const int64_t covered = blocks[i].extent() * length;
+      const bool is_short = is_rest && i + 1 == blocks.size();
+      axes[position] = Var("step", is_short ? tensor->shape[position] - covered : length);
+      point[position] = (is_short ? Index(covered) : Index(blocks[i]) * length) + axes[position];
+    }
+    if (element_count(extents_of(axes)) == 0) continue;
+    add_ops(tensor, group.ops);
+    const Expr value = rewrite(substitute(tensor->body, pair_up(tensor->axes, point)),
+                               [&](const Expr& node) { return with_loads(node, places); });
+    group.nests.push_back({axes, places.at(tensor).at(point), value});
+  }
+  if (is_rest) blocks.pop_back();
+  group.blocks = std::move(blocks);
+  return group;
+}
+
 }  // namespace
 
-GroupedProgram form_groups(const Graph& graph, const Places& places) {
-  const ExprRewriter to_load = [&](const Expr& node) {
-    if (node->kind != ExprKind::Read) return node;
-    // The verifier has shown that a read of an empty tensor never runs.
-    if (node->tensor->size() == 0) return literal(node->dtype, 0);
-    const Address address = places.at(node->tensor).at(node->indices);
-    return load(address.buffer, address.offset);
-  };
+GroupedProgram form_groups(const Graph& graph, const Places& places,
+                           const std::vector<Chain>& chains) {
+  const ExprRewriter to_load = [&](const Expr& node) { return with_loads(node, places); };
+  std::unordered_map<Tensor, const Chain*> chain_of;
+  for (const Chain& chain : chains) {
+    for (const Tensor& tensor : chain.tensors) chain_of[tensor] = &chain;
+  }
 
   GroupedProgram program;
   for (const Tensor& input : graph.inputs) {
@@ -63,9 +110,16 @@ GroupedProgram form_groups(const Graph& graph, const Places& places) {
   }
   for (const Tensor& tensor : with_updates_late(topological_order(graph))) {
     if (!tensor->body || tensor->size() == 0) continue;
-    std::vector<std::string> ops = tensor->merged;
-    std::erase(ops, tensor->tag.op);
-    ops.push_back(tensor->tag.op);
+    if (const auto chain = chain_of.find(tensor); chain != chain_of.end()) {
+      if (tensor != chain->second->tensors.back()) continue;
+      for (const bool is_rest : {false, true}) {
+        Group group = group_of(*chain->second, places, is_rest);
+        if (!group.nests.empty()) program.groups.push_back(std::move(group));
+      }
+      continue;
+    }
+    std::vector<std::string> ops;
+    add_ops(tensor, ops);
     const auto add_group = [&](const std::vector<Var>& axes, const std::vector<Index>& position,
                                const Expr& value, bool is_ordered) {
       Address target = places.at(tensor).at(position);

@@ -8,21 +8,32 @@
 #include "analysis/access.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/schedule.h"
+#include "schedule/stage_plan.h"
 
 namespace plait {
 namespace {
 
 Expr as_stage(Stages& stages, const char* name, const std::vector<Var>& axes, const Expr& value) {
-  stages.tensors.push_back(compute(name, axes, value));
+  stages.tensors.push_back(make_stage(name, axes, value));
   return read(stages.tensors.back(), as_indices(axes));
 }
 
-Expr stage_reduction(Stages& stages, const std::vector<Var>& axes, const Expr& reduction) {
+// Those of `axes` and `more` that `value` uses.
+std::vector<Var> used_by(const Expr& value, std::vector<Var> axes, const std::vector<Var>& more) {
+  axes.insert(axes.end(), more.begin(), more.end());
+  std::erase_if(axes, [&](const Var& axis) { return !depends_on(value, axis); });
+  return axes;
+}
+
+Expr stage_reduction(Stages& stages, const std::vector<Var>& axes, const Expr& reduction,
+                     VectorDot dot) {
   const std::vector<Var> reduced = make_axes(extents_of(reduction->axes), "r");
   Expr term = substitute(reduction->operands[0], pair_up(reduction->axes, as_indices(reduced)));
   if (reduction->op == Op::Add && is_apply(term, Op::Mul)) {
+    const bool stays_narrow = dot_terms(term, dot) > 1;
     const auto stage_factor = [&](const char* name, const Expr& factor) {
-      return as_stage(stages, name, factor->vars, factor);
+      const Expr& value = stays_narrow ? factor->operands[0] : factor;
+      return cast(factor->dtype, as_stage(stages, name, used_by(value, axes, reduced), value));
     };
     const Expr lhs = stage_factor("lhs", term->operands[0]);
     term = lhs * stage_factor("rhs", term->operands[1]);
@@ -30,9 +41,29 @@ Expr stage_reduction(Stages& stages, const std::vector<Var>& axes, const Expr& r
   return as_stage(stages, "acc", axes, reduce(reduction->op, reduced, term));
 }
 
+// The sum of `term` along `axis`, which is renamed as the first of a reduction.
+Expr sum_along(const Var& axis, const Expr& term) {
+  const Var renamed("r0", axis.extent());
+  return reduce(Op::Add, {renamed}, substitute(term, {{axis, renamed}}));
+}
+
+Expr stage_transform(Stages& stages, const std::vector<Var>& axes, const Expr& transform) {
+  const Var column("column", transform->axes[0].extent());
+  const Expr across = substitute(transform->operands[0], {{transform->axes[0], column}});
+  const Expr& inner = across->operands[1];
+  const Var row("row", inner->axes[0].extent());
+  const Expr down = substitute(inner->operands[0], {{inner->axes[0], row}});
+  std::vector<Var> own = used_by(down->operands[1], axes, {});
+  own.insert(own.end(), {column, row});
+  const Expr element = as_stage(stages, "element", own, down->operands[1]);
+  const Expr sum = sum_along(row, down->operands[0] * element);
+  const Expr columns = as_stage(stages, "columns", used_by(sum, axes, {column}), sum);
+  return as_stage(stages, "acc", axes, sum_along(column, across->operands[0] * columns));
+}
+
 }  // namespace
 
-Stages form_stages(const Nest& nest) {
+Stages form_stages(const Nest& nest, VectorDot dot) {
   std::vector<Var> order = nest.axes;
   std::erase_if(order, [](const Var& axis) { return axis.extent() == 1; });
   if (!nest.is_ordered) {
@@ -45,9 +76,12 @@ Stages form_stages(const Nest& nest) {
 
   Stages stages{.target = {nest.target.buffer, substitute(nest.target.offset, renaming)},
                 .is_ordered = nest.is_ordered};
-  const Expr value = rewrite(substitute(nest.value, renaming), [&](const Expr& node) {
-    return node->kind == ExprKind::Reduce ? stage_reduction(stages, axes, node) : node;
-  });
+  Expr value = substitute(nest.value, renaming);
+  if (const Expr reduction = find_reduction(value)) {
+    const Expr staged = is_transform(reduction) ? stage_transform(stages, axes, reduction)
+                                                : stage_reduction(stages, axes, reduction, dot);
+    value = rewrite(value, [&](const Expr& node) { return node == reduction ? staged : node; });
+  }
   as_stage(stages, "out", axes, value);
   return stages;
 }

@@ -25,6 +25,7 @@ std::string describe(const step::Vectorize& s) {
 std::string describe(const step::Unroll& s) {
   return fmt::format("unroll({}, {})", s.stage, s.loop);
 }
+std::string describe(const step::Dot& s) { return fmt::format("dot({}, {})", s.stage, s.loop); }
 std::string describe(const step::Parallel& s) {
   return fmt::format("parallel({}, {})", s.stage, s.loop);
 }
@@ -135,6 +136,13 @@ class Planner {
     free_loop(plan, mark.loop)->kind = LoopKind::Unrolled;
   }
 
+  void apply(StagePlan& plan, const step::Dot& mark) {
+    const auto loop = free_loop(plan, mark.loop);
+    require(loop->reduces, "the loop does not reduce");
+    require(plan.loops.end() - loop == 2, "the loop is not just outside the innermost");
+    loop->kind = LoopKind::Dot;
+  }
+
   void apply(StagePlan& plan, const step::Parallel& mark) {
     require(&plan == &plans_.back(), "only the last stage runs in parallel");
     const auto loop = free_loop(plan, mark.loop);
@@ -192,7 +200,7 @@ class Planner {
 
     std::vector<Var> axes = plan.axes;
     axes.push_back(inner);
-    const Tensor partial = compute(factoring.partial, axes, reduce(reducer, reduced, term));
+    const Tensor partial = make_stage(factoring.partial, axes, reduce(reducer, reduced, term));
     plan = default_plan(plan.name, plan.axes,
                         reduce(reducer, {inner}, read(partial, as_indices(axes))));
     plans_.insert(plans_.begin() + (&plan - plans_.data()),
@@ -204,6 +212,14 @@ class Planner {
 };
 
 }  // namespace
+
+Tensor make_stage(std::string name, std::vector<Var> axes, const Expr& body) {
+  return make_tensor({.kind = TensorKind::Compute,
+                      .name = std::move(name),
+                      .axes = std::move(axes),
+                      .body = body,
+                      .outer = body->vars});
+}
 
 std::string to_string(const Step& step) {
   return std::visit([](const auto& details) { return describe(details); }, step);

@@ -34,6 +34,9 @@ struct StagePlan {
   bool reduces() const { return body->kind == ExprKind::Reduce; }
 };
 
+/// A Compute that may also use the variables of loops around its nest.
+Tensor make_stage(std::string name, std::vector<Var> axes, const Expr& body);
+
 /// The stages that remain, producers first. Throws Error, naming the step, for one that does not
 /// fit.
 std::vector<StagePlan> apply_steps(const Stages& stages, const Schedule& schedule);

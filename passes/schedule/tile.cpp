@@ -22,6 +22,7 @@ constexpr double kVectorLoadCycles = 0.12;
 constexpr double kHorizontalCycles = 10;
 // A panel of weights that falls out of L2 is fetched again for every tile.
 constexpr double kOutOfCachePenalty = 1.2;
+constexpr double kNoDotPenalty = 8;
 constexpr int64_t kMaxVectors = 8;
 constexpr int64_t kMaxRows = 14;
 
@@ -50,6 +51,27 @@ double points(const std::vector<Var>& axes) {
   return count;
 }
 
+// Whether only the constant factor varies along `axis`, so that the other is one broadcast word.
+bool is_weights_axis(const Pattern& pattern, const Var& axis) {
+  return contains(pattern.axes, axis) &&
+         std::ranges::all_of(pattern.operands, [&](const Operand& operand) {
+           return depends_on(operand.value, axis) == is_constant(operand.value);
+         });
+}
+
+Var axis_to_group(const Pattern& pattern, int64_t terms) {
+  const auto is_free = [&](const Var& axis) { return is_weights_axis(pattern, axis); };
+  const auto input = std::ranges::find_if_not(pattern.operands, is_constant, &Operand::value);
+  if (input == pattern.operands.end() || std::ranges::none_of(pattern.axes, is_free)) return {};
+  std::vector<Var> whole = pattern.reduced;
+  std::erase_if(whole, [&](const Var& axis) {
+    const auto is_tested = [&](const Index& condition) { return condition.depends_on(axis); };
+    return axis.extent() % terms != 0 || !depends_on(input->value, axis) ||
+           std::ranges::any_of(pattern.conditions, is_tested);
+  });
+  return whole.empty() ? Var() : cheapest_axis(input->value, whole, 16);
+}
+
 // What one vector of an expression costs, for one choice of vector axis.
 struct Price {
   double loads = 0, operations = 0;
@@ -61,7 +83,11 @@ class TileChooser {
       : pattern_(pattern), options_(options) {
     int widest = byte_size(pattern.target.buffer->dtype);
     const ExprVisitor widen = [&](const Expr& node) {
-      if (node->kind != ExprKind::Literal) widest = std::max(widest, byte_size(node->dtype));
+      // A 64-bit product that is narrowed again does not halve the lanes of all the rest.
+      const bool is_passing = node->dtype == DType::Int64 && !node->operands.empty() &&
+                              options.machine.dot_unit == DotUnit::None;
+      if (node->kind != ExprKind::Literal && !is_passing)
+        widest = std::max(widest, byte_size(node->dtype));
     };
     visit(pattern.epilogue, widen);
     for (const Operand& operand : pattern.operands) visit(operand.value, widen);
@@ -77,6 +103,7 @@ class TileChooser {
     axes.insert(axes.end(), pattern_.reduced.begin(), pattern_.reduced.end());
     if (axes.empty()) return {};
     for (const Var& vector_axis : axes) {
+      if (pattern_.grouped && !is_weights_axis(pattern_, vector_axis)) continue;
       for (const Var& row_axis : row_axes) {
         if (row_axis != vector_axis) try_sizes({vector_axis, row_axis, lanes_});
       }
@@ -98,14 +125,25 @@ class TileChooser {
     return price;
   }
 
+  bool adds_separately() const {
+    return pattern_.grouped && options_.machine.vector_dot == VectorDot::Halfwords;
+  }
+
   bool sums_lanes(const Tile& tile) const { return contains(pattern_.reduced, tile.vector_axis); }
+
+  // A dot product cannot compute or gather its operand.
+  bool needs_staging(const Expr& value) const {
+    return pattern_.grouped && !is_constant(value) &&
+           (value->kind != ExprKind::Load || value->indices[0].stride(pattern_.grouped) != 1);
+  }
 
   // Staging pays if the operand is dearer than a load, and is used several times.
   bool is_worth_staging(const Operand& operand, const Price& price, const Tile& tile) const {
+    if (needs_staging(operand.value)) return !operand.stage.empty();
     const bool varies_both_ways =
         uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
     const double reuse =
-        points(pattern_.axes) * points(pattern_.reduced) / points(operand.value->vars);
+        points(pattern_.axes) * points(pattern_.reduced) / points(pattern_.axes_of(operand.value));
     const bool is_dear =
         price.operations > 0 || (price.loads > 1 && uses(operand.value, tile.vector_axis));
     return !operand.stage.empty() && !sums_lanes(tile) && is_dear && !varies_both_ways &&
@@ -136,7 +174,7 @@ class TileChooser {
         std::ranges::none_of(pattern_.operands, [&](const Operand& operand) {
           return uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
         });
-    const int64_t registers = options_.machine.vector_registers;
+    const int64_t registers = options_.machine.vector_registers - (adds_separately() ? 1 : 0);
     const int64_t max_vectors = std::min(kMaxVectors, ceil_div(tile.vector_axis.extent(), lanes_));
     const int64_t max_rows = tile.row_axis ? std::min(kMaxRows, tile.row_axis.extent()) : 1;
     for (tile.vectors = 1; tile.vectors <= max_vectors; ++tile.vectors) {
@@ -152,7 +190,7 @@ class TileChooser {
                      int64_t rows) const {
     double loads = 0;
     double overhead = 0.5;
-    auto operations = static_cast<double>(vectors * rows);
+    auto operations = static_cast<double>(vectors * rows * (adds_separately() ? 2 : 1));
     for (size_t i = 0; i < prices.size(); ++i) {
       const Expr& value = pattern_.operands[i].value;
       const bool is_vector = uses(value, tile.vector_axis);
@@ -173,19 +211,22 @@ class TileChooser {
       const int64_t bytes = panel_bytes(operand.value, tile);
       if (is_worth_staging(operand, prices[i], tile) && bytes <= kMaxScratchBytes) {
         tile.staged.push_back(operand);
-        tile.cycles += points(operand.value->vars) / static_cast<double>(lanes_) *
+        tile.cycles += points(pattern_.axes_of(operand.value)) / static_cast<double>(lanes_) *
                        (prices[i].loads + prices[i].operations) / kIssueWidth;
         prices[i] = {.loads = 1};
+      } else if (needs_staging(operand.value)) {
+        penalty = kNoDotPenalty;
       } else if (tile.row_axis && !uses(operand.value, tile.row_axis) &&
                  bytes > options_.machine.l2_bytes * 5 / 8) {
-        penalty = kOutOfCachePenalty;
+        penalty *= kOutOfCachePenalty;
       }
     }
 
     const int64_t all_vectors = ceil_div(tile.vector_axis.extent(), lanes_);
     const int64_t all_rows = tile.row_axis ? tile.row_axis.extent() : 1;
     const double tiled_points = static_cast<double>(tile.vector_axis.extent() * all_rows);
-    const double repeats = points(pattern_.axes) * points(pattern_.reduced) / tiled_points;
+    const double repeats = points(pattern_.axes) * points(pattern_.reduced) / tiled_points /
+                           static_cast<double>(pattern_.terms);
     // Whole tiles, then the narrower ones at the edges.
     using Run = std::pair<int64_t, int64_t>;
     for (const auto& [vectors, across] :
@@ -215,7 +256,7 @@ class TileChooser {
 
 }  // namespace
 
-Pattern::Pattern(const Stages& stages)
+Pattern::Pattern(const Stages& stages, VectorDot dot)
     : axes(stages.tensors.back()->axes),
       target(stages.target),
       epilogue(stages.tensors.back()->body) {
@@ -224,19 +265,29 @@ Pattern::Pattern(const Stages& stages)
   reduced = reduction->axes;
   const GuardedTerm term = term_of(reduction);
   conditions = term.conditions;
-  for (const Expr& factor :
-       is_contraction(reduction) ? term.value->operands : std::vector{term.value}) {
+  const int64_t group = is_contraction(reduction) ? dot_terms(term.value, dot) : 1;
+  for (Expr factor : is_contraction(reduction) ? term.value->operands : std::vector{term.value}) {
+    if (group > 1) factor = Expr(factor->operands[0]);
     operands.push_back(factor->tensor ? Operand{factor->tensor->name, factor->tensor->body}
                                       : Operand{"", factor});
   }
+  if (group > 1) grouped = axis_to_group(*this, group);
+  if (grouped) terms = group;
+}
+
+std::vector<Var> Pattern::axes_of(const Expr& value) const {
+  std::vector<Var> own = value->vars;
+  std::erase_if(own,
+                [&](const Var& var) { return !contains(axes, var) && !contains(reduced, var); });
+  return own;
 }
 
 Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options) {
   return TileChooser(pattern, options).choose();
 }
 
-Var cheapest_axis(const Expr& value, int64_t lanes) {
-  return *std::ranges::min_element(value->vars, {}, [&](const Var& axis) {
+Var cheapest_axis(const Expr& value, const std::vector<Var>& axes, int64_t lanes) {
+  return *std::ranges::min_element(axes, {}, [&](const Var& axis) {
     double cost = 1;
     for (const Expr& load : find_all(value, ExprKind::Load))
       cost += access_cost(load->indices[0], axis, lanes);

@@ -22,7 +22,14 @@ struct Pattern {
   std::vector<Operand> operands;
   Conditions conditions;  // Under which a term contributes.
 
-  explicit Pattern(const Stages& stages);
+  /// The axis of the reduction whose neighbouring `terms` one dot product takes, or null. The
+  /// operands are then its narrow integers, and one of them is constant.
+  Var grouped;
+  int64_t terms = 1;
+
+  explicit Pattern(const Stages& stages, VectorDot dot = VectorDot::None);
+  /// The axes that `value` uses, without the variables of loops around the nest.
+  std::vector<Var> axes_of(const Expr& value) const;
 };
 
 /// `rows` by `vectors` registers of `lanes` each. Either axis may be null.
@@ -39,8 +46,8 @@ struct Tile {
 
 Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options);
 
-/// The axis along which `value` is cheapest to load, `lanes` at a time.
-Var cheapest_axis(const Expr& value, int64_t lanes);
+/// The one of `axes` along which `value` is cheapest to load, `lanes` at a time.
+Var cheapest_axis(const Expr& value, const std::vector<Var>& axes, int64_t lanes);
 
 /// The names of the axes' loops.
 std::vector<std::string> names_of(const std::vector<Var>& axes);

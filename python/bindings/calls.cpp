@@ -59,7 +59,7 @@ Callable::Callable(Module compiled, const std::vector<std::string>& donated)
       inputs(slots_for(module.inputs(), "input", donated)),
       outputs(slots_for(module.outputs(), "output")) {}
 
-py::tuple Callable::run(const py::tuple& arguments) const {
+py::tuple Callable::run(const py::tuple& arguments, std::span<double> seconds) const {
   ensure(arguments.size() == inputs.size(), "a call has an argument for each input");
 
   std::array<std::byte, 1024> stack;  // Holds the three lists, unless there are dozens of ports.
@@ -88,7 +88,7 @@ py::tuple Callable::run(const py::tuple& arguments) const {
   }
   {
     const py::gil_scoped_release unlocked;
-    module.run(sources, destinations);
+    module.run(sources, destinations, seconds);
   }
   return results;
 }

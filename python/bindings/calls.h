@@ -14,7 +14,7 @@ struct Callable {
   Callable(Module compiled, const std::vector<std::string>& donated);
 
   /// An output with an Alias is a view of its input, and any other is fresh.
-  py::tuple run(const py::tuple& arguments) const;
+  py::tuple run(const py::tuple& arguments, std::span<double> seconds = {}) const;
 
   Module module;
   std::vector<Slot> inputs;

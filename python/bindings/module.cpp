@@ -1,5 +1,6 @@
 // Compiling, and what a module says of itself.
 #include "calls.h"
+#include "plait/driver/peak.h"
 #include "plait/driver/pipeline.h"
 
 namespace plait::python {
@@ -36,6 +37,20 @@ py::dict describe(const Report& report) {
                   "offloaded_macs"_a = report.offloaded_macs);
 }
 
+std::vector<double> time_kernels(const Callable& callable, const py::tuple& arrays) {
+  std::vector<double> seconds(callable.module.report().kernels.size());
+  callable.run(arrays, seconds);
+  return seconds;
+}
+
+py::list describe_work(const Callable& callable) {
+  py::list list;
+  for (const auto& [float_macs, integer_macs, bytes] : callable.module.work()) {
+    list.append(py::make_tuple(float_macs, integer_macs, bytes));
+  }
+  return list;
+}
+
 // Generates no code, so the CPU need not be this machine's.
 py::tuple plan(const Graph& graph, const Options& options) {
   const Program program = [&] {
@@ -63,7 +78,13 @@ void bind_module(py::module_& module) {
           "source",
           [](const Callable& self, const std::string& stage) { return self.module.source(stage); },
           py::call_guard<py::gil_scoped_release>())
-      .def("run", &Callable::run);
+      .def("run", [](const Callable& self, const py::tuple& arrays) { return self.run(arrays); })
+      .def("time_kernels", &time_kernels)
+      .def("work", &describe_work)
+      .def("peak", [](const Callable& self, bool of_integers) {
+        return PeakProbe(self.module.machine(), of_integers);
+      });
+  py::class_<PeakProbe>(module, "PeakProbe").def("measure", &PeakProbe::measure);
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
       .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>());

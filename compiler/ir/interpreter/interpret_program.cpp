@@ -161,6 +161,7 @@ class KernelRunner {
         };
       case StmtKind::Allocate: return translate_allocate(stmt);
       case StmtKind::Store: return translate_store(stmt);
+      case StmtKind::Prefetch: return [] {};
     }
     throw InternalError("unknown kind of statement");
   }

@@ -85,6 +85,10 @@ class KernelParser {
     if (scanner_.accept("for")) return for_loop();
     if (scanner_.accept("let")) return binding();
     if (scanner_.accept("local")) return allocation();
+    if (scanner_.accept("prefetch")) {
+      const Buffer buffer = buffers_.take(scanner_);
+      return prefetch(buffer, expressions().offset());
+    }
     if (scanner_.accept("if")) {
       const Conditions conditions = expressions().conditions();
       return guard(conditions, braced());

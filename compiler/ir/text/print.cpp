@@ -184,6 +184,11 @@ class StmtPrinter {
         buffers_.release(buffer->id, buffer->name);
         break;
       }
+      case StmtKind::Prefetch:
+        write_line({"prefetch ", buffers_.of(stmt->buffer->id, stmt->buffer->name),
+                    print.subscripts({&stmt->index, 1})},
+                   depth);
+        break;
       case StmtKind::Store:
         write_line(
             {buffers_.of(stmt->buffer->id, stmt->buffer->name), print.subscripts({&stmt->index, 1}),

@@ -61,7 +61,7 @@ inline constexpr auto kImpliedTags =
 inline constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "constant", "arena", "local"});
 inline constexpr auto kLoopNames =
-    std::to_array<std::string_view>({"serial", "ordered", "unrolled", "parallel", "vector"});
+    std::to_array<std::string_view>({"serial", "ordered", "unrolled", "parallel", "vector", "dot"});
 
 /// The length of the unquoted name that `text` starts with, or 0.
 size_t word_length(std::string_view text);

@@ -131,6 +131,7 @@ class KernelVerifier {
         buffers_.erase(stmt->buffer);
         break;
       case StmtKind::Store: check_store(stmt, context); break;
+      case StmtKind::Prefetch: check_access(stmt->buffer, stmt->index, false); break;
     }
   }
 

@@ -9,6 +9,8 @@
 
 #include "plait/driver/options.h"
 #include "plait/driver/report.h"
+#include "plait/ir/machine.h"
+#include "plait/passes/work.h"
 
 namespace plait {
 
@@ -28,12 +30,17 @@ class Module {
   const std::optional<Alias>& alias(size_t output) const;
   const Report& report() const;
   int threads() const;
+  const Machine& machine() const;
+  /// One for each of the report's kernels.
+  std::vector<Work> work() const;
   /// The text of "graph" (after fusion), "tir", "llvm", "asm" or "c".
   std::string source(std::string_view stage) const;
 
   /// One dense, row-major buffer for each port, aligned for its type. Allocates nothing after a
   /// thread's first call. Throws Error if an index that was loaded from a tensor is out of range.
-  void run(std::span<const void* const> inputs, std::span<void* const> outputs) const;
+  /// `seconds` is empty, or gets the duration of each of the report's kernels.
+  void run(std::span<const void* const> inputs, std::span<void* const> outputs,
+           std::span<double> seconds = {}) const;
   /// Checks the inputs, and allocates the outputs that have no alias.
   std::vector<Array> run(const std::vector<Array>& inputs) const;
 

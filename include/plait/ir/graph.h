@@ -38,6 +38,9 @@ struct TensorNode {
   Array data;
   std::vector<Var> axes;
   Expr body;
+  /// Variables of loops that are already around it, which the body may use too. Only the stages of
+  /// a nest have any.
+  VarSet outer;
   Tensor base;
   std::vector<Index> destination;
   Tag tag;

@@ -41,6 +41,8 @@ enum class LoopKind : uint8_t {
   Parallel,  // A request to distribute_tasks. Generators treat it as Serial.
   Vector,    // One iteration per lane, from 0 to the variable's extent. It holds only Store, Guard
              // and Block. Two lanes store to one address only by combining.
+  Dot,       // The terms that one dot-product instruction adds to each lane of the Vector loop
+             // inside it. A generator that has no such instruction treats it as Serial.
 };
 
 enum class StmtKind : uint8_t {
@@ -50,6 +52,7 @@ enum class StmtKind : uint8_t {
   Guard,     // if conditions: children[0]
   Allocate,  // A Local buffer, uninitialized, for children[0].
   Store,     // buffer[index] = value, or combine(buffer[index], value)
+  Prefetch,  // A hint that buffer[index], which may be out of bounds, will be read. Not an access.
 };
 
 struct StmtNode;
@@ -81,6 +84,7 @@ Stmt guard(const Conditions& conditions, const Stmt& body);
 Stmt allocate(const Buffer& buffer, const Stmt& body);
 Stmt store(const Buffer& buffer, const Index& offset, const Expr& value,
            std::optional<Op> combine = std::nullopt);
+Stmt prefetch(const Buffer& buffer, const Index& offset);
 
 inline bool is_empty(const Stmt& stmt) {
   return stmt->kind == StmtKind::Block && stmt->children.empty();
@@ -102,7 +106,7 @@ struct Address {
 /// Calls `visitor` on the address of every load and store.
 void visit_accesses(const Stmt& stmt,
                     const std::function<void(const Address&, bool is_store)>& visitor);
-/// Redirects every load and store.
+/// Redirects every load, store and prefetch.
 Stmt redirect(const Stmt& stmt, const std::function<Address(const Address&)>& redirection);
 
 }  // namespace plait

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plait/ir/graph.h"
+#include "plait/ir/machine.h"
 
 namespace plait {
 
@@ -15,6 +16,8 @@ using Evaluator = std::function<std::vector<Array>(const Graph&)>;
 Graph isolate_reductions(const Graph& graph);
 
 Graph compose_views(const Graph& graph);
+/// Comes before fold_constants, which would dequantize the weights.
+Graph sum_in_integers(const Graph& graph);
 Graph fold_constants(const Graph& graph, const Evaluator& evaluate);
 Graph eliminate_common(const Graph& graph);
 /// Afterwards each computed tensor is one kernel, with at most one Reduce, under no condition.
@@ -22,6 +25,12 @@ Graph fuse(const Graph& graph);
 /// Changes rounding, and is an identity only while the scaled weights and the sums are finite.
 /// Leaves the scaling of the weights for fold_constants.
 Graph fold_scales(const Graph& graph);
+/// A result may move by one step. Leaves the merged constants for fold_constants.
+Graph fold_requantization(const Graph& graph);
+/// Leaves the converted weights for fold_constants.
+Graph narrow_products(const Graph& graph, VectorDot dot);
+/// Changes rounding, and spreads an infinity or a NaN, as NaN, over each tile that it is in.
+Graph winograd(const Graph& graph, const Machine& machine, const Evaluator& evaluate);
 /// Leaves the new biases for fold_constants.
 Graph fold_channels(const Graph& graph);
 

@@ -7,6 +7,7 @@
 #include "plait/ir/machine.h"
 #include "plait/ir/program.h"
 #include "plait/passes/graph.h"
+#include "plait/passes/schedule.h"
 
 namespace plait {
 
@@ -16,6 +17,10 @@ struct LoweredGroup {
   std::vector<std::string> ops;
   Stmt body;
 };
+
+/// Schedules each nest, plainly if there are no `options`, and builds its loops.
+std::vector<LoweredGroup> lower_groups(const std::vector<Group>& groups,
+                                       const std::optional<ScheduleOptions>& options);
 
 /// Nests that do not depend on each other, as one body. If any is parallel, each other is one task.
 Stmt join_independent(std::vector<Stmt> nests);
@@ -27,8 +32,10 @@ std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const E
 Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,
                         int threads);
 
+Stmt inline_matrices(const Stmt& stmt);
 Stmt partition_loops(const Stmt& stmt);
 Stmt clip_loops(const Stmt& stmt);
+Stmt prefetch_weights(const Stmt& stmt);
 Stmt unroll_loops(const Stmt& stmt);
 Stmt shorten_tails(const Stmt& stmt);
 Kernel distribute_tasks(Kernel kernel);

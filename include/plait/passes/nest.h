@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "plait/ir/program.h"
-#include "plait/passes/placement.h"
+#include "plait/passes/chains.h"
 
 namespace plait {
 
@@ -19,11 +19,13 @@ struct Nest {
   bool is_ordered = false;
 };
 
-/// Nests that do not depend on each other, and become one kernel.
+/// Nests that become one kernel. They do not depend on each other, unless it is a chain's.
 struct Group {
   std::string tensor;
   std::vector<std::string> ops;
   std::vector<Nest> nests;
+  /// A chain's nests run in order, for each value of these, and pass results in Local buffers.
+  std::optional<VarSet> blocks;
 };
 
 struct GroupedProgram {
@@ -32,7 +34,8 @@ struct GroupedProgram {
   std::vector<Group> groups;  // In the order that they run.
 };
 
-GroupedProgram form_groups(const Graph& graph, const Places& places);
+GroupedProgram form_groups(const Graph& graph, const Places& places,
+                           const std::vector<Chain>& chains = {});
 
 GroupedProgram move_ports_to_arena(GroupedProgram program);
 

@@ -14,6 +14,11 @@ namespace plait {
 struct Layout {
   size_t innermost = 0;
   int64_t block = 0;
+  /// How many leading axes number planes that one tile touches all of. Those get a stride that
+  /// spreads them over the cache's sets.
+  size_t plane_axes = 0;
+  /// If it is not empty, only this much is stored at a time, in a Local buffer, modulo its extents.
+  Shape window;
 };
 /// A tensor with no entry is row-major.
 using Layouts = std::unordered_map<Tensor, Layout>;

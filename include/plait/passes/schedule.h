@@ -29,8 +29,9 @@ struct Stages {
 
 /// "out" stores. "acc" is its reduction, over the same axes, and "lhs" and "rhs" are the factors
 /// of a sum of products. Axes are named i0, i1, ... by falling stride in the target, and r0, r1,
-/// ...
-Stages form_stages(const Nest& nest);
+/// ... A transform has "element", "columns", "acc" and "out". The factors are left narrow where
+/// `dot` can take them so. The nest may use the variables of loops around it.
+Stages form_stages(const Nest& nest, VectorDot dot = VectorDot::None);
 
 namespace step {
 
@@ -53,6 +54,10 @@ struct Vectorize {
   std::string stage, loop;
 };
 struct Unroll {
+  std::string stage, loop;
+};
+/// A loop of a reduction, just outside the innermost, that one dot-product instruction covers.
+struct Dot {
   std::string stage, loop;
 };
 /// Outermost loops of the last stage, with every other stage stored inside them.
@@ -82,7 +87,7 @@ struct RFactor {
 }  // namespace step
 
 using Step =
-    std::variant<step::Split, step::Fuse, step::Reorder, step::Vectorize, step::Unroll,
+    std::variant<step::Split, step::Fuse, step::Reorder, step::Vectorize, step::Unroll, step::Dot,
                  step::Parallel, step::Inline, step::ComputeAt, step::StoreAt, step::RFactor>;
 using Schedule = std::vector<Step>;
 

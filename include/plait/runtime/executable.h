@@ -36,8 +36,9 @@ struct Executable {
 
 /// Returns the position of the launch that failed, if one did; no later one runs. Each calling
 /// thread has its own arena, so calls run at the same time, and only its first one allocates.
+/// `seconds` is empty, or gets the duration of each launch.
 std::optional<size_t> run(const Executable& executable, std::span<const void* const> inputs,
-                          std::span<void* const> outputs);
+                          std::span<void* const> outputs, std::span<double> seconds = {});
 
 /// How many CPUs this process may run on.
 int available_cpus();

@@ -148,6 +148,9 @@ def make_parser() -> ArgumentParser:
         )
     commands[run].add_argument("--output", metavar="FILE.npz", type=Path, help="save the outputs")
     commands[bench].add_argument(
+        "--profile", action="store_true", help="also time each kernel, against this CPU's limits"
+    )
+    commands[bench].add_argument(
         "--ablate", action="store_true", help="also time the model without each pass in turn"
     )
     _add_explain_options(commands[explain])

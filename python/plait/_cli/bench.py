@@ -5,6 +5,7 @@ import numpy as np
 
 from plait._cli.ablate import ablate
 from plait._cli.job import Job
+from plait._cli.profile import profile
 from plait._cli.terminal import format_seconds, progress_bar, say
 from plait._cli.timing import time_block
 
@@ -34,5 +35,7 @@ def bench(arguments: Namespace) -> None:
     say(f"threads  {module.threads}")
     if macs := module.report["macs"]:
         say(f"rate     {2 * macs / median / 1e9:.3g} GFLOP/s in convolutions and matrix products")
+    if arguments.profile:
+        profile(module, inputs)
     if arguments.ablate:
         ablate(job, module, inputs, median)

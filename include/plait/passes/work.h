@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "plait/ir/program.h"
+
+namespace plait {
+
+/// What one call does, counted from its finished loops: padding that is skipped does not count, and
+/// neither do the products that Winograd's algorithm saves.
+struct Work {
+  int64_t float_macs = 0;
+  int64_t integer_macs = 0;
+  /// The operands, weights and results, once each. Scratch is left out.
+  int64_t bytes = 0;
+};
+
+/// One for each call.
+std::vector<Work> count_work(const Program& program);
+
+}  // namespace plait

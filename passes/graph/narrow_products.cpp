@@ -1,0 +1,125 @@
+// Gives the factors of a sum of 8-bit products the types that the CPU multiplies fastest.
+//
+//   sum(k: (int32(x[k]) - z) * int32(w[o, k]))
+//   =>  sum(k: int32(int16(x[k]) - z) * int32(w16[o, k]))           pairs of halfwords
+//   or  sum(k: (int32(uint8(x[k] ^ 128)) - (z + 128)) * int32(w[o, k]))  fours of bytes
+//   or  int32(sum(k: float32(int32(x[k]) - z) * w32[o, k]))
+//
+// A depthwise layer, or one on three channels, has no neighbouring terms to take together. But its
+// sums stay below 2^24, so they are exact in float32, whose multiply-add is the next best thing.
+// Every form gives the same bits.
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "graph/constant_operands.h"
+#include "graph/inlining.h"
+#include "graph/shifted_input.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/graph.h"
+
+namespace plait {
+namespace {
+
+constexpr int64_t kExactInFloat = int64_t{1} << 24;
+
+template <class Element>
+Interval range_of(const Array& array) {
+  Interval range;
+  for (const Element value :
+       std::span(reinterpret_cast<const Element*>(array.data.get()), array.size())) {
+    range = {std::min<int64_t>(range.min, value), std::max<int64_t>(range.max, value)};
+  }
+  return range;
+}
+
+// Holds 0 too.
+std::optional<Interval> range_of(const Array& array) {
+  switch (array.dtype) {
+    case DType::Int8: return Interval{INT8_MIN, INT8_MAX};
+    case DType::UInt8: return Interval{0, UINT8_MAX};
+    case DType::Int16: return range_of<int16_t>(array);
+    case DType::Int32: return range_of<int32_t>(array);
+    default: return std::nullopt;
+  }
+}
+
+Expr converted(DType type, const Expr& weights) {
+  const Tensor& source = weights->tensor;
+  if (source->dtype == type) return weights;
+  const Tensor copy = compute(
+      source->name, source->shape,
+      [&](const std::vector<Index>& at) { return cast(type, read(source, at)); }, {"constant"});
+  return read(copy, weights->indices);
+}
+
+Expr wide(const Expr& value) { return cast(DType::Int32, value); }
+
+Expr minus(const Expr& value, int64_t zero_point) {
+  return zero_point == 0 ? value : value - literal(Scalar::from_int(value->dtype, zero_point));
+}
+
+Expr padded(const ShiftedInput& input, const Expr& value) {
+  return if_then_else(input.conditions, value, literal(value->dtype, 0));
+}
+
+// fold_zero_points then takes the zero point out, and leaves bytes.
+Expr as_bytes(const ShiftedInput& input, DType type) {
+  Expr element = input.element;
+  int64_t zero_point = input.zero_point->value.as_int();
+  if (element->dtype != type) {
+    element = apply(Op::Xor, cast(type, element), literal(Scalar::from_int(type, 128)));
+    zero_point += is_signed(type) ? -128 : 128;
+  }
+  return padded(input, minus(wide(element), zero_point));
+}
+
+// Null if it is best as it is.
+Expr narrowed(const Expr& sum, VectorDot dot) {
+  const std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
+  const auto input = product ? match_shifted_input(product->varying) : std::nullopt;
+  if (!product || !input || byte_size(input->element->dtype) != 1) return {};
+  const Expr& factor = product->constant;
+  const Expr weights = factor->kind == ExprKind::Cast ? factor->operands[0] : factor;
+  const auto range = weights->tensor ? range_of(weights->tensor->data) : std::nullopt;
+  if (!range) return {};
+  const int64_t zero_point = input->zero_point->value.as_int();
+  const auto total = [&](const Expr& term) { return reduce(Op::Add, sum->axes, term); };
+
+  const auto has_groups_of = [&](int64_t terms) {
+    return !spans(input->element, weights) && std::ranges::any_of(sum->axes, [&](const Var& axis) {
+      return axis.extent() % terms == 0;
+    });
+  };
+  const auto are_within = [&](int64_t limit) { return range->min >= -limit && range->max < limit; };
+  if (dot >= VectorDot::MixedBytes && has_groups_of(4) && are_within(128)) {
+    const DType type = dot == VectorDot::MixedBytes ? DType::UInt8 : DType::Int8;
+    return total(as_bytes(*input, type) * wide(converted(DType::Int8, weights)));
+  }
+  const bool has_halfwords = dot == VectorDot::Halfwords || dot == VectorDot::MixedBytes;
+  if (has_halfwords && has_groups_of(2) && are_within(32768)) {
+    const Expr halfword = padded(*input, minus(cast(DType::Int16, input->element), zero_point));
+    return total(wide(halfword) * wide(converted(DType::Int16, weights)));
+  }
+  const int64_t largest_term = UINT8_MAX * std::max<int64_t>({-range->min, range->max, 1});
+  if (element_count(extents_of(sum->axes)) > kExactInFloat / largest_term) return {};
+  const Expr real = cast(DType::Float32, minus(wide(input->element), zero_point));
+  return wide(total(padded(*input, real) * converted(DType::Float32, weights)));
+}
+
+}  // namespace
+
+Graph narrow_products(const Graph& graph, VectorDot dot) {
+  return rewrite(graph, [&](const Tensor& tensor, const Tensor&) {
+    const Expr sum = tensor->body ? find_reduction(tensor->body) : Expr();
+    if (!sum || sum->op != Op::Add || sum->dtype != DType::Int32) return tensor;
+    const Expr faster = narrowed(sum, dot);
+    if (!faster) return tensor;
+    const Expr and_back = faster->kind == ExprKind::Cast ? cast(DType::Float32, faster) : Expr();
+    return with_body(tensor, rewrite(tensor->body, [&](const Expr& node) {
+                       if (node == sum) return faster;
+                       return node == and_back ? faster->operands[0] : node;
+                     }));
+  });
+}
+
+}  // namespace plait

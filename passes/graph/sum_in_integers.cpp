@@ -1,0 +1,140 @@
+// Moves dequantization from the factors of a contraction to its result, as ONNX's QDQ form intends.
+//
+//   sum(k: (float32(int32(x[k]) - z) * s) * (float32(w[o, k]) * t[o]))
+//   =>  float32(sum(k: (int32(x[k]) - z) * int32(w[o, k]))) * (s * t[o])
+//
+// The integer sum is exact, so this only leaves roundings out. Any other reduction, such as a pool,
+// dequantizes as it reads, so that no float tensor is stored for it.
+#include <algorithm>
+#include <unordered_set>
+
+#include "analysis/access.h"
+#include "graph/constant_operands.h"
+#include "graph/inlining.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/graph.h"
+
+namespace plait {
+namespace {
+
+// More terms of 255 * 255 could overflow an int32.
+constexpr int64_t kMaxTerms = INT32_MAX / (255 * 255);
+
+// float32(int32(element) - zero_point) * scale
+struct Dequantized {
+  Expr element;
+  Expr zero_point;  // May be null.
+  Expr scale;
+
+  Expr centred() const {
+    const Expr wide = cast(DType::Int32, element);
+    return zero_point ? wide - zero_point : wide;
+  }
+};
+
+bool is_byte(const Expr& expr) { return is_integer(expr->dtype) && byte_size(expr->dtype) == 1; }
+
+// What a Read stands for, unless it is of bytes.
+Expr looked_into(Expr expr) {
+  while (expr->tensor && expr->tensor->kind == TensorKind::Compute && !is_byte(expr) &&
+         !expr->tensor->body->has_reduce) {
+    const Expr definition = definition_of(expr);
+    if (!definition) break;
+    expr = definition;
+  }
+  return expr;
+}
+
+// The byte that `expr` is or widens, or null.
+Expr byte_under(const Expr& expr) {
+  const Expr value = looked_into(expr);
+  if (value->kind == ExprKind::Cast && value->dtype == DType::Int32 &&
+      is_byte(value->operands[0])) {
+    return value->operands[0];
+  }
+  return is_byte(value) ? value : Expr();
+}
+
+class Rewriter {
+ public:
+  Tensor operator()(const Tensor& tensor) {
+    Tensor result = tensor;
+    if (tensor->kind == TensorKind::Compute && tensor->body->kind == ExprKind::Reduce &&
+        tensor->dtype == DType::Float32) {
+      result = is_contraction(tensor->body) ? with_integer_sum(tensor) : with_inlined_reads(tensor);
+    }
+    const auto is_known = [&](const Tensor& producer) { return known_.contains(producer); };
+    if (std::ranges::all_of(result->producers, is_known)) known_.insert(result);
+    return result;
+  }
+
+ private:
+  bool is_known(const Expr& expr) const {
+    return std::ranges::all_of(find_all(expr, ExprKind::Read),
+                               [&](const Expr& node) { return known_.contains(node->tensor); });
+  }
+
+  std::optional<Dequantized> match(const Expr& value) const {
+    const Expr product = looked_into(value);
+    if (!is_apply(product, Op::Mul) || product->dtype != DType::Float32) return std::nullopt;
+    const Expr real = looked_into(product->operands[0]);
+    if (real->kind != ExprKind::Cast || !is_known(product->operands[1])) return std::nullopt;
+    const Expr integer = looked_into(real->operands[0]);
+    Dequantized found{byte_under(integer), {}, product->operands[1]};
+    if (is_apply(integer, Op::Sub) && integer->dtype == DType::Int32) {
+      found.element = byte_under(integer->operands[0]);
+      found.zero_point = integer->operands[1];
+      if (!is_known(found.zero_point) || !byte_under(found.zero_point)) return std::nullopt;
+    }
+    return found.element ? std::optional(found) : std::nullopt;
+  }
+
+  Tensor with_inlined_reads(const Tensor& tensor) const {
+    return inline_reads(tensor, [&](const Expr& element) {
+      const std::optional<Dequantized> found = match(element);
+      return found ? cast(DType::Float32, found->centred()) * found->scale : Expr();
+    });
+  }
+
+  Tensor with_integer_sum(const Tensor& tensor) const {
+    const Expr& sum = tensor->body;
+    const Expr& product = sum->operands[0];
+    if (!is_apply(product, Op::Mul) || element_count(extents_of(sum->axes)) > kMaxTerms) {
+      return tensor;
+    }
+    const size_t side = is_known(product->operands[0]) ? 1 : 0;
+    const auto [conditions, padded] = term_of(Op::Add, product->operands[side]);
+    const std::optional<Dequantized> input = match(padded);
+    const std::optional<Dequantized> weights = match(product->operands[1 - side]);
+    if (!input || !weights || !is_known(weights->element)) return tensor;
+    const Expr scale = input->scale * weights->scale;
+    const auto is_summed = [&](const Var& axis) { return depends_on(scale, axis); };
+    const auto is_plain = [](const Index& index) { return index.is_affine(); };
+    if (std::ranges::any_of(sum->axes, is_summed) ||
+        !std::ranges::all_of(indices_in(weights->centred() * cast(DType::Int32, scale)),
+                             is_plain)) {
+      return tensor;
+    }
+    Expr weight = weights->centred();
+    if (weights->zero_point) {
+      weight = cast(DType::Int32, tabulate(tensor->name, weight->vars, cast(DType::Int16, weight)));
+    }
+    const Expr term = if_then_else(conditions, input->centred(), literal(DType::Int32, 0)) * weight;
+    TensorNode integers = *tensor;
+    integers.body = reduce(Op::Add, sum->axes, term);
+    const Expr total = read(make_tensor(std::move(integers)), as_indices(tensor->axes));
+    return with_body(tensor,
+                     cast(DType::Float32, total) * tabulate(tensor->name, scale->vars, scale));
+  }
+
+  std::unordered_set<Tensor> known_;  // Those that depend on no input.
+};
+
+}  // namespace
+
+Graph sum_in_integers(const Graph& graph) {
+  Rewriter rewriter;
+  return rewrite(graph, [&](const Tensor& tensor, const Tensor&) { return rewriter(tensor); });
+}
+
+}  // namespace plait
