@@ -54,17 +54,26 @@ void optimize(llvm::Module& module, llvm::TargetMachine& target) {
 /// switches for them are global to the process.
 class BackEndPasses : public llvm::legacy::PassManager {
  public:
+  explicit BackEndPasses(const llvm::Triple& triple) : is_x86_(triple.isX86()) {}
+
   void add(llvm::Pass* pass) override {
-    // tune_inner_loops replaces the first. CPUs that reorder instructions have no use for the
-    // second.
     const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
-    if (info != nullptr &&
-        llvm::is_contained({"loop-reduce", "post-RA-sched"}, info->getPassArgument())) {
+    if (info != nullptr && is_unwanted(info->getPassArgument())) {
       delete pass;
     } else {
       PassManager::add(pass);
     }
   }
+
+ private:
+  // tune_inner_loops replaces the first. CPUs that reorder instructions have no use for the second.
+  // The third hoists the next step's loads into a tile that has no register for them.
+  bool is_unwanted(llvm::StringRef name) const {
+    return name == "loop-reduce" || name == "post-RA-sched" ||
+           (is_x86_ && name == "machine-scheduler");
+  }
+
+  bool is_x86_;
 };
 
 /// For one thread at a time.
@@ -97,7 +106,7 @@ class Compiler {
     llvm::raw_svector_ostream stream(bytes);
     {
       // Assembly text is flushed when the passes are destroyed.
-      BackEndPasses passes;
+      BackEndPasses passes(target_->getTargetTriple());
       ensure(!target_->addPassesToEmitFile(passes, stream, nullptr, type),
              "every back end emits objects and assembly");
       passes.run(module);

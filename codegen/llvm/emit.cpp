@@ -15,6 +15,24 @@ namespace {
 
 using Scope = ExpressionEmitter::Scope;
 
+/// The results that no core's share of the caches could hold, of a kernel that only maps elements.
+/// Writing past the caches saves reading each line first.
+std::vector<Buffer> results_to_stream(const Kernel& kernel) {
+  constexpr int64_t kMinBytes = int64_t{16} << 20;
+  std::vector<Buffer> results = kernel.parameters;
+  std::erase_if(results, [](const Buffer& buffer) {
+    return buffer->space != Space::Output || buffer->bytes() < kMinBytes;
+  });
+  if (results.empty()) return results;
+  visit(kernel.body, [&](const Stmt& stmt) {
+    if (stmt->combine) results.clear();
+  });
+  visit_accesses(kernel.body, [&](const Address& address, bool is_store) {
+    if (!is_store) std::erase(results, address.buffer);
+  });
+  return results;
+}
+
 class KernelEmitter {
  public:
   KernelEmitter(llvm::Function& function, const Capabilities& cpu)
@@ -27,8 +45,13 @@ class KernelEmitter {
       Value* entry = b_.CreateConstGEP1_64(b_.getPtrTy(), function_.getArg(0), position);
       memory_.bind_parameter(kernel.parameters[position], b_.CreateLoad(b_.getPtrTy(), entry));
     }
+    const auto streamed =
+        b_.cpu().x86_vector_bits > 0 ? results_to_stream(kernel) : std::vector<Buffer>();
+    for (const Buffer& buffer : streamed) memory_.stream(buffer);
     expressions_.bind(kernel.worker, function_.getArg(3));
     emit_loop(kernel.task, begin, end, b_.CreateICmpSLT(begin, end), kernel.body);
+    // Streamed stores are not otherwise ordered before the one that says that the task is done.
+    if (!streamed.empty()) b_.CreateFence(llvm::AtomicOrdering::SequentiallyConsistent);
     b_.CreateRet(b_.CreateZExt(expressions_.has_failed(), b_.getInt32Ty()));
   }
 

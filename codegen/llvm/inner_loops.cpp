@@ -106,16 +106,30 @@ int peak_live_vectors(const llvm::BasicBlock& body) {
   return static_cast<int>(peak);
 }
 
+bool only_accumulates(const llvm::BasicBlock& body) {
+  return llvm::none_of(body, [](const llvm::Instruction& step) {
+    return step.mayWriteToMemory() &&
+           !match(&step, pattern::m_Intrinsic<llvm::Intrinsic::prefetch>());
+  });
+}
+
+/// x86's instruction selector moves neighbouring loads together, even from the next step of a tile
+/// that has no register for them. It leaves volatile ones in their order.
+void pin_vector_loads(llvm::BasicBlock& body) {
+  for (llvm::Instruction& instruction : body) {
+    auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
+    if (load != nullptr && load->getType()->isVectorTy() && load->hasNUsesOrMore(2)) {
+      load->setVolatile(true);
+    }
+  }
+}
+
 /// A 7 x 4 tile has 28 accumulators and 4 weights, and so no register for the broadcast value. But
 /// AVX-512's multiply-add can broadcast from memory, if it is the load's only user. So each gets a
 /// load of its own, which is volatile to keep LLVM from merging them again.
 void broadcast_from_memory(llvm::BasicBlock& body) {
   constexpr int kRegisters = 32;
-  const auto writes = [](const llvm::Instruction& step) {
-    return step.mayWriteToMemory() &&
-           !match(&step, pattern::m_Intrinsic<llvm::Intrinsic::prefetch>());
-  };
-  if (llvm::any_of(body, writes) || peak_live_vectors(body) <= kRegisters) return;
+  if (peak_live_vectors(body) <= kRegisters) return;
 
   for (llvm::Instruction& instruction : body) {
     if (!match(&instruction, pattern::m_Intrinsic<llvm::Intrinsic::fma>())) continue;
@@ -143,8 +157,10 @@ void tune_inner_loops(llvm::Function& function, const Capabilities& cpu) {
   for (const llvm::Loop* loop : loops.getLoopsInPreorder()) {
     if (!loop->isInnermost() || !loop->isLoopSimplifyForm()) continue;
     step_pointers(*loop);
-    if (cpu.broadcast_operands && loop->getNumBlocks() == 1)
-      broadcast_from_memory(*loop->getHeader());
+    llvm::BasicBlock& body = *loop->getHeader();
+    if (loop->getNumBlocks() > 1 || !only_accumulates(body)) continue;
+    if (cpu.broadcast_operands) broadcast_from_memory(body);
+    if (cpu.x86_vector_bits > 0) pin_vector_loads(body);
   }
 }
 

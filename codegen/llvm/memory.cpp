@@ -1,5 +1,7 @@
 #include "memory.h"
 
+#include "transpose.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -116,6 +118,35 @@ class Access {
     b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
                        {address(0), /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(2),
                         /*data=*/b_.getInt32(1)});
+  }
+
+  /// False unless it is a whole register, of half a cache line at least.
+  bool stream(Value* value) {
+    const int64_t bytes = int64_t{lanes_.width} * byte_size(buffer_.dtype);
+    const auto window =
+        offset_.per_lane == nullptr ? std::nullopt : find_window(offset_, lanes_, false);
+    if (bytes < kAlignment / 2 || is_dynamic() || !window || window->length != lanes_.width ||
+        !window->is_dense()) {
+      return false;
+    }
+    value = b_.permute(value, window->lanes);
+    Value* to = address(window->start);
+    Value* excess = b_.CreateAnd(b_.CreatePtrToInt(to, b_.getInt64Ty()), bytes - 1);
+    llvm::BasicBlock* aligned = b_.new_block("aligned");
+    llvm::BasicBlock* unaligned = b_.new_block("unaligned");
+    llvm::BasicBlock* after = b_.new_block("after");
+    b_.CreateCondBr(b_.CreateIsNull(excess), aligned, unaligned);
+    b_.SetInsertPoint(aligned);
+    b_.CreateAlignedStore(value, to, llvm::Align(bytes))
+        ->setMetadata(
+            llvm::LLVMContext::MD_nontemporal,
+            llvm::MDNode::get(b_.getContext(), llvm::ConstantAsMetadata::get(b_.getInt32(1))));
+    b_.CreateBr(after);
+    b_.SetInsertPoint(unaligned);
+    b_.CreateAlignedStore(value, to, alignment_);
+    b_.CreateBr(after);
+    b_.SetInsertPoint(after);
+    return true;
   }
 
   void store(Value* value) {
@@ -277,9 +308,14 @@ Value* Memory::load(const Buffer& buffer, const Offset& offset, const Lanes& lan
   // Only a failed check leads into an empty buffer.
   if (buffer->size == 0) return llvm::Constant::getNullValue(b_.type_of(buffer->dtype));
   const Home& home = homes_.at(buffer);
-  Value* value = home.pointer != nullptr
-                     ? Access(b_, buffer, home.pointer, offset, lanes).load()
-                     : load_register(home.register_at(offset.constant), offset, lanes);
+  Value* value = nullptr;
+  if (home.pointer != nullptr) {
+    value = Access(b_, buffer, home.pointer, offset, lanes).load();
+  } else if (offset.per_lane != nullptr && step_of(offset, 1) > 1) {
+    value = load_column(home, static_cast<int>(offset.constant), lanes);
+  } else {
+    value = load_register(home.register_at(offset.constant), offset, lanes);
+  }
   return buffer->dtype == DType::Bool ? b_.CreateIsNotNull(value) : value;
 }
 
@@ -291,7 +327,8 @@ void Memory::store(const Buffer& buffer, const Offset& offset, Value* value, con
   if (offset.per_lane != nullptr) value = b_.broadcast(value, lanes.width);
   const Home& home = homes_.at(buffer);
   if (home.pointer != nullptr) {
-    Access(b_, buffer, home.pointer, offset, lanes).store(value);
+    Access access(b_, buffer, home.pointer, offset, lanes);
+    if (!home.is_streamed || !access.stream(value)) access.store(value);
   } else {
     store_register(home.register_at(offset.constant), offset, value, lanes);
   }
@@ -303,8 +340,9 @@ Value* Memory::load_words(const Buffer& buffer, const Offset& offset, const Lane
 }
 
 void Memory::prefetch(const Buffer& buffer, const Offset& offset) {
-  Value* pointer = homes_.at(buffer).pointer;
-  if (pointer != nullptr) Access(b_, buffer, pointer, offset, Lanes()).prefetch();
+  const Home& home = homes_.at(buffer);
+  if (home.pointer == nullptr || home.is_streamed) return;
+  Access(b_, buffer, home.pointer, offset, Lanes()).prefetch();
 }
 
 const Memory::Register& Memory::Home::register_at(int64_t element) const {
@@ -321,6 +359,14 @@ Value* Memory::load_register(const Register& reg, const Offset& offset, const La
   Positions sources(lanes.width, kNone);
   for (int lane = 0; lane < lanes.extent; ++lane) sources[lane] = first + lane;
   return rearrange(b_, whole, sources);
+}
+
+Value* Memory::load_column(const Home& home, int column, const Lanes& lanes) {
+  llvm::SmallVector<Value*, 16> rows;
+  for (const Register& reg : llvm::ArrayRef(home.registers).take_front(lanes.extent)) {
+    rows.push_back(b_.CreateLoad(reg.variable->getAllocatedType(), reg.variable));
+  }
+  return b_.permute(column_of(b_, rows, column), llvm::to_vector<64>(llvm::seq(0, lanes.width)));
 }
 
 void Memory::store_register(const Register& reg, const Offset& offset, Value* value,

@@ -28,6 +28,8 @@ class Memory {
   explicit Memory(Builder& builder) : b_(builder) {}
 
   void bind_parameter(const Buffer& buffer, Value* pointer);
+  /// Whole vectors are then stored past the caches, wherever they turn out to be aligned.
+  void stream(const Buffer& buffer) { homes_.at(buffer).is_streamed = true; }
   /// Places the buffer of an Allocate statement, in registers if it can.
   void bind_local(const Stmt& allocation);
   /// Lets later buffers have its part of the stack.
@@ -52,11 +54,13 @@ class Memory {
   struct Home {
     Value* pointer = nullptr;
     std::vector<Register> registers;
+    bool is_streamed = false;
 
     const Register& register_at(int64_t element) const;
   };
 
   Value* load_register(const Register& reg, const Offset& offset, const Lanes& lanes);
+  Value* load_column(const Home& home, int column, const Lanes& lanes);
   void store_register(const Register& reg, const Offset& offset, Value* value, const Lanes& lanes);
 
   Builder& b_;

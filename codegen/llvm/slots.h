@@ -16,7 +16,8 @@ struct Slot {
 };
 
 /// Disjoint slots in ascending order, such that each access to the buffer of an Allocate statement
-/// falls in one that is known when compiling. None if there are no such slots.
+/// falls in one that is known when compiling. A load may instead take one element of each slot.
+/// None if there are no such slots.
 std::optional<std::vector<Slot>> find_slots(const Stmt& allocation);
 
 }  // namespace plait::codegen

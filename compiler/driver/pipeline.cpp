@@ -119,7 +119,9 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
 
   const int threads = thread_count(options.threads);
   std::optional<ScheduleOptions> automatic;
-  if (run.is_on("auto_schedule")) automatic = {machine, threads, run.is_on("pack_weights")};
+  if (run.is_on("auto_schedule")) {
+    automatic = {machine, threads, run.is_on("pack_weights"), options.target == Target::Llvm};
+  }
   std::vector<LoweredGroup> lowered;
   Program program;
   run.required("schedule_and_lower", [&] { lowered = lower_groups(grouped.groups, automatic); });
@@ -129,7 +131,7 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
   program.inputs = std::move(grouped.inputs);
   program.outputs = std::move(grouped.outputs);
 
-  const auto on_each_kernel = [&](Stmt (*pass)(const Stmt&)) {
+  const auto on_each_kernel = [&](const std::function<Stmt(const Stmt&)>& pass) {
     return [&program, pass] {
       for (Kernel& kernel : program.kernels) kernel.body = pass(kernel.body);
     };
@@ -137,7 +139,8 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
   run.optional("partition_loops", on_each_kernel(partition_loops));
   run.optional("clip_loops", on_each_kernel(clip_loops));
   if (options.target == Target::Llvm) {
-    run.optional("prefetch_weights", on_each_kernel(prefetch_weights));
+    run.optional("add_prefetches",
+                 on_each_kernel([&](const Stmt& body) { return add_prefetches(body, machine); }));
   }
   run.optional("unroll_loops", on_each_kernel(unroll_loops));
   run.optional("shorten_tails", on_each_kernel(shorten_tails));
@@ -155,33 +158,13 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
 }  // namespace
 
 std::vector<std::string> pass_names() {
-  return {"compose_views",
-          "sum_in_integers",
-          "fold_constants",
-          "eliminate_common",
-          "fuse",
-          "fold_channels",
-          "fold_requantization",
-          "fold_scales",
-          "narrow_products",
-          "fold_zero_points",
-          "winograd",
-          "skip_padding",
-          "fold_concats",
-          "choose_layouts",
-          "form_chains",
-          "alias_views",
-          "interleave_strips",
-          "reuse_inputs",
-          "split_domains",
-          "auto_schedule",
-          "pack_weights",
-          "partition_loops",
-          "clip_loops",
-          "prefetch_weights",
-          "unroll_loops",
-          "shorten_tails",
-          "reuse_arena",
+  return {"compose_views",  "sum_in_integers",   "fold_constants",   "eliminate_common",
+          "fuse",           "defer_softmax",     "fold_channels",    "fold_requantization",
+          "fold_scales",    "narrow_products",   "fold_zero_points", "winograd",
+          "skip_padding",   "fold_concats",      "choose_layouts",   "form_chains",
+          "alias_views",    "interleave_strips", "reuse_inputs",     "split_domains",
+          "auto_schedule",  "pack_weights",      "partition_loops",  "clip_loops",
+          "add_prefetches", "unroll_loops",      "shorten_tails",    "reuse_arena",
           "overlap_outputs"};
 }
 
@@ -204,6 +187,7 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   run.optional("fold_constants", [&] { graph = fold_constants(graph, evaluate_constants); });
   run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
   run.optional("fuse", [&] { graph = fuse(graph); });
+  run.optional("defer_softmax", [&] { graph = defer_softmax(graph); });
   // Each of these leaves new constants to work out.
   const auto folding = [&](const char* name, const std::function<Graph(const Graph&)>& pass) {
     if (!run.is_on("fold_constants")) return;

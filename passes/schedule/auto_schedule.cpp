@@ -19,6 +19,8 @@ constexpr double kMinTaskCycles = 200;
 // Enough for a thread that falls behind to lose only a small share.
 constexpr int64_t kTasksPerThread = 16;
 constexpr int64_t kMaxUnrolledUpdates = 96;
+// A shorter nest would not win back the time that more code takes to compile.
+constexpr double kMinUnrolledCycles = 1e6;
 
 // A loop of "out" that is outside the tile.
 struct OuterLoop {
@@ -210,12 +212,22 @@ class Scheduler {
       steps_.emplace_back(step::Split{stage, name, names.back(), terms, pattern_.terms});
     }
     finish_with_tile(stage, names, tile_.row_axis ? tile_.row_axis.name() : "", columns, terms);
-    if (reduced.empty()) return;
+    if (!reduced.empty())
+      unroll_steps(stage, names.back(), reduced.back().extent() / pattern_.terms);
+  }
+
+  void unroll_steps(const std::string& stage, const std::string& loop, int64_t steps) {
+    const int64_t updates = tile_.rows * tile_.vectors;
     // A short innermost loop, such as a row of taps, shares its loads once it is unrolled.
-    const int64_t steps = reduced.back().extent() / pattern_.terms;
-    if (steps <= 8 && steps * tile_.rows * tile_.vectors <= kMaxUnrolledUpdates) {
-      steps_.emplace_back(step::Unroll{stage, names.back()});
+    if (steps <= 8 && steps * updates <= kMaxUnrolledUpdates) {
+      steps_.emplace_back(step::Unroll{stage, loop});
+      return;
     }
+    // Counting a long one and moving its pointers takes issue slots that the products need.
+    const int64_t factor = updates <= 12 ? 4 : 2;
+    if (!options_.shuffles || tile_.cycles < kMinUnrolledCycles || steps % factor != 0) return;
+    steps_.emplace_back(step::Split{stage, loop, loop + ".n", loop + ".u", factor});
+    steps_.emplace_back(step::Unroll{stage, loop + ".u"});
   }
 
   void reduce_across_lanes() {

@@ -99,6 +99,10 @@ class ChainFinder {
     int64_t period = member.length;
     bool fits = var.extent() > 1 && !is_vector_axis(tensor, var);
     visit(tensor->body, [&](const Expr& node) {
+      // The rows of a transform's matrix share their work.
+      if (node->kind == ExprKind::Reduce && is_transform(find_reduction(tensor->body))) {
+        fits &= node->operands[0]->operands[0]->indices[0] != var;
+      }
       for (const Index& index : node->indices) {
         fits &= node->kind != ExprKind::If || index.vars() != VarSet{var};
         for_each_atom(index, [&](const AtomNode& atom) {
@@ -140,12 +144,17 @@ class ChainFinder {
 
   // Either it would leave the cache, or it is a statistic or the operand of one.
   bool is_worth_chaining(const Tensor& producer) const {
+    const Expr sum = find_reduction(producer->body);
+    // The result of Winograd's algorithm ends a chain, since its planes are the larger tensors.
+    const auto layout = layouts_.find(producer);
+    if (sum && is_transform(sum) && (layout == layouts_.end() || layout->second.plane_axes == 0)) {
+      return false;
+    }
     if (producer->bytes() >= machine_.l2_bytes / 4) return true;
     const std::vector<Tensor>& readers = readers_.at(producer);
     const auto is_spread = [&](const Tensor& reader) {
       return reader->size() > producer->size() && !is_tiled(reader);
     };
-    const Expr sum = find_reduction(producer->body);
     if (sum && (is_tiled(producer) || is_transform(sum))) return false;
     return readers.size() > 1 || std::ranges::any_of(readers, is_spread);
   }

@@ -4,6 +4,7 @@
 
 #include "analysis/access.h"
 #include "plait/passes/loops.h"
+#include "schedule/transpose_schedule.h"
 
 namespace plait {
 namespace {
@@ -15,6 +16,7 @@ ScheduledStages schedule(const Nest& nest, const std::optional<ScheduleOptions>&
   const Stages stages = form_stages(nest, options ? options->machine.vector_dot : VectorDot::None);
   if (!options) return {stages, plain_schedule(stages)};
   if (auto dots = schedule_for_dot_unit(stages, options->machine.dot_unit)) return *dots;
+  if (auto squares = schedule_transposition(stages, *options)) return *squares;
   return {stages, auto_schedule(stages, *options)};
 }
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "analysis/access.h"
 #include "plait/ir/rewrite.h"
@@ -21,7 +22,11 @@ constexpr double kBroadcastCycles = 0.05;
 constexpr double kVectorLoadCycles = 0.12;
 constexpr double kHorizontalCycles = 10;
 // A panel of weights that falls out of L2 is fetched again for every tile.
-constexpr double kOutOfCachePenalty = 1.2;
+constexpr double kOutOfCachePenalty = 1.5;
+// Of eight ways, the other operand needs some too.
+constexpr int64_t kCacheWayBytes = 4096;
+constexpr int64_t kFreeWays = 6;
+constexpr double kCrowdedPenalty = 1.1;
 constexpr double kNoDotPenalty = 8;
 constexpr int64_t kMaxVectors = 8;
 constexpr int64_t kMaxRows = 14;
@@ -186,6 +191,15 @@ class TileChooser {
     }
   }
 
+  // Whether too many of the tile's rows of `value` fall in one set of the first-level cache.
+  static bool crowds_one_set(const Expr& value, const Tile& tile) {
+    if (!tile.row_axis || value->kind != ExprKind::Load) return false;
+    const int64_t stride = value->indices[0].stride(tile.row_axis).value_or(0);
+    const int64_t sets =
+        kCacheWayBytes / std::gcd(kCacheWayBytes, stride * byte_size(value->dtype));
+    return stride != 0 && tile.rows > sets * kFreeWays;
+  }
+
   double step_cycles(const Tile& tile, const std::vector<Price>& prices, int64_t vectors,
                      int64_t rows) const {
     double loads = 0;
@@ -216,6 +230,8 @@ class TileChooser {
         prices[i] = {.loads = 1};
       } else if (needs_staging(operand.value)) {
         penalty = kNoDotPenalty;
+      } else if (crowds_one_set(operand.value, tile)) {
+        penalty *= kCrowdedPenalty;
       } else if (tile.row_axis && !uses(operand.value, tile.row_axis) &&
                  bytes > options_.machine.l2_bytes * 5 / 8) {
         penalty *= kOutOfCachePenalty;

@@ -27,6 +27,8 @@ Graph fuse(const Graph& graph);
 Graph fold_scales(const Graph& graph);
 /// A result may move by one step. Leaves the merged constants for fold_constants.
 Graph fold_requantization(const Graph& graph);
+/// Changes rounding, and drops the terms that a softmax weights by less than 2^-115.
+Graph defer_softmax(const Graph& graph);
 /// Leaves the converted weights for fold_constants.
 Graph narrow_products(const Graph& graph, VectorDot dot);
 /// Changes rounding, and spreads an infinity or a NaN, as NaN, over each tile that it is in.

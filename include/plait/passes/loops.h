@@ -35,7 +35,7 @@ Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& 
 Stmt inline_matrices(const Stmt& stmt);
 Stmt partition_loops(const Stmt& stmt);
 Stmt clip_loops(const Stmt& stmt);
-Stmt prefetch_weights(const Stmt& stmt);
+Stmt add_prefetches(const Stmt& stmt, const Machine& machine);
 Stmt unroll_loops(const Stmt& stmt);
 Stmt shorten_tails(const Stmt& stmt);
 Kernel distribute_tasks(Kernel kernel);

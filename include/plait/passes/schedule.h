@@ -102,6 +102,8 @@ struct ScheduleOptions {
   int threads = 1;
   /// Whether pack_weights will give constants the order that the loops read them in.
   bool packs_weights = true;
+  /// Whether the generator keeps a tile in vector registers, and shuffles those. C does not.
+  bool shuffles = false;
 };
 /// Only the parallel steps depend on `threads`, so the results never do.
 Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options);

@@ -1,0 +1,118 @@
+// Divides after the product, where a softmax only weights a sum, as it does in attention.
+//
+//   e[j] = exp(x[j] - max(k: x[k]));  p[j] = e[j] / sum(k: e[k]);  y[d] = sum(j: p[j] * v[j, d])
+//   =>  y[d] = sum(j: e[j] * v[j, d]) / sum(k: e[k])
+//
+// The largest `e` is 1, so one below 2^-115 is made 0. A mask leaves many of those, and each
+// operation on a subnormal number costs some x86 CPUs over a hundred cycles.
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "analysis/access.h"
+#include "graph/inlining.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/graph.h"
+
+namespace plait {
+namespace {
+
+constexpr double kLeastExponent = -80;
+
+// Whether `statistic` reads the `reducer` of `element` along the one axis that it lacks.
+bool is_statistic(const Expr& statistic, Op reducer, const Expr& element) {
+  if (!statistic->tensor || statistic->tensor->kind != TensorKind::Compute) return false;
+  const Expr definition = definition_of(statistic);
+  if (!definition || definition->kind != ExprKind::Reduce || definition->op != reducer ||
+      definition->axes.size() != 1) {
+    return false;
+  }
+  return std::ranges::any_of(element->vars, [&](const Var& axis) {
+    return axis.extent() == definition->axes[0].extent() &&
+           substitute(definition->operands[0], {{definition->axes[0], axis}}) == element;
+  });
+}
+
+// The exponentials, if `tensor` is a float32 softmax.
+Tensor exponentials_of(const Tensor& tensor) {
+  const Expr& body = tensor->body;
+  if (tensor->kind != TensorKind::Compute || tensor->dtype != DType::Float32 ||
+      !is_apply(body, Op::Div) || !is_statistic(body->operands[1], Op::Add, body->operands[0])) {
+    return nullptr;
+  }
+  const Tensor& powers = body->operands[0]->tensor;
+  if (!powers || powers->kind != TensorKind::Compute || !is_apply(powers->body, Op::Exp)) return {};
+  const Expr& shifted = powers->body->operands[0];
+  const bool is_shifted = is_apply(shifted, Op::Sub) &&
+                          is_statistic(shifted->operands[1], Op::Max, shifted->operands[0]);
+  return is_shifted ? powers : nullptr;
+}
+
+// The factor of the tensor's contraction that reads a softmax along its own axis, or null.
+Expr weights_of(const Tensor& tensor) {
+  const Expr sum = tensor->body ? find_reduction(tensor->body) : Expr();
+  if (!sum || sum->op != Op::Add || !is_apply(sum->operands[0], Op::Mul)) return {};
+  for (const Expr& factor : sum->operands[0]->operands) {
+    const Expr quotient =
+        factor->tensor && exponentials_of(factor->tensor) ? definition_of(factor) : Expr();
+    if (quotient && std::ranges::none_of(sum->axes, [&](const Var& axis) {
+          return depends_on(quotient->operands[1], axis);
+        })) {
+      return factor;
+    }
+  }
+  return {};
+}
+
+Tensor flushed(const Tensor& powers) {
+  const Expr& exponent = powers->body->operands[0];
+  const Expr least = literal(DType::Float32, kLeastExponent);
+  return with_body(powers, select(apply(Op::Less, exponent, least), literal(DType::Float32, 0),
+                                  apply(Op::Exp, apply(Op::Max, exponent, least))));
+}
+
+Tensor dividing_last(const Tensor& tensor, const Expr& weights) {
+  const Expr sum = find_reduction(tensor->body);
+  const Expr quotient = definition_of(weights);
+  const std::vector<Expr>& factors = sum->operands[0]->operands;
+  const Expr product = quotient->operands[0] * factors[factors[0] == weights ? 1 : 0];
+  const Expr deferred = reduce(Op::Add, sum->axes, product) / quotient->operands[1];
+  return with_body(tensor, rewrite(tensor->body, [&](const Expr& node) {
+                     return node == sum ? deferred : node;
+                   }));
+}
+
+}  // namespace
+
+Graph defer_softmax(const Graph& graph) {
+  std::unordered_map<Tensor, int> readers;
+  for (const Output& output : graph.outputs) ++readers[output.tensor];
+  const std::vector<Tensor> order = topological_order(graph);
+  for (const Tensor& tensor : order) {
+    for (const Tensor& producer : tensor->producers) ++readers[producer];
+  }
+  std::unordered_set<Tensor> exponentials;
+  std::unordered_set<Tensor> consumers;
+  for (const Tensor& tensor : order) {
+    const Expr weights = weights_of(tensor);
+    if (!weights) continue;
+    const Tensor powers = exponentials_of(weights->tensor);
+    const Tensor& total = weights->tensor->body->operands[1]->tensor;
+    const auto reads = std::ranges::count(find_all(tensor->body, ExprKind::Read), weights->tensor,
+                                          [](const Expr& element) { return element->tensor; });
+    if (reads > 1 || readers[weights->tensor] > 1 || readers[total] > 1 || readers[powers] > 2) {
+      continue;
+    }
+    exponentials.insert(powers);
+    consumers.insert(tensor);
+  }
+  return rewrite(graph, [&](const Tensor& tensor, const Tensor& original) {
+    if (exponentials.contains(original)) return flushed(tensor);
+    if (!consumers.contains(original)) return tensor;
+    const size_t side =
+        find_reduction(original->body)->operands[0]->operands[0] == weights_of(original) ? 0 : 1;
+    return dividing_last(tensor, find_reduction(tensor->body)->operands[0]->operands[side]);
+  });
+}
+
+}  // namespace plait

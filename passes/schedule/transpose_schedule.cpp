@@ -1,0 +1,97 @@
+// Loads a square of vectors along the source's rows, and stores it along the target's.
+//
+//   for each square { for i: square[i, 0..16] = x[i, 0..16];  for j: y[j, 0..16] = square[0..16, j]
+//   }
+//
+// The square stays in registers, where the generator turns its columns into shuffles.
+#include "schedule/transpose_schedule.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "plait/ir/rewrite.h"
+#include "schedule/stage_plan.h"
+
+namespace plait {
+namespace {
+
+constexpr int64_t kMinSide = 4;
+constexpr int64_t kMaxSide = 16;
+constexpr int64_t kMinParallelPoints = 16384;
+constexpr int64_t kTasksPerThread = 8;
+
+Var contiguous_axis(const Index& offset, const std::vector<Var>& axes) {
+  const auto found = std::ranges::find_if(
+      axes, [&](const Var& axis) { return offset.stride(axis) == 1 && axis.extent() >= kMinSide; });
+  return found == axes.end() ? Var() : *found;
+}
+
+}  // namespace
+
+std::optional<ScheduledStages> schedule_transposition(const Stages& stages,
+                                                      const ScheduleOptions& options) {
+  const Tensor& result = stages.tensors.back();
+  const Var stored = contiguous_axis(stages.target.offset, result->axes);
+  if (stages.tensors.size() > 1 || stages.is_ordered || !stored || !options.shuffles ||
+      !find_all(result->body, ExprKind::If).empty()) {
+    return std::nullopt;
+  }
+  Expr source;
+  Var loaded;
+  for (const Expr& load : find_all(result->body, ExprKind::Load)) {
+    const Index& offset = load->indices[0];
+    if (offset.is_checked()) return std::nullopt;
+    if (source || std::abs(offset.stride(stored).value_or(0)) < kMinSide) continue;
+    loaded = contiguous_axis(offset, result->axes);
+    if (loaded) source = load;
+  }
+  if (!source) return std::nullopt;
+  const int64_t size = byte_size(source->dtype);
+  const auto shorter = static_cast<uint64_t>(std::min(stored.extent(), loaded.extent()));
+  const int64_t side = std::min({kMaxSide, options.machine.vector_bytes / size,
+                                 static_cast<int64_t>(std::bit_ceil(shorter))});
+  if (side < kMinSide) return std::nullopt;
+
+  std::vector<Var> others = result->axes;
+  std::erase_if(others, [&](const Var& axis) { return axis == stored || axis == loaded; });
+  std::vector<Var> axes;
+  std::ranges::copy_if(others, std::back_inserter(axes),
+                       [&](const Var& axis) { return depends_on(source, axis); });
+  axes.insert(axes.end(), {stored, loaded});
+  const Tensor square = make_stage("square", axes, source);
+  const Expr body = rewrite(result->body, [&](const Expr& node) {
+    return node == source ? read(square, as_indices(axes)) : node;
+  });
+
+  // A block of squares covers whole cache lines both ways, and few pages.
+  const int64_t block = 2 * kAlignment / size;
+  const std::string& row = loaded.name();
+  const std::string& column = stored.name();
+  Schedule steps;
+  for (const std::string& name : {row, column}) {
+    steps.emplace_back(step::Split{"out", name, name + ".o", name + ".i", side});
+  }
+  steps.emplace_back(step::Split{"out", column + ".o", column + ".b", column + ".s", block / side});
+  std::vector<std::pair<std::string, int64_t>> outer;
+  outer.reserve(others.size() + 2);
+  for (const Var& axis : others) outer.emplace_back(axis.name(), axis.extent());
+  outer.insert(outer.end(), {{column + ".b", ceil_div(stored.extent(), block)},
+                             {row + ".o", ceil_div(loaded.extent(), side)}});
+  std::vector<std::string> order;
+  order.reserve(outer.size() + 3);
+  for (const auto& [name, extent] : outer) order.push_back(name);
+  order.insert(order.end(), {column + ".s", row + ".i", column + ".i"});
+  steps.insert(steps.end(), {step::Reorder{"out", order}, step::Unroll{"out", row + ".i"},
+                             step::Vectorize{"out", column + ".i"},
+                             step::ComputeAt{"square", "out", column + ".s"},
+                             step::Unroll{"square", column}, step::Vectorize{"square", row}});
+  int64_t tasks = options.threads > 1 && result->size() >= kMinParallelPoints ? 1 : INT64_MAX;
+  for (const auto& [name, extent] : outer) {
+    if (tasks >= options.threads * kTasksPerThread) break;
+    steps.emplace_back(step::Parallel{"out", name});
+    tasks *= extent;
+  }
+  return ScheduledStages{{{square, make_stage("out", result->axes, body)}, stages.target}, steps};
+}
+
+}  // namespace plait
