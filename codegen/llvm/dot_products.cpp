@@ -26,14 +26,24 @@ constexpr std::array<intrinsic::ID, 3> kByteDots{intrinsic::x86_avx512_vpdpbusd_
                                                  intrinsic::x86_avx512_vpdpbusd_256,
                                                  intrinsic::x86_avx512_vpdpbusd_512};
 
-/// The load under a widening, if it takes each lane's terms from one word.
+/// The load under a widening, if it takes each lane's terms from neighbours.
 Expr words_of(const Expr& factor, const Var& term, const Var& lane) {
   if (factor->kind != ExprKind::Cast || factor->operands[0]->kind != ExprKind::Load) return {};
   const Expr& load = factor->operands[0];
   const Index& offset = load->indices[0];
-  const bool is_word = term.extent() * byte_size(load->dtype) == 4 && offset.stride(term) == 1 &&
-                       (offset.stride(lane) == 0 || offset.stride(lane) == term.extent());
-  return is_word && !offset.is_checked() ? load : Expr();
+  const bool is_run = offset.stride(term) == 1 &&
+                      (offset.stride(lane) == 0 || offset.stride(lane) == term.extent());
+  return is_run && !offset.is_checked() ? load : Expr();
+}
+
+/// Widens each pair of bytes to a pair of halfwords, and leaves words as they are.
+Value* as_words(Builder& b, Value* runs) {
+  if (runs->getType()->getScalarSizeInBits() == 32) return runs;
+  const auto halves = [&](llvm::Type* type) {
+    return llvm::FixedVectorType::get(type, 2 * Builder::width_of(runs));
+  };
+  Value* wide = b.CreateSExt(b.CreateBitCast(runs, halves(b.getInt8Ty())), halves(b.getInt16Ty()));
+  return b.CreateBitCast(wide, Builder::shaped_like(b.getInt32Ty(), runs));
 }
 
 /// Calls an intrinsic on vectors of words, whatever elements it is declared with.
@@ -81,8 +91,11 @@ bool emit_dot_product(const StmtNode& loop, Builder& b, Memory& memory,
   Expr left = words_of(update->value->operands[0], term, lane);
   Expr right = words_of(update->value->operands[1], term, lane);
   if (!left || !right) return false;
-  if (right->dtype == DType::UInt8) std::swap(left, right);
-  if (!has_dot_product(b.cpu().vector_dot, left->dtype, right->dtype)) return false;
+  if (!has_dot_product(b.cpu().vector_dot, left->dtype, right->dtype)) std::swap(left, right);
+  if (!has_dot_product(b.cpu().vector_dot, left->dtype, right->dtype) ||
+      term.extent() * byte_size(left->dtype) != 4) {
+    return false;
+  }
 
   const ExpressionEmitter::Scope scope(expressions);
   expressions.bind_lanes(lane);
@@ -90,7 +103,9 @@ bool emit_dot_product(const StmtNode& loop, Builder& b, Memory& memory,
   const Lanes lanes = expressions.lanes();
   const auto words = [&](const Expr& load) {
     const Index first = substitute(load->indices[0], {{term, 0}});
-    return memory.load_words(load->buffer, expressions.offset(first), lanes);
+    Value* runs = memory.load_runs(load->buffer, expressions.offset(first), lanes,
+                                   static_cast<int>(term.extent()));
+    return runs == nullptr ? nullptr : as_words(b, runs);
   };
   std::array<Value*, 3> operands{nullptr, words(left), words(right)};
   if (operands[1] == nullptr || operands[2] == nullptr) return false;

@@ -102,12 +102,12 @@ class Access {
     return result;
   }
 
-  Value* load_words() {
-    if (offset_.per_lane == nullptr) return read(b_.getInt32Ty(), address(0));
-    llvm::Type* type = llvm::FixedVectorType::get(b_.getInt32Ty(), lanes_.width);
+  Value* load_runs(int length) {
+    llvm::Type* run = b_.getIntNTy(8 * length * byte_size(buffer_.dtype));
+    if (offset_.per_lane == nullptr) return read(run, address(0));
+    llvm::Type* type = llvm::FixedVectorType::get(run, lanes_.width);
     const bool is_full = lanes_.is_whole() && lanes_.extent == lanes_.width;
-    if (is_full || (buffer_.space == Space::Constant &&
-                    is_inside(0, lanes_.width * 4 / byte_size(buffer_.dtype)))) {
+    if (is_full || (buffer_.space == Space::Constant && is_inside(0, lanes_.width * length))) {
       return read(type, address(0));
     }
     return b_.CreateMaskedLoad(type, address(0), alignment_, mask(),
@@ -334,9 +334,11 @@ void Memory::store(const Buffer& buffer, const Offset& offset, Value* value, con
   }
 }
 
-Value* Memory::load_words(const Buffer& buffer, const Offset& offset, const Lanes& lanes) {
+Value* Memory::load_runs(const Buffer& buffer, const Offset& offset, const Lanes& lanes,
+                         int length) {
   Value* pointer = homes_.at(buffer).pointer;
-  return pointer == nullptr ? nullptr : Access(b_, buffer, pointer, offset, lanes).load_words();
+  return pointer == nullptr ? nullptr
+                            : Access(b_, buffer, pointer, offset, lanes).load_runs(length);
 }
 
 void Memory::prefetch(const Buffer& buffer, const Offset& offset) {

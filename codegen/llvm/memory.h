@@ -39,9 +39,9 @@ class Memory {
   Value* load(const Buffer& buffer, const Offset& offset, const Lanes& lanes);
   /// An offset that is the same in every lane takes a scalar, and is stored whatever the mask.
   void store(const Buffer& buffer, const Offset& offset, Value* value, const Lanes& lanes);
-  /// The 32 bits that start at each lane's element. Either all lanes are at one place, or each is
-  /// just after the one before. Null if the buffer is in registers.
-  Value* load_words(const Buffer& buffer, const Offset& offset, const Lanes& lanes);
+  /// The `length` elements from each lane's on, as one integer. Either all lanes are at one place,
+  /// or each run follows the one before. Null if the buffer is in registers.
+  Value* load_runs(const Buffer& buffer, const Offset& offset, const Lanes& lanes, int length);
   /// Into the second-level cache, so that the first keeps what is in use.
   void prefetch(const Buffer& buffer, const Offset& offset);
 

@@ -205,8 +205,9 @@ Compilation run_pipeline(const Graph& source, const Options& options,
         shifted, machine.dot_unit != DotUnit::None || machine.vector_dot >= VectorDot::MixedBytes);
   });
   if (is_large) {
-    folding("winograd",
-            [&](const Graph& direct) { return winograd(direct, machine, evaluate_constants); });
+    folding("winograd", [&](const Graph& direct) {
+      return winograd(direct, machine, constant_bytes(source), evaluate_constants);
+    });
   }
   run.optional("skip_padding", [&] { graph = skip_padding(graph); });
   run.optional("fold_concats", [&] { graph = fold_concats(graph); });

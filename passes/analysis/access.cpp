@@ -72,7 +72,7 @@ int64_t dot_terms(const Expr& product, VectorDot dot) {
   const DType left = product->operands[0]->operands[0]->dtype;
   const DType right = product->operands[1]->operands[0]->dtype;
   return has_dot_product(dot, left, right) || has_dot_product(dot, right, left)
-             ? 4 / byte_size(left)
+             ? 4 / std::max(byte_size(left), byte_size(right))
              : 1;
 }
 

@@ -65,6 +65,13 @@ int64_t block_between_parts(const Tensor& tensor, size_t axis) {
   return helps ? block : 0;
 }
 
+void space_operands(const Expr& contraction, Layouts& layouts) {
+  for (const Expr& factor : term_of(contraction).value->operands) {
+    const auto layout = layouts.find(factor->tensor);
+    if (layout != layouts.end()) layout->second.has_spaced_runs = true;
+  }
+}
+
 // A transform passes its channels through, and either its operand or its result is planes.
 void lay_out_transform(const Tensor& tensor, const Expr& transform, Layouts& layouts) {
   const Expr operand = transform->operands[0]->operands[1]->operands[0]->operands[1];
@@ -90,6 +97,7 @@ Layouts choose_layouts(const Graph& graph) {
     const Expr reduction = find_reduction(tensor->body);
     const bool transforms = reduction && is_transform(reduction);
     if (transforms) lay_out_transform(tensor, reduction, layouts);
+    if (!transforms && axis_of_weights(tensor)) space_operands(reduction, layouts);
     if (outputs.contains(tensor)) layouts.erase(tensor);
     if (transforms || outputs.contains(tensor)) continue;
     std::optional<size_t> axis = axis_of_weights(tensor);

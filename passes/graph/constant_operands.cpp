@@ -7,6 +7,31 @@
 #include "plait/ir/rewrite.h"
 
 namespace plait {
+namespace {
+
+template <class Element>
+Interval scan(const Array& array) {
+  Interval range;
+  for (const Element value :
+       std::span(reinterpret_cast<const Element*>(array.data.get()), array.size())) {
+    range = {std::min<int64_t>(range.min, value), std::max<int64_t>(range.max, value)};
+  }
+  return range;
+}
+
+}  // namespace
+
+std::optional<Interval> range_of_weights(const Expr& weights) {
+  if (!weights->tensor) return std::nullopt;
+  const Array& array = weights->tensor->data;
+  switch (array.dtype) {
+    case DType::Int8: return Interval{INT8_MIN, INT8_MAX};
+    case DType::UInt8: return Interval{0, UINT8_MAX};
+    case DType::Int16: return scan<int16_t>(array);
+    case DType::Int32: return scan<int32_t>(array);
+    default: return std::nullopt;
+  }
+}
 
 std::optional<Operands> split_constant(const Expr& expr, Op op) {
   if (!is_apply(expr, op)) return std::nullopt;

@@ -18,6 +18,9 @@ std::optional<Operands> split_constant(const Expr& expr, Op op);
 /// Whether `wide` uses every variable that `narrow` does.
 bool spans(const Expr& wide, const Expr& narrow);
 
+/// Holds 0 and every value of a Read of a constant. None if it is of no narrow integer.
+std::optional<Interval> range_of_weights(const Expr& weights);
+
 /// A constant expression as the element of a new tensor, for fold_constants to work out.
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value);
 

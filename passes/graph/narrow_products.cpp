@@ -21,27 +21,8 @@ namespace plait {
 namespace {
 
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
-
-template <class Element>
-Interval range_of(const Array& array) {
-  Interval range;
-  for (const Element value :
-       std::span(reinterpret_cast<const Element*>(array.data.get()), array.size())) {
-    range = {std::min<int64_t>(range.min, value), std::max<int64_t>(range.max, value)};
-  }
-  return range;
-}
-
-// Holds 0 too.
-std::optional<Interval> range_of(const Array& array) {
-  switch (array.dtype) {
-    case DType::Int8: return Interval{INT8_MIN, INT8_MAX};
-    case DType::UInt8: return Interval{0, UINT8_MAX};
-    case DType::Int16: return range_of<int16_t>(array);
-    case DType::Int32: return range_of<int32_t>(array);
-    default: return std::nullopt;
-  }
-}
+// A weight that is used less often costs more to fetch at twice the size than to widen each time.
+constexpr int64_t kMinUsesToWiden = 128;
 
 Expr converted(DType type, const Expr& weights) {
   const Tensor& source = weights->tensor;
@@ -80,7 +61,7 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   if (!product || !input || byte_size(input->element->dtype) != 1) return {};
   const Expr& factor = product->constant;
   const Expr weights = factor->kind == ExprKind::Cast ? factor->operands[0] : factor;
-  const auto range = weights->tensor ? range_of(weights->tensor->data) : std::nullopt;
+  const auto range = range_of_weights(weights);
   if (!range) return {};
   const int64_t zero_point = input->zero_point->value.as_int();
   const auto total = [&](const Expr& term) { return reduce(Op::Add, sum->axes, term); };
@@ -98,7 +79,10 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   const bool has_halfwords = dot == VectorDot::Halfwords || dot == VectorDot::MixedBytes;
   if (has_halfwords && has_groups_of(2) && are_within(32768)) {
     const Expr halfword = padded(*input, minus(cast(DType::Int16, input->element), zero_point));
-    return total(wide(halfword) * wide(converted(DType::Int16, weights)));
+    const int64_t uses = element_count(extents_of(sum->vars)) *
+                         element_count(extents_of(sum->axes)) / weights->tensor->size();
+    const DType stored = uses < kMinUsesToWiden && are_within(128) ? DType::Int8 : DType::Int16;
+    return total(wide(halfword) * wide(converted(stored, weights)));
   }
   const int64_t largest_term = UINT8_MAX * std::max<int64_t>({-range->min, range->max, 1});
   if (element_count(extents_of(sum->axes)) > kExactInFloat / largest_term) return {};

@@ -7,8 +7,9 @@
 //
 // `u` is `g` transformed, once. It is four times as large for m = 4, so the layers that gain most
 // for each byte go first, until the budget is spent.
+//
+// On halfwords F(2, 3) is exact: twice its matrices are whole, and the result is divided by four.
 #include <algorithm>
-#include <map>
 #include <unordered_map>
 
 #include "analysis/access.h"
@@ -20,8 +21,8 @@
 namespace plait {
 namespace {
 
-// The weights may grow by this many times the memory that the model needs anyway.
-constexpr double kMaxGrowth = 1.3;
+// The weights may grow to this many times the memory that the model needs anyway.
+constexpr double kMaxGrowth = 2.3;
 // Cycles for one vector of channels, over the elements of a tile.
 constexpr double kInputCycles = 6;
 constexpr double kOutputCycles = 5;
@@ -56,12 +57,33 @@ std::optional<Slide> find_slide(Expr& input, const std::vector<Var>& axes, const
   return std::nullopt;
 }
 
+// Takes the widening off both factors, if they are what narrow_products makes of bytes, and four
+// times their sum cannot overflow.
+bool narrow(Operands& product, int64_t terms) {
+  if (product.varying->kind != ExprKind::Cast || product.constant->kind != ExprKind::Cast)
+    return false;
+  product = {product.varying->operands[0], product.constant->operands[0]};
+  Expr element = term_of(Op::Add, product.varying).value;
+  if (element->dtype != DType::Int16) return false;
+  if (is_apply(element, Op::Sub) && element->operands[1]->kind == ExprKind::Literal &&
+      std::abs(element->operands[1]->value.as_int()) <= UINT8_MAX) {
+    element = Expr(element->operands[0]);
+  }
+  const std::optional<Interval> range = range_of_weights(product.constant);
+  if (!range || element->kind != ExprKind::Cast || byte_size(element->operands[0]->dtype) != 1)
+    return false;
+  const int64_t largest = std::max(-range->min, range->max);
+  return 9 * largest <= INT16_MAX && 4 * terms * largest * 2 * UINT8_MAX <= INT32_MAX;
+}
+
 std::optional<Convolution> match(const Tensor& tensor) {
   const Expr sum = tensor->kind == TensorKind::Compute ? find_reduction(tensor->body) : Expr();
-  if (!sum || sum->op != Op::Add || sum->dtype != DType::Float32 || sum->axes.size() != 3)
-    return {};
-  const std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
+  if (!sum || sum->op != Op::Add || sum->axes.size() != 3) return {};
+  std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
   if (!product || std::ranges::any_of(indices_in(sum), &Index::is_checked)) return {};
+  const int64_t terms = element_count(extents_of(sum->axes));
+  if (sum->dtype != DType::Float32 && !(sum->dtype == DType::Int32 && narrow(*product, terms)))
+    return {};
   Convolution conv{sum, product->constant, product->varying};
   for (const Var& axis : sum->axes) {
     const auto slide =
@@ -98,7 +120,8 @@ Estimate estimate(const Convolution& conv, int64_t m, const Machine& machine) {
   const auto channels = static_cast<double>(conv.channel.extent());
   const auto inputs = static_cast<double>(ceil_div(conv.channel.extent(), lanes));
   const auto outputs = static_cast<double>(ceil_div(conv.filter.extent(), lanes));
-  const double bytes = 4 * points * channels * static_cast<double>(conv.filter.extent());
+  const double bytes = byte_size((m == 1 ? conv.weights : conv.input)->dtype) * points * channels *
+                       static_cast<double>(conv.filter.extent());
   const double products = tiles * points * channels * outputs / 2;
   const double transforms =
       m == 1 ? 0 : tiles * points * ((inputs * kInputCycles) + (outputs * kOutputCycles));
@@ -106,7 +129,8 @@ Estimate estimate(const Convolution& conv, int64_t m, const Machine& machine) {
 }
 
 // The `m` of each convolution that is worth rewriting.
-std::unordered_map<Tensor, int64_t> choose_sizes(const Graph& graph, const Machine& machine) {
+std::unordered_map<Tensor, int64_t> choose_sizes(const Graph& graph, const Machine& machine,
+                                                 int64_t model_bytes) {
   struct Upgrade {
     Tensor tensor;
     int64_t m;
@@ -114,10 +138,8 @@ std::unordered_map<Tensor, int64_t> choose_sizes(const Graph& graph, const Machi
     double gain;    // In cycles for each byte, over the next smaller size.
   };
   std::vector<Upgrade> upgrades;
-  int64_t weight_bytes = 0;
   int64_t largest_result = 0;
   for (const Tensor& tensor : topological_order(graph)) {
-    if (tensor->kind == TensorKind::Constant) weight_bytes += tensor->bytes();
     const std::optional<Convolution> conv = match(tensor);
     if (!conv) continue;
     largest_result = std::max(largest_result, tensor->bytes());
@@ -125,14 +147,15 @@ std::unordered_map<Tensor, int64_t> choose_sizes(const Graph& graph, const Machi
     Estimate best = direct;
     for (const int64_t m : {2, 4}) {
       const Estimate next = estimate(*conv, m, machine);
-      if (next.cycles * kMinGain > best.cycles) continue;
+      if (next.cycles * kMinGain > best.cycles || (m > 2 && is_integer(conv->sum->dtype))) continue;
       upgrades.push_back({tensor, m, next.weight_bytes - direct.weight_bytes,
                           (best.cycles - next.cycles) / (next.weight_bytes - best.weight_bytes)});
       best = next;
     }
   }
   std::ranges::stable_sort(upgrades, std::greater{}, &Upgrade::gain);
-  double budget = kMaxGrowth * static_cast<double>(weight_bytes + largest_result);
+  double budget = (kMaxGrowth * static_cast<double>(model_bytes + largest_result)) -
+                  static_cast<double>(constant_bytes(graph) + largest_result);
   std::unordered_map<Tensor, int64_t> sizes;
   std::unordered_map<Tensor, double> spent;
   for (const Upgrade& upgrade : upgrades) {
@@ -158,14 +181,17 @@ Tensor transformed_weights(const Convolution& conv, const WinogradMatrices& matr
   const Var point("point", matrices.weights->shape[0]);
   const Var& r = conv.slides[0].tap;
   const Var& s = conv.slides[1].tap;
-  return compute("winograd.weights", {point, conv.filter, conv.channel},
-                 reduce(Op::Add, {r, s}, read(matrices.weights, {point, r, s}) * conv.weights),
-                 {"constant"});
+  return compute(
+      "winograd.weights", {point, conv.filter, conv.channel},
+      reduce(Op::Add, {r, s},
+             read(matrices.weights, {point, r, s}) * cast(conv.input->dtype, conv.weights)),
+      {"constant"});
 }
 
 Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMatrices& matrices,
                  const Tensor& weights) {
   const int64_t m = matrices.output->shape[0];
+  const DType type = conv.sum->dtype;
   const Slide& down = conv.slides[0];
   const Slide& across = conv.slides[1];
   const Var a("a", m + 2);
@@ -184,22 +210,24 @@ Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMa
     const Index w = Index(q) * m + j;
     return if_then_else({below(h, down.position.extent()), below(w, across.position.extent())},
                         substitute(conv.input, {{down.position, h}, {across.position, w}}),
-                        literal(DType::Float32, 0));
+                        literal(conv.input->dtype, 0));
   });
   const Tensor input =
       compute(tensor->name + ".input", axes_with(conv.channel), tile, {"winograd_input"});
-  const Expr product = read(input, as_indices(input->axes)) *
-                       read(weights, {Index(a) * (m + 2) + b, conv.filter, conv.channel});
+  const Expr product =
+      cast(type, read(input, as_indices(input->axes))) *
+      cast(type, read(weights, {Index(a) * (m + 2) + b, conv.filter, conv.channel}));
   const Tensor products = compute(tensor->name + ".products", axes_with(conv.filter),
                                   reduce(Op::Add, {conv.channel}, product), {"winograd_product"});
   const Expr element = read(products, as_indices(products->axes));
-  const Expr result = transform(
+  Expr result = transform(
       matrices.output, floor_mod(down.axis, m), floor_mod(across.axis, m),
       [&](const Var& i, const Var& j) {
         return substitute(
             element,
             {{a, i}, {b, j}, {p, floor_div(down.axis, m)}, {q, floor_div(across.axis, m)}});
       });
+  if (is_integer(type)) result = apply(Op::ShiftRight, result, literal(type, 2));
   TensorNode node = *tensor;
   node.body =
       rewrite(node.body, [&](const Expr& part) { return part == conv.sum ? result : part; });
@@ -209,24 +237,39 @@ Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMa
 
 }  // namespace
 
-Graph winograd(const Graph& graph, const Machine& machine, const Evaluator& evaluate) {
-  const std::unordered_map<Tensor, int64_t> sizes = choose_sizes(graph, machine);
+int64_t constant_bytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : topological_order(graph)) {
+    if (tensor->kind == TensorKind::Constant) bytes += tensor->bytes();
+  }
+  return bytes;
+}
+
+Graph winograd(const Graph& graph, const Machine& machine, int64_t model_bytes,
+               const Evaluator& evaluate) {
+  const std::unordered_map<Tensor, int64_t> sizes = choose_sizes(graph, machine, model_bytes);
   if (sizes.empty()) return graph;
-  const std::map<int64_t, WinogradMatrices> matrices{{2, winograd_matrices(2)},
-                                                     {4, winograd_matrices(4)}};
+  const WinogradMatrices small = winograd_matrices(2, false);
+  const WinogradMatrices large = winograd_matrices(4, false);
+  const WinogradMatrices whole = winograd_matrices(2, true);
+  const auto matrices_for = [&](const Convolution& conv, int64_t m) -> const WinogradMatrices& {
+    if (is_integer(conv.sum->dtype)) return whole;
+    return m == 2 ? small : large;
+  };
   Graph pending;
   std::unordered_map<Tensor, size_t> positions;
   for (const Tensor& tensor : topological_order(graph)) {
-    if (!sizes.contains(tensor)) continue;
+    const std::optional<Convolution> conv = sizes.contains(tensor) ? match(tensor) : std::nullopt;
+    if (!conv) continue;
     positions[tensor] = pending.outputs.size();
-    pending.outputs.push_back(
-        {std::to_string(positions.size()),
-         transformed_weights(match(tensor).value(), matrices.at(sizes.at(tensor)))});
+    pending.outputs.push_back({std::to_string(positions.size()),
+                               transformed_weights(*conv, matrices_for(*conv, sizes.at(tensor)))});
   }
   const std::vector<Array> weights = evaluate(pending);
   return rewrite(graph, [&](const Tensor& tensor, const Tensor& original) {
-    if (!sizes.contains(original)) return tensor;
-    return rewritten(tensor, match(tensor).value(), matrices.at(sizes.at(original)),
+    const std::optional<Convolution> conv = sizes.contains(original) ? match(tensor) : std::nullopt;
+    if (!conv) return tensor;
+    return rewritten(tensor, *conv, matrices_for(*conv, sizes.at(original)),
                      constant(tensor->name + ".weights", weights[positions.at(original)]));
   });
 }

@@ -148,7 +148,7 @@ class Prefetcher {
       const Var& along = loops_[loops_.size() - std::min<size_t>(loops_.size(), 2)];
       hints = hints_for_vectors(tile, {{along, Index(along) + kSquaresAhead}});
     } else if (parts.size() == 3 && parts[1]->kind == StmtKind::For && !is_in_tile(parts[1]) &&
-               parts[1]->var.extent() >= kMinSteps && !getenv("NOEPI")) {
+               parts[1]->var.extent() >= kMinSteps) {
       hints = hints_for_vectors(parts[2], {});
     }
     bool has_stores = false;

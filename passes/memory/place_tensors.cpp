@@ -33,9 +33,10 @@ Place laid_out(const Tensor& tensor, const Layouts& layouts) {
   const auto position = [&](size_t axis) { return floor_mod(axes[axis], stored[axis]); };
   const int64_t run = layout.block > 0 ? layout.block : stored[layout.innermost];
   Index offset = floor_mod(position(layout.innermost), run);
-  int64_t size = run;
+  const int64_t line = kAlignment / byte_size(tensor->dtype);
+  const bool is_crowded = layout.has_spaced_runs && run % (64 * line) == 0 && run < tensor->size();
+  int64_t size = is_crowded ? run + line : run;
   for (size_t axis = axes.size(); axis-- > 0;) {
-    const int64_t line = kAlignment / byte_size(tensor->dtype);
     if (axis + 1 == layout.plane_axes && size % (4 * line) == 0) size += line;
     if (axis == layout.innermost) continue;
     offset = offset + position(axis) * size;

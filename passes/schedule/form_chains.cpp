@@ -153,9 +153,12 @@ class ChainFinder {
     if (producer->bytes() >= machine_.l2_bytes / 4) return true;
     const std::vector<Tensor>& readers = readers_.at(producer);
     const auto is_spread = [&](const Tensor& reader) {
-      return reader->size() > producer->size() && !is_tiled(reader);
+      return reader->size() > producer->size() * (is_tiled(reader) ? kMinRows : 1);
     };
-    if (sum && (is_tiled(producer) || is_transform(sum))) return false;
+    if (sum && is_transform(sum)) return false;
+    if (is_tiled(producer)) {
+      return readers.size() > 1 && std::ranges::none_of(term_of(sum).value->operands, is_constant);
+    }
     return readers.size() > 1 || std::ranges::any_of(readers, is_spread);
   }
 

@@ -23,6 +23,8 @@ constexpr double kVectorLoadCycles = 0.12;
 constexpr double kHorizontalCycles = 10;
 // A panel of weights that falls out of L2 is fetched again for every tile.
 constexpr double kOutOfCachePenalty = 1.5;
+// One that fills half of it leaves no room to fetch the next.
+constexpr double kNoRoomAheadPenalty = 1.1;
 // Of eight ways, the other operand needs some too.
 constexpr int64_t kCacheWayBytes = 4096;
 constexpr int64_t kFreeWays = 6;
@@ -123,6 +125,9 @@ class TileChooser {
       const bool is_packed = options_.packs_weights && is_constant(load);
       price.loads += is_packed ? 1 : access_cost(load->indices[0], axis, lanes_);
     }
+    // Bytes that meet halfwords are widened as they are loaded.
+    if (adds_separately() && value->dtype == DType::Int8)
+      price.operations += is_constant(value) ? 1 : 0;
     // Of the sides of a condition, only one runs.
     const auto sides = static_cast<double>(find_all(value, ExprKind::If).size() + 1);
     price.loads = std::max(price.loads / sides, std::min(price.loads, 1.0));
@@ -144,7 +149,7 @@ class TileChooser {
 
   // Staging pays if the operand is dearer than a load, and is used several times.
   bool is_worth_staging(const Operand& operand, const Price& price, const Tile& tile) const {
-    if (needs_staging(operand.value)) return !operand.stage.empty();
+    if (pattern_.grouped) return needs_staging(operand.value) && !operand.stage.empty();
     const bool varies_both_ways =
         uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
     const double reuse =
@@ -230,6 +235,10 @@ class TileChooser {
         prices[i] = {.loads = 1};
       } else if (needs_staging(operand.value)) {
         penalty = kNoDotPenalty;
+      } else if (is_constant(operand.value) && tile.row_axis &&
+                 bytes > options_.machine.l2_bytes * 5 / 16 &&
+                 bytes <= options_.machine.l2_bytes * 5 / 8) {
+        penalty *= kNoRoomAheadPenalty;
       } else if (crowds_one_set(operand.value, tile)) {
         penalty *= kCrowdedPenalty;
       } else if (tile.row_axis && !uses(operand.value, tile.row_axis) &&

@@ -43,7 +43,7 @@ Schedule schedule_transform(const Stages& stages, const ScheduleOptions& options
   if (others.empty() || others.size() + down.size() + across.size() != out->axes.size()) {
     return plain_schedule(stages);
   }
-  const int64_t lanes = std::max(options.machine.vector_bytes / 4, 1);
+  const int64_t lanes = std::max(options.machine.vector_bytes / byte_size(element->dtype), 1);
   const Expr target = cast(element->dtype, load(stages.target.buffer, stages.target.offset));
   const std::string lane = cheapest_axis(element->body + target, others, lanes).name();
 

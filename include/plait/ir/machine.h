@@ -23,10 +23,11 @@ enum class VectorDot : uint8_t {
   SignedBytes,  // SDOT: four products of int8.
 };
 
+/// An int8 on the right of an int16 is widened on the way.
 constexpr bool has_dot_product(VectorDot dot, DType left, DType right) {
   if (dot == VectorDot::SignedBytes) return left == DType::Int8 && right == DType::Int8;
   if (dot == VectorDot::MixedBytes && left == DType::UInt8) return right == DType::Int8;
-  return dot != VectorDot::None && left == DType::Int16 && right == DType::Int16;
+  return dot != VectorDot::None && left == DType::Int16 && (right == left || right == DType::Int8);
 }
 
 /// The small model of a CPU that schedules are chosen from.

@@ -32,7 +32,10 @@ Graph defer_softmax(const Graph& graph);
 /// Leaves the converted weights for fold_constants.
 Graph narrow_products(const Graph& graph, VectorDot dot);
 /// Changes rounding, and spreads an infinity or a NaN, as NaN, over each tile that it is in.
-Graph winograd(const Graph& graph, const Machine& machine, const Evaluator& evaluate);
+/// The constants may grow to a multiple of `model_bytes`, the constant_bytes of the source.
+Graph winograd(const Graph& graph, const Machine& machine, int64_t model_bytes,
+               const Evaluator& evaluate);
+int64_t constant_bytes(const Graph& graph);
 /// Leaves the new biases for fold_constants.
 Graph fold_channels(const Graph& graph);
 

@@ -17,6 +17,8 @@ struct Layout {
   /// How many leading axes number planes that one tile touches all of. Those get a stride that
   /// spreads them over the cache's sets.
   size_t plane_axes = 0;
+  /// Whether a tile reads several runs at once, which then get such a stride too.
+  bool has_spaced_runs = false;
   /// If it is not empty, only this much is stored at a time, in a Local buffer, modulo its extents.
   Shape window;
 };
