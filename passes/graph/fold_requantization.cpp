@@ -11,6 +11,7 @@
 #include "analysis/access.h"
 #include "graph/constant_operands.h"
 #include "graph/inlining.h"
+#include "graph/shifted_input.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
 
@@ -65,11 +66,36 @@ std::optional<Linear> with_constant(Linear form, Op op, const Expr& operand) {
   return op == Op::Add || op == Op::Min || op == Op::Max ? std::optional(form) : std::nullopt;
 }
 
+// Whether `expr` is what `fold` makes: a byte that only stores a whole number that fits it.
+bool is_requantized(const Expr& expr) {
+  if (expr->kind != ExprKind::Cast || !is_apply(expr->operands[0], Op::Round)) return false;
+  Expr bounded = expr->operands[0]->operands[0];
+  for (const Op op : {Op::Min, Op::Max}) {
+    if (!is_apply(bounded, op)) return false;
+    const Expr& bound = bounded->operands[1];
+    if (cast(DType::Float32, cast(expr->dtype, bound)) != bound) return false;
+    bounded = Expr(bounded->operands[0]);
+  }
+  return true;
+}
+
+// A byte's zero point joins the bias, and a byte that was just rounded need not be made.
+Linear linearize_integer(const Expr& integer) {
+  const std::optional<ShiftedInput> input = match_shifted_input(integer);
+  if (!input || !input->conditions.empty() || byte_size(input->element->dtype) != 1) {
+    return {.terms = {{cast(DType::Float32, integer), real(1)}}};
+  }
+  const Expr& byte = input->element;
+  const Expr value =
+      is_requantized(byte) ? byte->operands[0] : cast(DType::Float32, cast(DType::Int32, byte));
+  return {.terms = {{value, real(1)}}, .bias = -cast(DType::Float32, input->zero_point)};
+}
+
 // Each node costs one of `budget`, since an expression may share them without limit.
 std::optional<Linear> linearize(const Expr& expr, int& budget) {
   if (--budget < 0 || expr->dtype != DType::Float32) return std::nullopt;
   if (expr->kind == ExprKind::Cast && is_integer(expr->operands[0]->dtype)) {
-    return Linear{.terms = {{expr, real(1)}}};
+    return linearize_integer(expr->operands[0]);
   }
   if (expr->kind != ExprKind::Apply) return std::nullopt;
   if (const std::optional<Operands> split =

@@ -24,13 +24,18 @@ constexpr int64_t kExactInFloat = int64_t{1} << 24;
 // A weight that is used less often costs more to fetch at twice the size than to widen each time.
 constexpr int64_t kMinUsesToWiden = 128;
 
+// A Read like `element`, of a new tensor that holds `function` of each of its source's.
+Expr mapped(const Expr& element, const std::function<Expr(const Expr&)>& function) {
+  const Tensor& source = element->tensor;
+  const Tensor result =
+      compute(source->name, source->shape,
+              [&](const std::vector<Index>& at) { return function(read(source, at)); }, {"cast"});
+  return read(result, element->indices);
+}
+
 Expr converted(DType type, const Expr& weights) {
-  const Tensor& source = weights->tensor;
-  if (source->dtype == type) return weights;
-  const Tensor copy = compute(
-      source->name, source->shape,
-      [&](const std::vector<Index>& at) { return cast(type, read(source, at)); }, {"constant"});
-  return read(copy, weights->indices);
+  if (weights->dtype == type) return weights;
+  return mapped(weights, [&](const Expr& weight) { return cast(type, weight); });
 }
 
 Expr wide(const Expr& value) { return cast(DType::Int32, value); }
@@ -86,7 +91,13 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   }
   const int64_t largest_term = UINT8_MAX * std::max<int64_t>({-range->min, range->max, 1});
   if (element_count(extents_of(sum->axes)) > kExactInFloat / largest_term) return {};
-  const Expr real = cast(DType::Float32, minus(wide(input->element), zero_point));
+  const auto to_float = [&](const Expr& byte) {
+    return cast(DType::Float32, minus(wide(byte), zero_point));
+  };
+  const Expr& element = input->element;
+  // What many results share is converted once.
+  const Expr real =
+      element->tensor && !spans(element, weights) ? mapped(element, to_float) : to_float(element);
   return wide(total(padded(*input, real) * converted(DType::Float32, weights)));
 }
 

@@ -7,7 +7,6 @@
 #include <span>
 
 #include "analysis/access.h"
-#include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
@@ -63,11 +62,6 @@ Expr skip_in(const Expr& node) {
     const std::optional<GuardedTerm> padded = without_zero_padding(product->operands[side]);
     const Expr& other = product->operands[1 - side];
     if (!padded || !is_finite(other)) continue;
-    // An integer that many results share is better converted once, in a stage, than skipped.
-    if (is_float(node->dtype) && padded->value->kind == ExprKind::Cast &&
-        is_integer(padded->value->operands[0]->dtype) && !spans(padded->value, other)) {
-      continue;
-    }
     return reduce(Op::Add, node->axes,
                   if_then_else(padded->conditions, padded->value * other, literal(node->dtype, 0)));
   }
