@@ -116,7 +116,8 @@ class Access {
 
   void prefetch() {
     b_.CreateIntrinsic(llvm::Intrinsic::prefetch, {b_.getPtrTy()},
-                       {address(0), /*write=*/b_.getInt32(0), /*locality=*/b_.getInt32(2),
+                       {address(0), /*write=*/b_.getInt32(0),
+                        /*locality=*/b_.getInt32(2),
                         /*data=*/b_.getInt32(1)});
   }
 

@@ -8,13 +8,13 @@
 namespace plait {
 namespace {
 
-// The tile is a product of a column and a row, which leaves its operands room in 16 registers.
-constexpr int64_t kRows = 5;
+// With 16 registers. There are twice the rows with 32.
+constexpr int64_t kRows = 6;
 constexpr int64_t kVectors = 2;
-constexpr int64_t kSteps = 32;
+constexpr int64_t kSteps = 4;
 constexpr int64_t kTasks = 256;
-constexpr int64_t kRepeats = 48;
-constexpr size_t kOperandBytes = kSteps * kVectors * kAlignment;
+constexpr int64_t kRepeats = 384;
+constexpr size_t kOperandBytes = 2 * kRows * kVectors * kAlignment;
 
 struct Arithmetic {
   DType left, right, sum;
@@ -34,18 +34,18 @@ Arithmetic arithmetic_of(VectorDot dot, bool of_integers) {
 
 }  // namespace
 
-// The operands move with each step, or LLVM would hoist the integer products out of the loop.
 PeakProbe::PeakProbe(const Machine& machine, bool of_integers) {
   const auto [left_type, right_type, type, terms] = arithmetic_of(machine.vector_dot, of_integers);
   const Var repeat("repeat", kRepeats);
   const Var step("step", kSteps);
-  const Var row("row", machine.vector_registers > 16 ? 2 * kRows : kRows);
+  const Var row("row", (machine.vector_registers > 16 ? 2 * kRows : kRows) - (of_integers ? 1 : 0));
   const Var vector("vector", kVectors);
   const Var term("term", terms);
   const Var lane("lane", machine.vector_bytes / 4);
   const int64_t width = kVectors * lane.extent();
-  const Buffer left = make_buffer("left", left_type, kSteps * row.extent() * terms, Space::Input);
-  const Buffer right = make_buffer("right", right_type, kSteps * width * terms, Space::Input);
+  const Buffer left =
+      make_buffer("left", left_type, 2 * kSteps * row.extent() * terms, Space::Input);
+  const Buffer right = make_buffer("right", right_type, width * terms, Space::Input);
   const Buffer sums = make_buffer("sums", type, row.extent() * width, Space::Local);
   const Buffer result = make_buffer("result", type, sums->size, Space::Output);
 
@@ -56,11 +56,14 @@ PeakProbe::PeakProbe(const Machine& machine, bool of_integers) {
     return loop(row, LoopKind::Unrolled, loop(vector, LoopKind::Unrolled, lanes));
   };
   const Var once("once", 1);
-  const Expr product = cast(type, load(left, (Index(step) * row.extent() + row) * terms + term)) *
-                       cast(type, load(right, (Index(step) * width + column) * terms + term));
+  // LLVM would work out a product of integers once, unless one of them changes as it goes.
+  const Index turn = floor_mod(repeat, 2) * kSteps + step;
+  const Index moving = of_integers ? (turn * row.extent() + row) * terms + term : 0;
+  const Expr product =
+      cast(type, load(left, moving)) * cast(type, load(right, column * terms + term));
   const Stmt update = over_tile(store(sums, element, product, Op::Add), term);
   const Stmt body = block({over_tile(store(sums, element, literal(type, 0)), once),
-                           loop(repeat, LoopKind::Serial, loop(step, LoopKind::Serial, update)),
+                           loop(repeat, LoopKind::Serial, loop(step, LoopKind::Unrolled, update)),
                            over_tile(store(result, element, load(sums, element)), once)});
   const Kernel kernel{.name = "peak",
                       .parameters = {left, right, result},

@@ -197,8 +197,10 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   folding("fold_requantization", fold_requantization);
   folding("fold_scales", fold_scales);
   if (is_large) {
-    folding("narrow_products",
-            [&](const Graph& wide) { return narrow_products(wide, machine.vector_dot); });
+    folding("narrow_products", [&](const Graph& wide) {
+      const Graph narrow = narrow_products(wide, machine.vector_dot);
+      return run.is_on("fuse") ? fuse(narrow) : narrow;
+    });
   }
   folding("fold_zero_points", [&](const Graph& shifted) {
     return fold_zero_points(

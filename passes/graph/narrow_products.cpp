@@ -25,8 +25,10 @@ constexpr int64_t kExactInFloat = int64_t{1} << 24;
 constexpr int64_t kMinUsesToWiden = 128;
 
 // A Read like `element`, of a new tensor that holds `function` of each of its source's.
+// Fusion then has that source's producer store the new tensor instead, if it can.
 Expr mapped(const Expr& element, const std::function<Expr(const Expr&)>& function) {
   const Tensor& source = element->tensor;
+  if (!source) return function(element);
   const Tensor result =
       compute(source->name, source->shape,
               [&](const std::vector<Index>& at) { return function(read(source, at)); }, {"cast"});
@@ -53,7 +55,9 @@ Expr as_bytes(const ShiftedInput& input, DType type) {
   Expr element = input.element;
   int64_t zero_point = input.zero_point->value.as_int();
   if (element->dtype != type) {
-    element = apply(Op::Xor, cast(type, element), literal(Scalar::from_int(type, 128)));
+    element = mapped(element, [&](const Expr& byte) {
+      return apply(Op::Xor, cast(type, byte), literal(Scalar::from_int(type, 128)));
+    });
     zero_point += is_signed(type) ? -128 : 128;
   }
   return padded(input, minus(wide(element), zero_point));
@@ -68,6 +72,7 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   const Expr weights = factor->kind == ExprKind::Cast ? factor->operands[0] : factor;
   const auto range = range_of_weights(weights);
   if (!range) return {};
+  const Expr& element = input->element;
   const int64_t zero_point = input->zero_point->value.as_int();
   const auto total = [&](const Expr& term) { return reduce(Op::Add, sum->axes, term); };
 
@@ -83,7 +88,10 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   }
   const bool has_halfwords = dot == VectorDot::Halfwords || dot == VectorDot::MixedBytes;
   if (has_halfwords && has_groups_of(2) && are_within(32768)) {
-    const Expr halfword = padded(*input, minus(cast(DType::Int16, input->element), zero_point));
+    const auto to_halfword = [&](const Expr& byte) {
+      return minus(cast(DType::Int16, byte), zero_point);
+    };
+    const Expr halfword = padded(*input, mapped(element, to_halfword));
     const int64_t uses = element_count(extents_of(sum->vars)) *
                          element_count(extents_of(sum->axes)) / weights->tensor->size();
     const DType stored = uses < kMinUsesToWiden && are_within(128) ? DType::Int8 : DType::Int16;
@@ -94,10 +102,8 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   const auto to_float = [&](const Expr& byte) {
     return cast(DType::Float32, minus(wide(byte), zero_point));
   };
-  const Expr& element = input->element;
   // What many results share is converted once.
-  const Expr real =
-      element->tensor && !spans(element, weights) ? mapped(element, to_float) : to_float(element);
+  const Expr real = spans(element, weights) ? to_float(element) : mapped(element, to_float);
   return wide(total(padded(*input, real) * converted(DType::Float32, weights)));
 }
 

@@ -65,6 +65,8 @@ bool narrow(Operands& product, int64_t terms) {
   product = {product.varying->operands[0], product.constant->operands[0]};
   Expr element = term_of(Op::Add, product.varying).value;
   if (element->dtype != DType::Int16) return false;
+  if (element->tensor && element->tensor->kind == TensorKind::Compute)
+    element = Expr(element->tensor->body);
   if (is_apply(element, Op::Sub) && element->operands[1]->kind == ExprKind::Literal &&
       std::abs(element->operands[1]->value.as_int()) <= UINT8_MAX) {
     element = Expr(element->operands[0]);

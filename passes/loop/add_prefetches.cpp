@@ -4,8 +4,8 @@
 //   =>  .. for k in 0..64 { prefetch w[4096*j + 4096 + 1024*i + 16*k]; .. }
 //
 // At batch 1 weights come from memory, once. Left to the hardware, the first tile of each panel
-// would wait for all of it while the memory idles during the others. An operand or a result that is
-// too large for the cache is fetched too, since a tile's rows are too short a run to be noticed.
+// would wait for all of it while the memory idles during the others. A tensor that is too large for
+// the cache is fetched too where it is walked in runs too short for the hardware to notice.
 #include <algorithm>
 
 #include "plait/ir/rewrite.h"
@@ -28,17 +28,19 @@ bool is_in_tile(const Stmt& stmt) {
          stmt->loop == LoopKind::Dot;
 }
 
-// The loads of `body`, if it is one step of a tile's sum of products.
-std::vector<Expr> loads_of_step(const Stmt& body) {
-  std::vector<Expr> loads;
+// The constant that `body` loads, if it is one step of a tile's sum of products.
+Expr weights_of_step(const Stmt& body) {
+  Expr weights;
   bool is_step = true;
   visit(body, [&](const Stmt& stmt) {
     is_step &= stmt->kind != StmtKind::For || is_in_tile(stmt);
     if (stmt->kind != StmtKind::Store) return;
-    is_step &= stmt->combine && is_apply(stmt->value, Op::Mul) && loads.empty();
-    if (is_step) loads = find_all(stmt->value, ExprKind::Load);
+    is_step &= stmt->combine && is_apply(stmt->value, Op::Mul);
+    for (const Expr& load : find_all(stmt->value, ExprKind::Load)) {
+      if (load->buffer->space == Space::Constant) weights = load;
+    }
   });
-  return is_step ? loads : std::vector<Expr>();
+  return is_step && weights && weights->indices[0].is_affine() ? weights : Expr();
 }
 
 class Prefetcher {
@@ -49,19 +51,15 @@ class Prefetcher {
     if (stmt->kind == StmtKind::For && is_in_tile(stmt)) return stmt;
     const bool is_loop = stmt->kind == StmtKind::For && stmt->var.extent() > 1;
     if (is_loop) loops_.push_back(stmt->var);
-    if (stmt->kind == StmtKind::Allocate) tile_depth_ = loops_.size();
     std::vector<Stmt> children;
     for (const Stmt& child : stmt->children) {
-      std::vector<Stmt> parts;
-      for (const Expr& load : is_loop ? loads_of_step(child) : std::vector<Expr>()) {
-        if (load->indices[0].is_affine()) parts.push_back(hints_for(load));
-      }
-      if (is_loop) parts.push_back(hints_for_short_run(child));
-      parts.push_back(with_hints(child));
-      children.push_back(block(parts));
+      const Expr weights = is_loop ? weights_of_step(child) : Expr();
+      Stmt hints = weights ? hints_for_panel(weights) : block({});
+      if (is_loop && !weights) hints = hints_for_short_run(child);
+      children.push_back(block({hints, with_hints(child)}));
     }
     if (is_loop) loops_.pop_back();
-    if (stmt->kind == StmtKind::Allocate) children[0] = with_tile_hints(children[0]);
+    if (stmt->kind == StmtKind::Allocate) children[0] = with_square_hints(children[0]);
     return rebuild(stmt, children);
   }
 
@@ -70,63 +68,59 @@ class Prefetcher {
     return buffer->space != Space::Local && buffer->bytes() > machine_.l2_bytes / 2;
   }
 
-  Stmt hints_for(const Expr& load) const {
-    const Index& offset = load->indices[0];
+  Stmt hints_for_panel(const Expr& weights) const {
+    const Index& offset = weights->indices[0];
     const auto moves = [&](const Var& var) { return offset.depends_on(var); };
-    const bool is_weights = load->buffer->space == Space::Constant;
-    const std::span<const Var> all = loops_;
-    const std::span<const Var> tiles = all.first(std::min(tile_depth_, all.size()));
-    // A panel is what is read while the loops from `depth` on run.
-    const size_t depth = is_weights
-                             ? std::ranges::find_if_not(all, moves) - all.begin()
-                             : tiles.rend() - std::find_if(tiles.rbegin(), tiles.rend(), moves);
-    const std::span<const Var> sweep = all.subspan(depth);
-    if (sweep.empty() || !moves(all.back()) || all.back().extent() < kMinSteps ||
-        (!is_weights && (depth == 0 || !leaves_cache(load->buffer)))) {
+    // A panel is what is read while the outermost loop that shares it runs.
+    const auto sharing = std::ranges::find_if_not(loops_, moves);
+    const std::span<const Var> outside(loops_.begin(), sharing);
+    const std::span<const Var> sweep(sharing, loops_.end());
+    if (sweep.empty() || !moves(loops_.back()) || loops_.back().extent() < kMinSteps)
       return block({});
-    }
 
     VarSet varying = offset.vars();
-    std::erase_if(varying, [&](const Var& var) { return contains(all.first(depth), var); });
+    std::erase_if(varying, [&](const Var& var) { return contains(outside, var); });
     const Span panel = span_of(offset, varying);
     int64_t sharers = 1;
     for (const Var& var : sweep) sharers *= moves(var) ? 1 : var.extent();
-    const int64_t bytes = panel.extent * byte_size(load->dtype);
+    const int64_t bytes = panel.extent * byte_size(weights->dtype);
     const bool is_dense = panel.extent <= 2 * element_count(extents_of(varying));
-    // A larger panel would push the one that is in use out of the cache.
-    if (!is_dense || sharers > kMaxSharers || bytes < kMinPanelBytes ||
-        bytes > machine_.l2_bytes * 5 / 8) {
+    // A larger panel would push the one that is in use out of the cache. After the only one come
+    // the next kernel's weights, which may not be needed so soon.
+    const int64_t room = machine_.l2_bytes * (outside.empty() ? 2 : 5) / 8;
+    if (!is_dense || sharers > kMaxSharers || bytes < kMinPanelBytes || bytes > room)
       return block({});
-    }
 
     const Shape shape = extents_of(sweep);
     const int64_t share = ceil_div(panel.extent, element_count(shape));
-    const int64_t ahead = is_weights ? panel.extent : offset.stride(all[depth - 1]).value_or(0);
-    const Index first = panel.min + ahead + flatten(as_indices(sweep), shape) * share;
+    const Index first = panel.min + panel.extent + flatten(as_indices(sweep), shape) * share;
     std::vector<Stmt> hints;
-    for (int64_t i = 0; i < share; i += kAlignment / byte_size(load->dtype)) {
-      hints.push_back(prefetch(load->buffer, first + i));
+    for (int64_t i = 0; i < share; i += kAlignment / byte_size(weights->dtype)) {
+      hints.push_back(prefetch(weights->buffer, first + i));
     }
     return block(hints);
   }
 
   // The loops of `tile` around a hint for each vector that it moves, with `ahead` substituted.
   Stmt hints_for_vectors(const Stmt& tile, const Substitution& ahead) const {
-    return rewrite(tile, [&](const Stmt& stmt) {
-      if (stmt->loop != LoopKind::Vector) return stmt;
-      std::vector<Stmt> lines;
-      std::vector<Buffer> seen;
-      visit_accesses(stmt, [&](const Address& address, bool) {
-        const auto& [buffer, offset] = address;
-        if (!leaves_cache(buffer) || offset.is_checked() || offset.stride(stmt->var) != 1 ||
-            std::ranges::count(seen, buffer) > 0) {
-          return;
-        }
-        seen.push_back(buffer);
-        lines.push_back(prefetch(buffer, substitute(substitute(offset, {{stmt->var, 0}}), ahead)));
-      });
-      return block(lines);
+    if (tile->loop != LoopKind::Vector) {
+      std::vector<Stmt> children;
+      children.reserve(tile->children.size());
+      for (const Stmt& child : tile->children) children.push_back(hints_for_vectors(child, ahead));
+      return children.empty() ? block({}) : rebuild(tile, children);
+    }
+    std::vector<Stmt> lines;
+    std::vector<Buffer> seen;
+    visit_accesses(tile, [&](const Address& address, bool) {
+      const auto& [buffer, offset] = address;
+      if (!leaves_cache(buffer) || offset.is_checked() || offset.stride(tile->var) != 1 ||
+          std::ranges::count(seen, buffer) > 0) {
+        return;
+      }
+      seen.push_back(buffer);
+      lines.push_back(prefetch(buffer, substitute(substitute(offset, {{tile->var, 0}}), ahead)));
     });
+    return block(lines);
   }
 
   Stmt hints_for_short_run(const Stmt& vector) const {
@@ -138,27 +132,16 @@ class Prefetcher {
     return hints_for_vectors(vector, {{runs, Index(runs) + kRunsAhead}});
   }
 
-  // A tile starts its sums, adds to them in a loop, and finishes them. Or, with no loop to hide the
-  // wait behind, it loads a square and stores it.
-  Stmt with_tile_hints(const Stmt& tile) const {
+  // A transposition loads a square and stores it.
+  Stmt with_square_hints(const Stmt& tile) const {
     const std::vector<Stmt>& parts = tile->children;
-    if (tile->kind != StmtKind::Block || !is_in_tile(parts.back()) || loops_.empty()) return tile;
-    Stmt hints = block({});
-    if (parts.size() == 2 && is_in_tile(parts[0])) {
-      const Var& along = loops_[loops_.size() - std::min<size_t>(loops_.size(), 2)];
-      hints = hints_for_vectors(tile, {{along, Index(along) + kSquaresAhead}});
-    } else if (parts.size() == 3 && parts[1]->kind == StmtKind::For && !is_in_tile(parts[1]) &&
-               parts[1]->var.extent() >= kMinSteps) {
-      hints = hints_for_vectors(parts[2], {});
-    }
-    bool has_stores = false;
-    visit(hints, [&](const Stmt& stmt) { has_stores |= stmt->kind == StmtKind::Store; });
-    return has_stores ? tile : block({hints, tile});
+    if (parts.size() != 2 || !std::ranges::all_of(parts, is_in_tile) || loops_.empty()) return tile;
+    const Var& along = loops_[loops_.size() - std::min<size_t>(loops_.size(), 2)];
+    return block({hints_for_vectors(tile, {{along, Index(along) + kSquaresAhead}}), tile});
   }
 
   const Machine& machine_;
   std::vector<Var> loops_;  // Outermost first.
-  size_t tile_depth_ = 0;   // How many of them are outside the accumulators.
 };
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 namespace plait {
 
-/// A kernel of nothing but independent multiply-adds, on operands in the first-level cache.
+/// A kernel of nothing but independent multiply-adds.
 class PeakProbe {
  public:
   /// With `of_integers`, it uses the machine's dot product instead of float32.
