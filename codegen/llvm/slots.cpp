@@ -17,7 +17,7 @@ struct Column {
     for (int64_t row = 0; row < std::ssize(slots); ++row) {
       if (slots[row].first != row * stride || slots[row].extent != slots[0].extent) return false;
     }
-    return first < slots[0].extent;
+    return first < slots[0].extent && slots[0].extent > 1;
   }
 };
 
