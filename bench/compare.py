@@ -10,6 +10,7 @@ from pathlib import Path
 import plait
 import views
 from fusion import fusion
+from limits import limits
 from markdown import print_markdown
 from measure import measure
 from models import DEFAULT_MODELS, MODELS, model_path
@@ -23,7 +24,7 @@ from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
 
-NAMES = [*MODELS, "te", "views", "fusion", "passes"]
+NAMES = [*MODELS, "te", "views", "limits", "fusion", "passes"]
 SPEED = ">speed (quartiles)"
 
 
@@ -81,7 +82,7 @@ def parse_arguments() -> argparse.Namespace:
         help="what to time models against, or none (default: %(default)s)",
     )
     parser.add_argument(
-        "--cpu", default="native", help="what Plait compiles models for; the peers stay native"
+        "--cpu", default="native", help="what models and limits are compiled for; peers stay native"
     )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
@@ -125,6 +126,8 @@ def main() -> None:
             print(f"Against the view passes off, threads: {threads}\n")
             found = filter(Path.exists, against_itself)
             print_markdown(views.HEADERS, [views.compare_views(p, threads, rounds) for p in found])
+    if "limits" in names:
+        limits(arguments.cpu, rounds)
     if "fusion" in names:
         fusion(arguments.flags, arguments.plot)
     if "passes" in names:
