@@ -40,24 +40,25 @@ Value* round_to_int32(Builder& b, Value* x) {
       {x, llvm::Constant::getNullValue(type), b.getInt16(-1), b.getInt32(kCurrentRounding)});
 }
 
-/// byte(round(x)). The conversion turns NaN into 0x80000000, whose low bits are the 0 that is due.
-Value* round_to_byte(Builder& b, const Expr& cast, Emit value) {
+/// round(x) as 8 or 16 bits. The conversion turns NaN into 0x80000000, whose low bits are the 0
+/// that is due.
+Value* round_and_narrow(Builder& b, const Expr& cast, Emit value) {
   const Expr& rounded = cast->operands[0];
-  if (!is_integer(cast->dtype) || byte_size(cast->dtype) != 1 || !is_apply(rounded, Op::Round) ||
+  if (!is_integer(cast->dtype) || byte_size(cast->dtype) > 2 || !is_apply(rounded, Op::Round) ||
       rounded->dtype != DType::Float32) {
     return nullptr;
   }
   Value* x = value(rounded->operands[0]);
   if (Builder::width_of(x) == 1) return nullptr;
-  const double low = is_signed(cast->dtype) ? INT8_MIN : 0;
-  const double high = low + UINT8_MAX;
+  const double low = identity_of(Op::Max, cast->dtype).as_float();
+  const double high = identity_of(Op::Min, cast->dtype).as_float();
   if (!is_clipped(rounded->operands[0], low, high)) {
     x = emit_binary(b, Op::Max, DType::Float32, x, Builder::real(x, low));
     x = emit_binary(b, Op::Min, DType::Float32, x, Builder::real(x, high));
   }
   Value* whole =
       b.by_registers(x, [&](llvm::ArrayRef<Value*> parts) { return round_to_int32(b, parts[0]); });
-  return b.CreateTrunc(whole, Builder::shaped_like(b.getInt8Ty(), x));
+  return b.CreateTrunc(whole, Builder::shaped_like(b.type_of(cast->dtype), x));
 }
 
 /// The int32 that `expr` widens, or null.
@@ -103,7 +104,7 @@ Value* multiply_high(Builder& b, const Expr& cast, Emit value) {
 
 Value* emit_idiom(Builder& b, const Expr& expr, Emit value) {
   if (expr->kind != ExprKind::Cast || b.cpu().x86_vector_bits == 0) return nullptr;
-  Value* result = round_to_byte(b, expr, value);
+  Value* result = round_and_narrow(b, expr, value);
   return result != nullptr ? result : multiply_high(b, expr, value);
 }
 

@@ -12,8 +12,11 @@
 namespace plait {
 namespace {
 
+// The Local buffers that only hold what was loaded from elsewhere, each with one such load.
+using Relays = std::unordered_map<Buffer, Expr>;
+
 // The load that `value` passes on unchanged on some side of its conditions, if no side computes.
-Expr moved_load(const Expr& value) {
+Expr moved_load(const Expr& value, const Relays& relays) {
   Expr moved;
   std::set<Digest> seen;
   for (std::vector<Expr> sides{value}; !sides.empty();) {
@@ -24,6 +27,9 @@ Expr moved_load(const Expr& value) {
       sides.insert(sides.end(), side->operands.rbegin(), side->operands.rend());
     } else if (side->kind == ExprKind::Load && side->buffer->space != Space::Local) {
       if (!moved) moved = side;
+    } else if (const auto relay = relays.find(side->buffer);
+               relay != relays.end() && relay->second) {
+      if (!moved) moved = relay->second;
     } else if (side->kind != ExprKind::Literal) {
       return {};
     }
@@ -40,20 +46,26 @@ struct Move {
   }
 };
 
-std::optional<Move> as_move(const Stmt& stmt) {
+std::optional<Move> as_move(const Stmt& stmt, const Relays& relays) {
   if (stmt->kind != StmtKind::Store || stmt->combine || stmt->buffer->space == Space::Local)
     return {};
-  const Expr source = moved_load(stmt->value);
+  const Expr source = moved_load(stmt->value, relays);
   if (!source) return {};
   return Move{source->buffer, stmt->buffer, source->indices[0].is_checked(),
               stmt->index.is_checked()};
 }
 
 std::map<Move, int64_t> count_moves(const Kernel& kernel) {
+  Relays relays;
+  visit(kernel.body, [&](const Stmt& stmt) {
+    if (stmt->kind != StmtKind::Store || stmt->buffer->space != Space::Local) return;
+    const Expr source = stmt->combine ? Expr() : moved_load(stmt->value, {});
+    if (!relays.try_emplace(stmt->buffer, source).second && !source) relays[stmt->buffer] = {};
+  });
   std::map<Move, int64_t> elements;
   count_stores(
-      kernel, [](const Stmt& store) { return as_move(store).has_value(); },
-      [&](const Stmt& store, int64_t times) { elements[as_move(store).value()] += times; });
+      kernel, [&](const Stmt& store) { return as_move(store, relays).has_value(); },
+      [&](const Stmt& store, int64_t times) { elements[as_move(store, relays).value()] += times; });
   return elements;
 }
 

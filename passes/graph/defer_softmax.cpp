@@ -19,33 +19,35 @@ namespace {
 
 constexpr double kLeastExponent = -80;
 
-// Whether `statistic` reads the `reducer` of `element` along the one axis that it lacks.
-bool is_statistic(const Expr& statistic, Op reducer, const Expr& element) {
+// Whether `statistic` reads the `reducer` of `element` along `axis`.
+bool is_statistic(const Expr& statistic, Op reducer, const Expr& element, const Var& axis) {
   if (!statistic->tensor || statistic->tensor->kind != TensorKind::Compute) return false;
   const Expr definition = definition_of(statistic);
-  if (!definition || definition->kind != ExprKind::Reduce || definition->op != reducer ||
-      definition->axes.size() != 1) {
-    return false;
-  }
-  return std::ranges::any_of(element->vars, [&](const Var& axis) {
-    return axis.extent() == definition->axes[0].extent() &&
-           substitute(definition->operands[0], {{definition->axes[0], axis}}) == element;
-  });
+  return definition && definition->kind == ExprKind::Reduce && definition->op == reducer &&
+         definition->axes.size() == 1 && definition->axes[0].extent() == axis.extent() &&
+         !depends_on(statistic, axis) &&
+         substitute(definition->operands[0], {{definition->axes[0], axis}}) == element;
 }
 
 // The exponentials, if `tensor` is a float32 softmax.
 Tensor exponentials_of(const Tensor& tensor) {
   const Expr& body = tensor->body;
   if (tensor->kind != TensorKind::Compute || tensor->dtype != DType::Float32 ||
-      !is_apply(body, Op::Div) || !is_statistic(body->operands[1], Op::Add, body->operands[0])) {
+      !is_apply(body, Op::Div))
     return nullptr;
-  }
-  const Tensor& powers = body->operands[0]->tensor;
-  if (!powers || powers->kind != TensorKind::Compute || !is_apply(powers->body, Op::Exp)) return {};
-  const Expr& shifted = powers->body->operands[0];
-  const bool is_shifted = is_apply(shifted, Op::Sub) &&
-                          is_statistic(shifted->operands[1], Op::Max, shifted->operands[0]);
-  return is_shifted ? powers : nullptr;
+  const Expr& element = body->operands[0];
+  if (!element->tensor || element->tensor->kind != TensorKind::Compute) return nullptr;
+  const Expr power = definition_of(element);
+  if (!power || !is_apply(power, Op::Exp) || !is_apply(power->operands[0], Op::Sub)) return nullptr;
+  const std::vector<Expr>& shifted = power->operands[0]->operands;
+  const auto is_normalized = [&](const Var& axis) {
+    return is_statistic(body->operands[1], Op::Add, element, axis) &&
+           is_statistic(shifted[1], Op::Max, shifted[0], axis);
+  };
+  return is_apply(element->tensor->body, Op::Exp) &&
+                 std::ranges::any_of(tensor->axes, is_normalized)
+             ? element->tensor
+             : nullptr;
 }
 
 // The factor of the tensor's contraction that reads a softmax along its own axis, or null.

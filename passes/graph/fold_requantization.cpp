@@ -20,15 +20,27 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr size_t kMaxTerms = 4;
+// Dividing the constants by less could overflow.
+constexpr double kLeastScale = 0x1p-60;
+// A larger part of the bias would cancel against its term, and take the low bits with it.
+constexpr double kMaxMovedZeroPoint = 1024;
 
 Expr real(double value) { return literal(DType::Float32, value); }
 
-// clip(sum of terms + bias, low, high)
+// (integer - zero_point) * factor, all in float32.
+struct Addend {
+  Expr integer;
+  double zero_point = 0;
+  Expr factor = real(1);
+};
+
+// clip(round(sum of terms + bias) + offset, low, high), perhaps with no rounding.
 struct Linear {
-  std::vector<Operands> terms;
+  std::vector<Addend> terms;
   Expr bias = real(0);
   double low = -kInfinity, high = kInfinity;
   bool is_rounded = false;
+  double offset = 0;
 
   bool is_plain() const { return low == -kInfinity && high == kInfinity && !is_rounded; }
 };
@@ -40,13 +52,13 @@ std::optional<double> finite_value(const Expr& expr) {
 
 // `op` is Mul or Div.
 std::optional<Linear> scaled(Linear form, Op op, const Expr& factor) {
-  if (!form.is_plain()) {
+  if (!form.is_plain() || op == Op::Div) {
     const double value = finite_value(factor).value_or(0);
-    if (value <= 0 || form.is_rounded) return std::nullopt;
+    if (value < kLeastScale || form.is_rounded) return std::nullopt;
     form.low *= op == Op::Mul ? value : 1 / value;
     form.high *= op == Op::Mul ? value : 1 / value;
   }
-  for (Operands& term : form.terms) term.constant = apply(op, term.constant, factor);
+  for (Addend& term : form.terms) term.factor = apply(op, term.factor, factor);
   form.bias = apply(op, form.bias, factor);
   return form;
 }
@@ -55,9 +67,10 @@ std::optional<Linear> scaled(Linear form, Op op, const Expr& factor) {
 std::optional<Linear> with_constant(Linear form, Op op, const Expr& operand) {
   if (op == Op::Mul || op == Op::Div) return scaled(std::move(form), op, operand);
   const std::optional<double> value = finite_value(operand);
-  if (op == Op::Add) form.bias = form.bias + operand;
+  if (op == Op::Add && !form.is_rounded) form.bias = form.bias + operand;
   if (op == Op::Add && form.is_plain()) return form;
   if (!value || (form.is_rounded && *value != std::round(*value))) return std::nullopt;
+  if (op == Op::Add && form.is_rounded) form.offset += *value;
   for (double* bound : {&form.low, &form.high}) {
     if (op == Op::Add) *bound += *value;
     if (op == Op::Min) *bound = std::min(*bound, *value);
@@ -66,36 +79,50 @@ std::optional<Linear> with_constant(Linear form, Op op, const Expr& operand) {
   return op == Op::Add || op == Op::Min || op == Op::Max ? std::optional(form) : std::nullopt;
 }
 
-// Whether `expr` is what `fold` makes: a byte that only stores a whole number that fits it.
-bool is_requantized(const Expr& expr) {
-  if (expr->kind != ExprKind::Cast || !is_apply(expr->operands[0], Op::Round)) return false;
-  Expr bounded = expr->operands[0]->operands[0];
-  for (const Op op : {Op::Min, Op::Max}) {
-    if (!is_apply(bounded, op)) return false;
-    const Expr& bound = bounded->operands[1];
-    if (cast(DType::Float32, cast(expr->dtype, bound)) != bound) return false;
-    bounded = Expr(bounded->operands[0]);
-  }
-  return true;
+// Rounding to even commutes with adding an even number, so only an odd one is left until after.
+Expr as_byte(DType type, const Expr& rounded, bool adds_one) {
+  return adds_one ? cast(type, cast(DType::Int16, rounded)) + literal(type, 1)
+                  : cast(type, rounded);
 }
 
-// A byte's zero point joins the bias, and a byte that was just rounded need not be made.
-Linear linearize_integer(const Expr& integer) {
+// The whole float that as_byte made `byte` of, if the byte holds it plus `adds_one`. Or null.
+Expr rounding_under(const Expr& byte, bool adds_one) {
+  Expr rounded = byte;
+  for (int step = 0; step < (adds_one ? 3 : 1) && !rounded->operands.empty(); ++step) {
+    rounded = Expr(rounded->operands[0]);
+  }
+  if (!is_apply(rounded, Op::Round) || rounded->dtype != DType::Float32 ||
+      as_byte(byte->dtype, rounded, adds_one) != byte)
+    return {};
+  Expr bounded = rounded->operands[0];
+  for (const Op op : {Op::Min, Op::Max}) {
+    if (!is_apply(bounded, op)) return {};
+    const Expr bound = bounded->operands[1] + real(adds_one ? 1 : 0);
+    if (cast(DType::Float32, cast(byte->dtype, bound)) != bound) return {};
+    bounded = Expr(bounded->operands[0]);
+  }
+  return rounded;
+}
+
+// A byte that was only just rounded need not be made.
+Addend as_addend(const Expr& integer) {
   const std::optional<ShiftedInput> input = match_shifted_input(integer);
   if (!input || !input->conditions.empty() || byte_size(input->element->dtype) != 1) {
-    return {.terms = {{cast(DType::Float32, integer), real(1)}}};
+    return {cast(DType::Float32, integer)};
   }
-  const Expr& byte = input->element;
-  const Expr value =
-      is_requantized(byte) ? byte->operands[0] : cast(DType::Float32, cast(DType::Int32, byte));
-  return {.terms = {{value, real(1)}}, .bias = -cast(DType::Float32, input->zero_point)};
+  const double zero_point = input->zero_point->value.as_float();
+  for (const bool adds_one : {false, true}) {
+    const Expr rounded = rounding_under(input->element, adds_one);
+    if (rounded) return {rounded, zero_point - (adds_one ? 1 : 0)};
+  }
+  return {cast(DType::Float32, cast(DType::Int32, input->element)), zero_point};
 }
 
 // Each node costs one of `budget`, since an expression may share them without limit.
 std::optional<Linear> linearize(const Expr& expr, int& budget) {
   if (--budget < 0 || expr->dtype != DType::Float32) return std::nullopt;
   if (expr->kind == ExprKind::Cast && is_integer(expr->operands[0]->dtype)) {
-    return linearize_integer(expr->operands[0]);
+    return Linear{.terms = {as_addend(expr->operands[0])}};
   }
   if (expr->kind != ExprKind::Apply) return std::nullopt;
   if (const std::optional<Operands> split =
@@ -133,7 +160,11 @@ Expr fold(const Expr& node, const std::string& name) {
   }
   int budget = 64;
   const std::optional<Linear> form = linearize(node->operands[0], budget);
-  if (!form || form->terms.size() > kMaxTerms || std::isinf(form->low - form->high)) return node;
+  if (!form || form->terms.size() > kMaxTerms) return node;
+  const auto fits = [&](double bound) {
+    return std::abs(Scalar::from_float(node->dtype, bound).as_float() - bound) < 0.5;
+  };
+  if (!fits(form->low) || !fits(form->high)) return node;
   // A constant under a condition may be in bounds only there.
   const auto stored = [&](const Expr& value) {
     const auto is_whole = [](const Expr& element) {
@@ -147,10 +178,20 @@ Expr fold(const Expr& node, const std::string& name) {
                ? tabulate(name, value->vars, value)
                : value;
   };
-  Expr sum = stored(form->bias);
-  for (const auto& [integer, factor] : form->terms) sum = integer * stored(factor) + sum;
-  const Expr clipped = apply(Op::Min, apply(Op::Max, sum, real(form->low)), real(form->high));
-  return cast(node->dtype, apply(Op::Round, clipped));
+  const double odd = std::abs(std::fmod(form->offset, 2));
+  Expr bias = form->bias + real(form->offset - odd);
+  Expr sum;
+  for (const auto& [integer, zero_point, factor] : form->terms) {
+    const bool moves =
+        std::abs(zero_point * finite_value(factor).value_or(kInfinity)) <= kMaxMovedZeroPoint;
+    if (moves) bias = bias - real(zero_point) * factor;
+    const Expr term =
+        (moves || zero_point == 0 ? integer : integer - real(zero_point)) * stored(factor);
+    sum = sum ? sum + term : term;
+  }
+  const Expr clipped = apply(Op::Min, apply(Op::Max, sum + stored(bias), real(form->low - odd)),
+                             real(form->high - odd));
+  return as_byte(node->dtype, apply(Op::Round, clipped), odd != 0);
 }
 
 }  // namespace

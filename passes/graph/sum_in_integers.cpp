@@ -4,7 +4,7 @@
 //   =>  float32(sum(k: (int32(x[k]) - z) * int32(w[o, k]))) * (s * t[o])
 //
 // The integer sum is exact, so this only leaves roundings out. Any other reduction, such as a pool,
-// dequantizes as it reads, so that no float tensor is stored for it.
+// dequantizes as it reads, and one on integers widens as it reads, so that only bytes are stored.
 #include <algorithm>
 #include <unordered_set>
 
@@ -63,6 +63,10 @@ class Rewriter {
         tensor->dtype == DType::Float32) {
       result = is_contraction(tensor->body) ? with_integer_sum(tensor) : with_inlined_reads(tensor);
     }
+    if (tensor->kind == TensorKind::Compute && tensor->body->kind == ExprKind::Reduce &&
+        tensor->dtype == DType::Int32 && is_contraction(tensor->body)) {
+      result = with_inlined_widenings(tensor);
+    }
     const auto is_known = [&](const Tensor& producer) { return known_.contains(producer); };
     if (std::ranges::all_of(result->producers, is_known)) known_.insert(result);
     return result;
@@ -79,14 +83,27 @@ class Rewriter {
     if (!is_apply(product, Op::Mul) || product->dtype != DType::Float32) return std::nullopt;
     const Expr real = looked_into(product->operands[0]);
     if (real->kind != ExprKind::Cast || !is_known(product->operands[1])) return std::nullopt;
-    const Expr integer = looked_into(real->operands[0]);
-    Dequantized found{byte_under(integer), {}, product->operands[1]};
+    std::optional<Dequantized> found = match_integer(real->operands[0]);
+    if (found) found->scale = product->operands[1];
+    return found;
+  }
+
+  std::optional<Dequantized> match_integer(const Expr& value) const {
+    const Expr integer = looked_into(value);
+    Dequantized found{byte_under(integer)};
     if (is_apply(integer, Op::Sub) && integer->dtype == DType::Int32) {
-      found.element = byte_under(integer->operands[0]);
-      found.zero_point = integer->operands[1];
+      found = {byte_under(integer->operands[0]), integer->operands[1]};
       if (!is_known(found.zero_point) || !byte_under(found.zero_point)) return std::nullopt;
     }
     return found.element ? std::optional(found) : std::nullopt;
+  }
+
+  Tensor with_inlined_widenings(const Tensor& tensor) const {
+    return inline_reads(tensor, [&](const Expr& element) {
+      const bool is_wide = element->dtype == DType::Int32 && !is_known(element);
+      const std::optional<Dequantized> found = is_wide ? match_integer(element) : std::nullopt;
+      return found ? found->centred() : Expr();
+    });
   }
 
   Tensor with_inlined_reads(const Tensor& tensor) const {

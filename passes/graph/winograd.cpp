@@ -10,6 +10,7 @@
 //
 // On halfwords F(2, 3) is exact: twice its matrices are whole, and the result is divided by four.
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 
 #include "analysis/access.h"
@@ -127,6 +128,8 @@ Estimate estimate(const Convolution& conv, int64_t m, const Machine& machine) {
   const double products = tiles * points * channels * outputs / 2;
   const double transforms =
       m == 1 ? 0 : tiles * points * ((inputs * kInputCycles) + (outputs * kOutputCycles));
+  // Such thin layers gain too little for the scratch that their tiles take.
+  if (transforms > products) return {std::numeric_limits<double>::infinity(), bytes};
   return {std::max(products, bytes / kWeightBytesInCycle) + transforms, bytes};
 }
 

@@ -31,7 +31,7 @@ def profile(module: plait.Module, inputs: Arrays) -> None:
     seconds = np.median(runs, axis=0)
     float_peak, integer_peak = np.median(peaks, axis=0) * module.threads
 
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for kernel, duration, (float_macs, integer_macs, size) in zip(
         module.report["kernels"], seconds, compiled.work(), strict=True
     ):
