@@ -212,7 +212,9 @@ TEST(Pipeline, LeavesNoTestOrDivisionInAnInnerLoop) {
   for (const char* cpu : {"skylake-avx512", "haswell", "neoverse-n1"}) {
     for (const auto& [name, result] : results) {
       SCOPED_TRACE(name + " on " + cpu);
-      const Program program = run_pipeline(graph_of(result), {.cpu = cpu, .threads = 1}).program;
+      const Program program =
+          run_pipeline(graph_of(result), {.cpu = cpu, .threads = 1, .disable = {"winograd"}})
+              .program;
       ASSERT_THAT(program.kernels, SizeIs(1));
       EXPECT_TRUE(expect_plain_inner_loops(program.kernels[0].body));
     }

@@ -77,6 +77,21 @@ TEST(PartitionLoops, BoundsTheCopiesOfAStatement) {
   expect_equal(run(result), run(kernel));
 }
 
+std::string with_prefetches(int sharers) {
+  Kernel kernel = parse_kernel(fmt::format(
+      R"(kernel f(x: input float32[8192], w: constant float32[2048], y: output float32[8192]) {{
+           for j in 0..2 {{ for i in 0..{} {{ for k in 0..64 {{ for l in 0..16 vector {{
+             y[32*i + 16*j + l] += x[64*i + k] * w[1024*j + 16*k + l] }} }} }} }} }})",
+      sharers));
+  kernel.body = add_prefetches(kernel.body, {});
+  return to_string(parse_kernel(to_string(kernel)));
+}
+
+TEST(AddPrefetches, SpreadsTheNextPanelOverTheTilesThatShareThisOne) {
+  EXPECT_THAT(with_prefetches(4), testing::HasSubstr("prefetch w[1024*j + 256*i + 4*k + 1024]"));
+  EXPECT_THAT(with_prefetches(128), testing::Not(testing::HasSubstr("prefetch")));
+}
+
 TEST(ClipLoops, TurnsAGuardIntoBounds) {
   expect_rewrite(clip_loops, R"(
       for i in 0..8 { for k in 0..3 { for c in 0..4 vector {
