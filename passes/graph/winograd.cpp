@@ -8,13 +8,15 @@
 // `u` is `g` transformed, once. It is four times as large for m = 4, so the layers that gain most
 // for each byte go first, until the budget is spent.
 //
-// On halfwords F(2, 3) is exact: twice its matrices are whole, and the result is divided by four.
+// On integers it is exact. The matrices are whole and the transforms fit halfwords; the sums wrap,
+// and give a multiple of the result, which is divided out modulo 2^32.
 #include <algorithm>
 #include <limits>
 #include <unordered_map>
 
 #include "analysis/access.h"
 #include "graph/constant_operands.h"
+#include "graph/shifted_input.h"
 #include "graph/winograd_matrices.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
@@ -58,9 +60,9 @@ std::optional<Slide> find_slide(Expr& input, const std::vector<Var>& axes, const
   return std::nullopt;
 }
 
-// Takes the widening off both factors, if they are what narrow_products makes of bytes, and four
-// times their sum cannot overflow.
-bool narrow(Operands& product, int64_t terms) {
+// Takes the widening off both factors, if the input is a halfword that holds a byte less its zero
+// point.
+bool narrow(Operands& product) {
   if (product.varying->kind != ExprKind::Cast || product.constant->kind != ExprKind::Cast)
     return false;
   product = {product.varying->operands[0], product.constant->operands[0]};
@@ -68,15 +70,8 @@ bool narrow(Operands& product, int64_t terms) {
   if (element->dtype != DType::Int16) return false;
   if (element->tensor && element->tensor->kind == TensorKind::Compute)
     element = Expr(element->tensor->body);
-  if (is_apply(element, Op::Sub) && element->operands[1]->kind == ExprKind::Literal &&
-      std::abs(element->operands[1]->value.as_int()) <= UINT8_MAX) {
-    element = Expr(element->operands[0]);
-  }
-  const std::optional<Interval> range = range_of_weights(product.constant);
-  if (!range || element->kind != ExprKind::Cast || byte_size(element->operands[0]->dtype) != 1)
-    return false;
-  const int64_t largest = std::max(-range->min, range->max);
-  return 9 * largest <= INT16_MAX && 4 * terms * largest * 2 * UINT8_MAX <= INT32_MAX;
+  const std::optional<ShiftedInput> input = match_shifted_input(element);
+  return input && byte_size(input->element->dtype) == 1;
 }
 
 std::optional<Convolution> match(const Tensor& tensor) {
@@ -84,9 +79,7 @@ std::optional<Convolution> match(const Tensor& tensor) {
   if (!sum || sum->op != Op::Add || sum->axes.size() != 3) return {};
   std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
   if (!product || std::ranges::any_of(indices_in(sum), &Index::is_checked)) return {};
-  const int64_t terms = element_count(extents_of(sum->axes));
-  if (sum->dtype != DType::Float32 && !(sum->dtype == DType::Int32 && narrow(*product, terms)))
-    return {};
+  if (sum->dtype != DType::Float32 && !(sum->dtype == DType::Int32 && narrow(*product))) return {};
   Convolution conv{sum, product->constant, product->varying};
   for (const Var& axis : sum->axes) {
     const auto slide =
@@ -105,6 +98,27 @@ std::optional<Convolution> match(const Tensor& tensor) {
   std::ranges::copy_if(tensor->axes, std::back_inserter(conv.batch),
                        [&](const Var& axis) { return depends_on(conv.input, axis); });
   return conv;
+}
+
+// Whether the transformed weights fit halfwords, and no result loses its top bits to the multiple.
+bool stays_exact(const Convolution& conv, const WinogradMatrices& matrices) {
+  const std::optional<Interval> range = range_of_weights(conv.weights);
+  if (!range || std::max(-range->min, range->max) * matrices.weight_growth > INT16_MAX)
+    return false;
+  const Array& weights = conv.weights->tensor->data;
+  const std::vector<Index>& indices = conv.weights->indices;
+  const auto axis = std::ranges::find(indices, Index(conv.filter)) - indices.begin();
+  const Index position = flatten(indices, weights.shape);
+  if (axis == std::ssize(indices) || !is_injective(position) || position.vars().size() < 4)
+    return false;
+  const int64_t run = element_count({weights.shape.begin() + axis + 1, weights.shape.end()});
+  const int64_t size = weights.size();
+  std::vector<int64_t> totals(weights.shape[axis]);
+  for (int64_t start = 0; start < size; start += run) {
+    int64_t& total = totals[start / run % std::ssize(totals)];
+    for (int64_t i = start; i < start + run; ++i) total += std::abs(weights.get(i).as_int());
+  }
+  return std::ranges::max(totals) * UINT8_MAX <= INT32_MAX >> matrices.shift;
 }
 
 struct Estimate {
@@ -152,7 +166,8 @@ std::unordered_map<Tensor, int64_t> choose_sizes(const Graph& graph, const Machi
     Estimate best = direct;
     for (const int64_t m : {2, 4}) {
       const Estimate next = estimate(*conv, m, machine);
-      if (next.cycles * kMinGain > best.cycles || (m > 2 && is_integer(conv->sum->dtype))) continue;
+      if (next.cycles * kMinGain > best.cycles) continue;
+      if (is_integer(conv->sum->dtype) && !stays_exact(*conv, winograd_matrices(m, true))) continue;
       upgrades.push_back({tensor, m, next.weight_bytes - direct.weight_bytes,
                           (best.cycles - next.cycles) / (next.weight_bytes - best.weight_bytes)});
       best = next;
@@ -232,7 +247,8 @@ Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMa
             element,
             {{a, i}, {b, j}, {p, floor_div(down.axis, m)}, {q, floor_div(across.axis, m)}});
       });
-  if (is_integer(type)) result = apply(Op::ShiftRight, result, literal(type, 2));
+  if (matrices.inverse != 1) result = result * literal(Scalar::from_int(type, matrices.inverse));
+  if (matrices.shift > 0) result = apply(Op::ShiftRight, result, literal(type, matrices.shift));
   TensorNode node = *tensor;
   node.body =
       rewrite(node.body, [&](const Expr& part) { return part == conv.sum ? result : part; });
@@ -254,12 +270,8 @@ Graph winograd(const Graph& graph, const Machine& machine, int64_t model_bytes,
                const Evaluator& evaluate) {
   const std::unordered_map<Tensor, int64_t> sizes = choose_sizes(graph, machine, model_bytes);
   if (sizes.empty()) return graph;
-  const WinogradMatrices small = winograd_matrices(2, false);
-  const WinogradMatrices large = winograd_matrices(4, false);
-  const WinogradMatrices whole = winograd_matrices(2, true);
-  const auto matrices_for = [&](const Convolution& conv, int64_t m) -> const WinogradMatrices& {
-    if (is_integer(conv.sum->dtype)) return whole;
-    return m == 2 ? small : large;
+  const auto matrices_for = [](const Convolution& conv, int64_t m) {
+    return winograd_matrices(m, is_integer(conv.sum->dtype));
   };
   Graph pending;
   std::unordered_map<Tensor, size_t> positions;

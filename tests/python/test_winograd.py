@@ -114,3 +114,13 @@ def test_bytes_are_left_direct_where_four_times_the_sum_would_overflow(channels,
     assert count_rewritten(module) == rewritten
     one_channel = oracles.conv2d(x[:, :1].astype(np.int64), w[:, :1], padding=SAME)
     np.testing.assert_array_equal(module(x), (channels * one_channel).astype(np.float32))
+
+
+@pytest.mark.parametrize(("channels", "points"), [(114, 36), (116, 16)])
+def test_bytes_take_the_larger_tile_while_the_sum_fits_26_bits(channels, points):
+    x, w = np.full((1, channels, 96, 96), 255, np.uint8), np.full((32, channels, 3, 3), -128, "i1")
+    x[..., 48:, :] = np.indices((48, 96)).sum(0) % 2 * 255  # The transform's largest values.
+    module = integer_convolution(x, w, 0)
+    assert f"int16[{points}, 32, {channels}]" in module.source("graph")
+    one_channel = oracles.conv2d(x[:, :1].astype(np.int64), w[:, :1], padding=SAME)
+    np.testing.assert_array_equal(module(x), (channels * one_channel).astype(np.float32))

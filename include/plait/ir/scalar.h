@@ -2,6 +2,7 @@
 //
 // Floats follow IEEE 754, rounding to nearest even. There is no fast-math: NaN and infinity are
 // kept. A reduction may be reordered, and may fuse its multiply with its add; nothing else may.
+// passes/graph.h marks the few named rewrites that are not identities on floats.
 // Exp, Log, Tanh, Erf, Sin, Cos and Pow are accurate to a few units in the last place.
 // Float16 is for storage: it is only read, selected, cast and written.
 // Integers wrap. No operation traps or is undefined.
