@@ -3,6 +3,8 @@
 // table.
 #include "transpose.h"
 
+#include <llvm/Analysis/VectorUtils.h>
+
 #include <bit>
 
 namespace plait::codegen {
@@ -23,13 +25,16 @@ Value* interleave(Builder& b, Value* left, Value* right, int run, int group, boo
 }  // namespace
 
 Value* column_of(Builder& b, llvm::ArrayRef<Value*> rows, int column) {
-  const int side =
-      std::max(static_cast<int>(std::bit_ceil(rows.size())), Builder::width_of(rows.front()));
-  llvm::SmallVector<int, 64> widened(side);
-  for (int lane = 0; lane < side; ++lane) widened[lane] = lane % Builder::width_of(rows.front());
+  const int side = Builder::width_of(rows.front());
+  // Where there are more rows than that, the squares lie side by side in longer vectors.
+  const size_t height = std::max<size_t>(std::bit_ceil(rows.size()), side);
   llvm::SmallVector<Value*, 16> vectors;
-  for (int row = 0; row < side; ++row) {
-    vectors.push_back(b.permute(rows[std::min<size_t>(row, rows.size() - 1)], widened));
+  for (int first = 0; first < side; ++first) {
+    llvm::SmallVector<Value*, 4> parts;
+    for (size_t row = first; row < height; row += side) {
+      parts.push_back(rows[std::min(row, rows.size() - 1)]);
+    }
+    vectors.push_back(parts.size() == 1 ? parts.front() : llvm::concatenateVectors(b, parts));
   }
   const int bits = static_cast<int>(rows.front()->getType()->getScalarSizeInBits());
   const int near = std::min(side, 128 / bits);

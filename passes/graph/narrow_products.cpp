@@ -113,7 +113,7 @@ Graph narrow_products(const Graph& graph, VectorDot dot) {
   return rewrite(graph, [&](const Tensor& tensor, const Tensor&) {
     const Expr sum = tensor->body ? find_reduction(tensor->body) : Expr();
     if (!sum || sum->op != Op::Add || sum->dtype != DType::Int32) return tensor;
-    const Expr faster = narrowed(sum, dot);
+    Expr faster = narrowed(sum, dot);
     if (!faster) return tensor;
     const Expr and_back = faster->kind == ExprKind::Cast ? cast(DType::Float32, faster) : Expr();
     return with_body(tensor, rewrite(tensor->body, [&](const Expr& node) {

@@ -17,6 +17,8 @@ namespace {
 
 constexpr int64_t kMinSide = 4;
 constexpr int64_t kMaxSide = 16;
+// The hardware follows about this many rows of the source at once.
+constexpr int64_t kRowsInFlight = 32;
 constexpr int64_t kMinParallelPoints = 16384;
 constexpr int64_t kTasksPerThread = 8;
 
@@ -47,10 +49,18 @@ std::optional<ScheduledStages> schedule_transposition(const Stages& stages,
   }
   if (!source) return std::nullopt;
   const int64_t size = byte_size(source->dtype);
-  const auto shorter = static_cast<uint64_t>(std::min(stored.extent(), loaded.extent()));
-  const int64_t side = std::min({kMaxSide, options.machine.vector_bytes / size,
-                                 static_cast<int64_t>(std::bit_ceil(shorter))});
-  if (side < kMinSide) return std::nullopt;
+  const auto at_most = [](const Var& axis, int64_t lanes) {
+    return std::min(lanes,
+                    static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(axis.extent()))));
+  };
+  const int64_t width = at_most(loaded, std::min(kMaxSide, options.machine.vector_bytes / size));
+  // Out of the cache, each store fills a line even if that takes two registers, so that the line is
+  // neither read nor come back to. Narrow elements would lose more than that in shuffles.
+  const bool fills_lines = size >= 4 && result->bytes() > 4 * options.machine.l2_bytes;
+  const int64_t bytes = fills_lines ? kAlignment : options.machine.vector_bytes;
+  const int64_t height =
+      at_most(stored, std::max(width, bytes / std::max<int64_t>(size, byte_size(result->dtype))));
+  if (width < kMinSide) return std::nullopt;
 
   std::vector<Var> others = result->axes;
   std::erase_if(others, [&](const Var& axis) { return axis == stored || axis == loaded; });
@@ -63,20 +73,19 @@ std::optional<ScheduledStages> schedule_transposition(const Stages& stages,
     return node == source ? read(square, as_indices(axes)) : node;
   });
 
-  // A block of squares covers whole cache lines both ways, and few pages.
-  const int64_t block = 2 * kAlignment / size;
+  const int64_t block = std::max(height, kRowsInFlight);
   const std::string& row = loaded.name();
   const std::string& column = stored.name();
   Schedule steps;
-  for (const std::string& name : {row, column}) {
-    steps.emplace_back(step::Split{"out", name, name + ".o", name + ".i", side});
-  }
-  steps.emplace_back(step::Split{"out", column + ".o", column + ".b", column + ".s", block / side});
+  steps.emplace_back(step::Split{"out", row, row + ".o", row + ".i", width});
+  steps.emplace_back(step::Split{"out", column, column + ".o", column + ".i", height});
+  steps.emplace_back(
+      step::Split{"out", column + ".o", column + ".b", column + ".s", block / height});
   std::vector<std::pair<std::string, int64_t>> outer;
   outer.reserve(others.size() + 2);
   for (const Var& axis : others) outer.emplace_back(axis.name(), axis.extent());
   outer.insert(outer.end(), {{column + ".b", ceil_div(stored.extent(), block)},
-                             {row + ".o", ceil_div(loaded.extent(), side)}});
+                             {row + ".o", ceil_div(loaded.extent(), width)}});
   std::vector<std::string> order;
   order.reserve(outer.size() + 3);
   for (const auto& [name, extent] : outer) order.push_back(name);

@@ -85,8 +85,15 @@ TEST(Selection, RoundingToNarrowIntegers) {
 TEST(Selection, ColumnsOfASquareInRegisters) {
   std::vector<Case> cases;
   for (const char* type : {"uint8", "int16", "int32", "int64"}) {
-    for (const auto& [rows, columns] :
-         {std::pair{16, 16}, {8, 8}, {4, 16}, {16, 4}, {5, 7}, {3, 2}, {6, 1}}) {
+    for (const auto& [rows, columns] : {std::pair{16, 16},
+                                        {8, 8},
+                                        {4, 16},
+                                        {16, 4},
+                                        {64, 16},
+                                        {37, 16},
+                                        {5, 7},
+                                        {3, 2},
+                                        {6, 1}}) {
       const int stride = std::max(columns, 2);
       std::string body;
       for (int row = 0; row < rows; ++row) {
