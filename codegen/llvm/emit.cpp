@@ -28,7 +28,14 @@ std::vector<Buffer> results_to_stream(const Kernel& kernel) {
     if (stmt->combine) results.clear();
   });
   visit_accesses(kernel.body, [&](const Address& address, bool is_store) {
-    if (!is_store) std::erase(results, address.buffer);
+    // Rows of an odd length would rarely be aligned, and do better if they are prefetched.
+    const auto is_odd = [&](const Term& term) {
+      return term.coefficient * byte_size(address.buffer->dtype) % (kAlignment / 2) != 0 &&
+             term.coefficient != 1;
+    };
+    if (!is_store || std::ranges::any_of(address.offset.terms(), is_odd)) {
+      std::erase(results, address.buffer);
+    }
   });
   return results;
 }
