@@ -28,14 +28,7 @@ std::vector<Buffer> results_to_stream(const Kernel& kernel) {
     if (stmt->combine) results.clear();
   });
   visit_accesses(kernel.body, [&](const Address& address, bool is_store) {
-    // Rows of an odd length would rarely pass the test of alignment.
-    const auto is_odd = [&](const Term& term) {
-      return term.coefficient * byte_size(address.buffer->dtype) % (kAlignment / 2) != 0 &&
-             term.coefficient != 1;
-    };
-    if (!is_store || std::ranges::any_of(address.offset.terms(), is_odd)) {
-      std::erase(results, address.buffer);
-    }
+    if (!is_store) std::erase(results, address.buffer);
   });
   return results;
 }
