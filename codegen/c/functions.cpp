@@ -26,6 +26,7 @@ void for_each_index(const Stmt& body, const std::function<void(const Index&)>& v
     for (const Index* own : {&stmt->begin, &stmt->end, &stmt->index}) on_index(*own);
     std::ranges::for_each(stmt->conditions, on_index);
     if (stmt->value) visit(stmt->value, on_node);
+    for (const InvokeArgument& argument : stmt->arguments) visit(argument.value, on_node);
   });
 }
 
@@ -152,6 +153,7 @@ class FunctionWriter {
       case StmtKind::Allocate: write_allocate(*stmt, lines); break;
       case StmtKind::Store: write_store(*stmt, lines); break;
       case StmtKind::Prefetch: break;
+      case StmtKind::Invoke: write_invoke(*stmt, lines); break;
     }
     return lines;
   }
@@ -287,6 +289,19 @@ class FunctionWriter {
     lines.add(fmt::format("{} {} {};", target.text, assignment, value.text));
   }
 
+  void write_invoke(const StmtNode& call, Lines& lines) {
+    std::vector<std::string> arguments;
+    ExpressionWriter expressions(frame_, call, lines);
+    for (size_t i = 0; i < call.arguments.size(); ++i) {
+      const Expr& value = call.arguments[i].value;
+      arguments.push_back(call.function->parameters[i].passing == Passing::Value
+                              ? expressions.value(value).text
+                              : '&' + expressions.element(value->buffer, value->indices[0]).text);
+    }
+    frame_.can_fail = true;
+    lines.list(fmt::format("if ({}(", call.function->name), arguments, ")) return 1;");
+  }
+
   Functions& functions_;
   const Definition& definition_;
   const BufferSet written_;
@@ -302,6 +317,10 @@ BufferSet written_by(const Stmt& body) {
   BufferSet written;
   visit(body, [&](const Stmt& stmt) {
     if (stmt->kind == StmtKind::Store) written.insert(stmt->buffer);
+    for (size_t i = 0; i < stmt->arguments.size(); ++i) {
+      if (stmt->function->parameters[i].passing != Passing::Writes) continue;
+      written.insert(stmt->arguments[i].value->buffer);
+    }
   });
   return written;
 }

@@ -28,7 +28,7 @@ struct Definition {
 
 struct Function {
   std::string name;
-  /// If so, it returns whether a checked index was out of range. Otherwise it returns nothing.
+  /// If so, it returns whether a checked index or an Invoke failed. Otherwise it returns nothing.
   bool can_fail = false;
 };
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <numeric>
 
+#include "calls.h"
 #include "functions.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
@@ -94,7 +95,8 @@ void describe(const Port& port, const std::string& prefix, Lines& lines) {
   lines.comment(fmt::format("\"{}\": {} {}", c::escaped(port.name), name_of(port.dtype),
                             to_string(port.shape)));
   lines.add(fmt::format("#define {}_BYTES {}", prefix, port.bytes()));
-  lines.add(fmt::format("#define {}_ALIGN {}", prefix, byte_size(port.dtype)));
+  lines.add(fmt::format("#define {}_ALIGN {}", prefix,
+                        std::max<int64_t>(byte_size(port.dtype), port.alignment)));
   lines.add(fmt::format("#define {}_TYPE {}", prefix, c::type_name(port.dtype)));
   lines.add(fmt::format("#define {}_RANK {}", prefix, port.shape.size()));
   // C99 has no empty initializer.
@@ -200,6 +202,7 @@ std::string c_header(const Program& program, std::string_view name, int threads)
       fmt::arg("arena", program.arena_bytes), fmt::arg("align", arena_alignment(program)),
       fmt::arg("inputs", program.inputs.size()), fmt::arg("outputs", program.outputs.size()));
   text += describe_ports(program, capitals).text();
+  text += c::describe_device(extern_functions(program.kernels));
   if (threads == 1) return text + fmt::format(kClosing, fmt::format("{}_run(void *arena", name));
   text += fmt::format(kContext, fmt::arg("name", name), fmt::arg("NAME", capitals),
                       fmt::arg("threads", threads));

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "arm.h"
+#include "calls.h"
 #include "functions.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
@@ -46,6 +47,15 @@ constexpr const char* kPreamble = R"(
 
 )";
 
+// An accelerator's headers come last, so that their macros and these never meet.
+constexpr const char* kUndefinitions = R"(
+#undef KERNEL
+#undef MAY_ALIAS
+#undef WORD_ALIGNED
+#undef UNROLL
+#undef SCALAR
+)";
+
 constexpr const char* kMemory = R"(
 struct memory {
   void *arena;
@@ -75,10 +85,13 @@ class SourceWriter {
   void append_to(std::string& text) {
     const Lines entry = write_entry();
     text += kPreamble + std::string(arm_preamble(library_.unit())) + library_.definitions() +
-            weights_.declarations();
+            weights_.declarations(invoked_buffers(program_));
+    const std::vector<ExternFunction> calls = extern_functions(program_.kernels);
+    text += declare_calls(calls);
     if (has_steps_) text += kMemory;
     text += functions_.text() + '\n' + entry.text();
     weights_.append_definitions(text);
+    if (!calls.empty()) text += kUndefinitions + define_calls(calls, "static int ");
   }
 
  private:

@@ -99,7 +99,7 @@ Code Weights::use(const Buffer& constant) {
   return entry->second;
 }
 
-std::string Weights::declarations() const {
+std::string Weights::declarations(const std::unordered_map<Buffer, int64_t>& alignments) const {
   if (constants_.empty()) return "";
   std::string text = "\n/* The values are at the end of the file. */\n";
   for (size_t i = 0; i < constants_.size(); ++i) {
@@ -110,9 +110,13 @@ std::string Weights::declarations() const {
           fmt::format("union {} {{ unsigned char rows[{}][{}]; {} values[{}]; }};\n", name_at(i),
                       rows.count, rows.length, type_name(constant->dtype), constant->size);
     }
-    text +=
-        fmt::format("{}{}; /* \"{}\" */\n", declarator(constant, name_at(i)),
-                    byte_size(constant->dtype) < 4 ? " WORD_ALIGNED" : "", escaped(constant->name));
+    std::string alignment = byte_size(constant->dtype) < 4 ? " WORD_ALIGNED" : "";
+    if (const auto needed = alignments.find(constant);
+        needed != alignments.end() && needed->second > 4) {
+      alignment = fmt::format(" __attribute__((aligned({})))", needed->second);
+    }
+    text += fmt::format("{}{}; /* \"{}\" */\n", declarator(constant, name_at(i)), alignment,
+                        escaped(constant->name));
   }
   return text;
 }

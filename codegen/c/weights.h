@@ -16,7 +16,8 @@ class Weights {
   /// A pointer to the first element.
   Code use(const Buffer& constant);
 
-  std::string declarations() const;
+  /// `alignments` has those that are needed beyond a word's.
+  std::string declarations(const std::unordered_map<Buffer, int64_t>& alignments) const;
   void append_definitions(std::string& text) const;
 
  private:

@@ -76,7 +76,37 @@ class KernelEmitter {
       case StmtKind::Prefetch:
         memory_.prefetch(stmt->buffer, expressions_.offset(stmt->index));
         break;
+      case StmtKind::Invoke:
+        emit_invoke(*stmt);
+        expressions_.forget_loads();
+        break;
     }
+  }
+
+  void emit_invoke(const StmtNode& call) {
+    std::vector<Value*> arguments;
+    std::vector<llvm::Type*> types;
+    for (size_t i = 0; i < call.arguments.size(); ++i) {
+      const Expr& value = call.arguments[i].value;
+      arguments.push_back(
+          call.function->parameters[i].passing == Passing::Value
+              ? expressions_.value(value)
+              : memory_.address(value->buffer, expressions_.index(value->indices[0])));
+      types.push_back(arguments.back()->getType());
+    }
+    const llvm::FunctionCallee callee = function_.getParent()->getOrInsertFunction(
+        call.function->name, llvm::FunctionType::get(b_.getInt32Ty(), types, false));
+    llvm::CallInst* status = b_.CreateCall(callee, arguments);
+    for (unsigned i = 0; i < types.size(); ++i) {
+      // RISC-V passes every 32-bit integer so, and the others do not look at the upper half.
+      if (types[i]->isIntegerTy(32)) status->addParamAttr(i, llvm::Attribute::SExt);
+    }
+    llvm::BasicBlock* failed = b_.new_block("failed");
+    llvm::BasicBlock* next = b_.new_block("called");
+    b_.CreateCondBr(b_.CreateIsNull(status), next, failed);
+    b_.SetInsertPoint(failed);
+    b_.CreateRet(b_.getInt32(1));
+    b_.SetInsertPoint(next);
   }
 
   void emit_for(const StmtNode& loop) {

@@ -145,6 +145,11 @@ void add_entry(const Program& program, std::string_view name, int threads, llvm:
   for (llvm::Function& kernel : module) {
     if (!kernel.isDeclaration()) kernel.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
+  for (const ExternFunction& function : extern_functions(program.kernels)) {
+    if (llvm::Function* declared = module.getFunction(function->name)) {
+      declared->setName(std::string(name) + '_' + function->name);
+    }
+  }
   const bool has_context = threads > 1;
   EntryEmitter(program, module)
       .emit(std::string(name) + (has_context ? "_run_with" : "_run"), has_context);

@@ -34,7 +34,8 @@ T take(llvm::Expected<T> result) {
 /// Everything that a kernel can call. Rounding is a call on x86 without SSE4.1. Taking the
 /// addresses here works even where libm was loaded privately, as a dependency of a Python
 /// extension.
-orc::SymbolMap library_symbols(orc::ExecutionSession& session) {
+orc::SymbolMap library_symbols(orc::ExecutionSession& session,
+                               const std::map<std::string, void*>& externs) {
   orc::SymbolMap symbols;
   auto add = [&](const std::string& name, auto* function) {
     symbols[session.intern(name)] = {orc::ExecutorAddr::fromPtr(function),
@@ -63,6 +64,7 @@ orc::SymbolMap library_symbols(orc::ExecutionSession& session) {
   add("memcpy", memcpy);
   add("memmove", memmove);
   add("memset", memset);
+  for (const auto& [name, address] : externs) add(name, address);
   return symbols;
 }
 
@@ -77,7 +79,9 @@ class Loader {
   Loader& operator=(const Loader&) = delete;
   ~Loader() { llvm::consumeError(session_.endSession()); }
 
-  void define_library() { check(library_.define(orc::absoluteSymbols(library_symbols(session_)))); }
+  void define_library(const std::map<std::string, void*>& externs) {
+    check(library_.define(orc::absoluteSymbols(library_symbols(session_, externs))));
+  }
 
   KernelFunction load(const std::string& object, const std::string& symbol) {
     check(linker_.add(library_, llvm::MemoryBuffer::getMemBufferCopy(object)));
@@ -92,11 +96,12 @@ class Loader {
 
 }  // namespace
 
-LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine) {
+LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine,
+                          const std::map<std::string, void*>& externs) {
   require_runnable(machine);
   const std::vector<std::string> objects = compile_objects(kernels, machine);
   const auto loader = std::make_shared<Loader>();
-  loader->define_library();
+  loader->define_library(externs);
   LoadedKernels loaded{.code = loader};
   for (size_t position = 0; position < kernels.size(); ++position) {
     loaded.functions.push_back(

@@ -42,6 +42,10 @@ class Memory {
   /// The `length` elements from each lane's on, as one integer. Either all lanes are at one place,
   /// or each run follows the one before. Null if the buffer is in registers.
   Value* load_runs(const Buffer& buffer, const Offset& offset, const Lanes& lanes, int length);
+  /// Of an element of a parameter.
+  Value* address(const Buffer& buffer, Value* offset) {
+    return b_.CreateGEP(b_.memory_type_of(buffer->dtype), homes_.at(buffer).pointer, offset);
+  }
   /// Into the second-level cache, so that the first keeps what is in use.
   void prefetch(const Buffer& buffer, const Offset& offset);
 

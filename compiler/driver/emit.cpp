@@ -22,6 +22,8 @@ std::vector<File> generate(const Graph& graph, const Options& options, const std
   } else {
     files.push_back(
         {name + ".o", codegen::object_file(program, compilation.machine, name, threads)});
+    const std::vector<ExternFunction> calls = extern_functions(program.kernels);
+    if (!calls.empty()) files.push_back({name + "_calls.c", codegen::c_calls(calls, name)});
   }
   return files;
 }

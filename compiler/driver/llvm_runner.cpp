@@ -1,9 +1,11 @@
 #include <cstring>
 
+#include "plait/codegen/c.h"
 #include "plait/codegen/llvm.h"
 #include "plait/codegen/locator.h"
 #include "plait/runtime/executable.h"
 #include "runner.h"
+#include "shared_library.h"
 
 namespace plait {
 namespace {
@@ -27,7 +29,15 @@ struct CopyOut {
 }  // namespace
 
 Runner load_with_llvm(const Program& program, const Machine& machine, int threads) {
-  const codegen::LoadedKernels kernels = codegen::jit_compile(program.kernels, machine);
+  std::optional<SharedLibrary> library;
+  std::map<std::string, void*> externs;
+  const std::vector<ExternFunction> calls = extern_functions(program.kernels);
+  if (!calls.empty()) {
+    library.emplace(codegen::c_calls(calls, "net"), calls, false);
+    for (const ExternFunction& call : calls)
+      externs[call->name] = library->find("net_" + call->name);
+  }
+  const codegen::LoadedKernels kernels = codegen::jit_compile(program.kernels, machine, externs);
   const codegen::Locator locate(program);
   runtime::Executable executable{.arena_bytes = program.arena_bytes, .threads = threads};
   for (const Call& call : program.calls) {
@@ -43,7 +53,7 @@ Runner load_with_llvm(const Program& program, const Machine& machine, int thread
     const CopyOut copy{i, locate(program.outputs[i].place), program.outputs[i].bytes()};
     if (copy.source.space == Space::Input) copies.push_back(copy);
   }
-  return [code = kernels.code, executable = std::move(executable), copies](
+  return [code = kernels.code, library, executable = std::move(executable), copies](
              std::span<const void* const> inputs, std::span<void* const> outputs,
              std::span<double> seconds) {
     const std::optional<size_t> failed = runtime::run(executable, inputs, outputs, seconds);

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <mutex>
+
 #include "plait/codegen/c.h"
 #include "plait/codegen/llvm.h"
 #include "plait/codegen/locator.h"
@@ -16,10 +18,13 @@ struct Module::State {
   Machine machine;
   Program program;
   std::string graph_text;  // The graph itself would keep the weights from before packing.
+  std::string schedule;
   Report report;
   int threads = 1;
   Runner runner;
   std::vector<std::optional<Alias>> aliases;
+  bool has_device = false;
+  mutable std::mutex device;
 };
 
 Module compile(const Graph& graph, const Options& options) {
@@ -27,13 +32,15 @@ Module compile(const Graph& graph, const Options& options) {
   auto state = std::make_shared<Module::State>();
   state->machine = compilation.machine;
   state->graph_text = to_string(compilation.fused, Constants::Abridged);
-  state->report = make_report(graph, compilation.program);
+  state->report = make_report(graph, compilation);
+  state->schedule = std::move(compilation.schedule);
   state->program = std::move(compilation.program);
   compilation.fused = {};  // Frees the weights from before packing.
   if (options.target == Target::Llvm) gather_weights(state->program);
 
   const Program& program = state->program;
   state->threads = compilation.threads;
+  state->has_device = !extern_functions(program.kernels).empty();
   state->runner = options.target == Target::C
                       ? load_as_c(program, state->threads, options.cpu == "native")
                       : load_with_llvm(program, state->machine, state->threads);
@@ -58,6 +65,7 @@ const std::optional<Alias>& Module::alias(size_t output) const {
 
 const Report& Module::report() const { return state_->report; }
 
+const std::string& Module::schedule() const { return state_->schedule; }
 int Module::threads() const { return state_->threads; }
 const Machine& Module::machine() const { return state_->machine; }
 std::vector<Work> Module::work() const { return count_work(state_->program); }
@@ -83,8 +91,14 @@ void Module::run(std::span<const void* const> inputs, std::span<void* const> out
          outputs.size(), program.inputs.size(), program.outputs.size());
   }
   ensure(seconds.empty() || seconds.size() == program.calls.size(), "each call has a duration");
+  std::unique_lock turn(state_->device, std::defer_lock);
+  if (state_->has_device) turn.lock();
   if (const std::optional<size_t> failed = state_->runner(inputs, outputs, seconds)) {
     const Call& call = program.calls[*failed];
+    if (const std::string& device = state_->report.kernels[*failed].device; device != "cpu") {
+      fail(ErrorKind::Device, "the accelerator '{}' failed in '{}' ({})", device, call.tensor,
+           fmt::join(call.ops, ", "));
+    }
     fail(ErrorKind::Index, "an index is out of range in '{}' ({})", call.tensor,
          fmt::join(call.ops, ", "));
   }

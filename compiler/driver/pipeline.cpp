@@ -60,7 +60,14 @@ void check_donations(const Graph& graph, const std::vector<std::string>& donated
   }
 }
 
-void copy_quantization(const Graph& source, Program& program) {
+void describe_ports(const Graph& source, Program& program) {
+  const std::unordered_map<Buffer, int64_t> alignments = invoked_buffers(program);
+  for (std::vector<Port>* ports : {&program.inputs, &program.outputs}) {
+    for (Port& port : *ports) {
+      const auto needed = alignments.find(port.place.buffer);
+      if (needed != alignments.end() && port.place.offset == 0) port.alignment = needed->second;
+    }
+  }
   for (size_t i = 0; i < source.inputs.size(); ++i) {
     program.inputs[i].quantization = source.inputs[i]->quantization;
   }
@@ -111,20 +118,32 @@ std::vector<Array> leave_blank(const Graph& graph) {
 }
 
 // The second half of the pipeline, which choose_strips also tries on its candidates.
-Program build_program(GroupedProgram grouped, const Options& options, const Machine& machine,
-                      const Evaluator& evaluate, PassRunner& run) {
+void build_program(GroupedProgram grouped, const Options& options, const Evaluator& evaluate,
+                   PassRunner& run, Compilation& result) {
+  const Machine& machine = result.machine;
+  const int threads = result.threads;
   run.optional("reuse_inputs", [&] { grouped = reuse_inputs(std::move(grouped), options.donate); });
   run.optional("split_domains", [&] { grouped = split_domains(std::move(grouped)); });
   run.required("drop_self_copies", [&] { grouped = drop_self_copies(std::move(grouped)); });
 
-  const int threads = thread_count(options.threads);
   std::optional<ScheduleOptions> automatic;
   if (run.is_on("auto_schedule")) {
     automatic = {machine, threads, run.is_on("pack_weights"), options.target == Target::Llvm};
   }
+  ByHand by_hand{options.schedules};
+  if (options.accelerator) {
+    by_hand.tensorize = [&](const InnerLoops& loops, const std::string& primitive) {
+      return tensorize(loops, *options.accelerator, primitive, evaluate);
+    };
+  }
   std::vector<LoweredGroup> lowered;
-  Program program;
-  run.required("schedule_and_lower", [&] { lowered = lower_groups(grouped.groups, automatic); });
+  Program& program = result.program;
+  run.required("schedule_and_lower", [&] {
+    LoweredProgram loops = lower_groups(grouped.groups, automatic, by_hand);
+    lowered = std::move(loops.groups);
+    result.schedule = std::move(loops.schedule);
+    result.offloaded_macs += loops.tensorized_macs;
+  });
   run.optional("pack_weights",
                [&] { lowered = pack_weights(std::move(lowered), evaluate, machine.dot_unit); });
   run.required("outline_kernels", [&] { program = outline_kernels(lowered, machine, threads); });
@@ -152,20 +171,21 @@ Program build_program(GroupedProgram grouped, const Options& options, const Mach
         plan_arena(std::move(program), {run.is_on("reuse_arena"), run.is_on("overlap_outputs"),
                                         is_short_of_memory(options, machine)});
   });
-  return program;
 }
 
 }  // namespace
 
 std::vector<std::string> pass_names() {
-  return {"compose_views",  "sum_in_integers",   "fold_constants",   "eliminate_common",
-          "fuse",           "defer_softmax",     "fold_channels",    "fold_requantization",
-          "fold_scales",    "narrow_products",   "fold_zero_points", "winograd",
-          "skip_padding",   "fold_concats",      "choose_layouts",   "form_chains",
-          "alias_views",    "interleave_strips", "reuse_inputs",     "split_domains",
-          "auto_schedule",  "pack_weights",      "partition_loops",  "clip_loops",
-          "add_prefetches", "unroll_loops",      "shorten_tails",    "reuse_arena",
-          "overlap_outputs"};
+  return {"compose_views",     "sum_in_integers",  "fold_constants",
+          "offload",           "eliminate_common", "fuse",
+          "defer_softmax",     "fold_channels",    "fold_requantization",
+          "fold_scales",       "narrow_products",  "fold_zero_points",
+          "winograd",          "skip_padding",     "fold_concats",
+          "choose_layouts",    "form_chains",      "alias_views",
+          "interleave_strips", "reuse_inputs",     "split_domains",
+          "auto_schedule",     "pack_weights",     "partition_loops",
+          "clip_loops",        "add_prefetches",   "unroll_loops",
+          "shorten_tails",     "reuse_arena",      "overlap_outputs"};
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options,
@@ -176,7 +196,7 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   if (!is_llvm) machine.vector_dot = VectorDot::None;
   // C may be for a chip that has neither caches, nor memory to spare, nor a float unit.
   const bool is_large = is_llvm && !is_short_of_memory(options, machine);
-  const int threads = thread_count(options.threads);
+  Compilation result{machine, thread_count(options.threads)};
   run.required("verify_graph", [&] { verify(source); });
   check_donations(source, options.donate);
 
@@ -185,6 +205,15 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   run.optional("compose_views", [&] { graph = compose_views(graph); });
   run.optional("sum_in_integers", [&] { graph = sum_in_integers(graph); });
   run.optional("fold_constants", [&] { graph = fold_constants(graph, evaluate_constants); });
+  if (options.accelerator) {
+    result.near_misses.emplace();
+    run.optional("offload", [&] {
+      Offloaded offloaded = offload(graph, *options.accelerator, evaluate_constants);
+      graph = run.is_on("compose_views") ? compose_views(offloaded.graph) : offloaded.graph;
+      result.near_misses = std::move(offloaded.near_misses);
+      result.offloaded_macs = offloaded.macs;
+    });
+  }
   run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
   run.optional("fuse", [&] { graph = fuse(graph); });
   run.optional("defer_softmax", [&] { graph = defer_softmax(graph); });
@@ -226,9 +255,14 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   run.required("form_groups", [&] { grouped = form_groups(graph, places, chains); });
   if (options.io_in_arena) grouped = move_ports_to_arena(std::move(grouped));
   if (is_short_of_memory(options, machine)) {
+    // A schedule by hand names the nests of the strips that are chosen without it.
+    Options automatic = options;
+    automatic.schedules.clear();
     const Planner plan = [&](const GroupedProgram& candidate) {
-      PassRunner trial(options.disable);
-      return build_program(candidate, options, machine, leave_blank, trial);
+      PassRunner runner(options.disable);
+      Compilation trial{machine, result.threads};
+      build_program(candidate, automatic, leave_blank, runner, trial);
+      return trial.program;
     };
     run.optional("interleave_strips", [&] {
       grouped = interleave_strips(grouped, options.ram_limit
@@ -237,13 +271,15 @@ Compilation run_pipeline(const Graph& source, const Options& options,
     });
   }
 
-  Program program = build_program(std::move(grouped), options, machine, evaluate_constants, run);
-  copy_quantization(source, program);
+  build_program(std::move(grouped), options, evaluate_constants, run, result);
+  Program& program = result.program;
+  describe_ports(source, program);
   check_ram_limit(program, options);
   run.required("verify_program", [&] { verify(program); });
   run.required("verify_plan", [&] { verify_plan(program); });
   if (options.no_copies) refuse_copies(program);
-  return {machine, threads, std::move(graph), std::move(program)};
+  result.fused = std::move(graph);
+  return result;
 }
 
 }  // namespace plait

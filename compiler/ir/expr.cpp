@@ -235,7 +235,7 @@ Expr reduce(Op reducer, const std::vector<Var>& axes, const Expr& body) {
     if (axis.extent() != 1) kept.push_back(axis);
   }
   Expr identity = literal(identity_of(reducer, body->dtype));
-  if (element_count(extents_of(kept)) == 0 || body == identity) return identity;
+  if (std::ranges::count(kept, 0, &Var::extent) > 0 || body == identity) return identity;
   if (kept.empty()) return body;
   return make({.kind = ExprKind::Reduce,
                .dtype = body->dtype,

@@ -53,6 +53,7 @@ std::vector<Tensor> find_producers(const TensorNode& node) {
   };
   const auto add_read = [&](const Expr& expr) { add(expr->tensor); };
   add(node.base);
+  std::ranges::for_each(node.operands, add);
   for (const Index& index : node.destination) visit(index, add_read);
   if (node.body) visit(node.body, add_read);
   return producers;
@@ -168,9 +169,10 @@ Graph rewrite(const Graph& graph,
       current = rewrite_reads(original, [&](const Expr& expr) {
         return read(replacements.at(expr->tensor), expr->indices);
       });
-      if (original->base && is_replaced(original->base)) {
+      if (original->kernel || (original->base && is_replaced(original->base))) {
         TensorNode node = *current;
-        node.base = replacements.at(original->base);
+        if (node.base) node.base = replacements.at(original->base);
+        for (Tensor& operand : node.operands) operand = replacements.at(operand);
         current = make_tensor(std::move(node));
       }
     }

@@ -20,6 +20,7 @@ Stmt construct(const StmtNode& node) {
     case StmtKind::Allocate: return allocate(node.buffer, node.body());
     case StmtKind::Store: return store(node.buffer, node.index, node.value, node.combine);
     case StmtKind::Prefetch: return prefetch(node.buffer, node.index);
+    case StmtKind::Invoke: return invoke(node.function, node.arguments);
   }
   throw InternalError("unknown kind of statement");
 }
@@ -30,6 +31,7 @@ StmtNode with_own_fields_changed(StmtNode node, const Change& change) {
   for (Index* index : {&node.begin, &node.end, &node.index}) *index = change(*index);
   for (Index& condition : node.conditions) condition = change(condition);
   if (node.value) node.value = change(node.value);
+  for (InvokeArgument& argument : node.arguments) argument.value = change(argument.value);
   return node;
 }
 
@@ -107,6 +109,11 @@ Stmt prefetch(const Buffer& buffer, const Index& offset) {
   return make({.kind = StmtKind::Prefetch, .buffer = buffer, .index = offset});
 }
 
+Stmt invoke(const ExternFunction& function, std::vector<InvokeArgument> arguments) {
+  ensure(arguments.size() == function->parameters.size(), "each parameter has an argument");
+  return make({.kind = StmtKind::Invoke, .function = function, .arguments = std::move(arguments)});
+}
+
 Stmt rebuild(const Stmt& stmt, const std::vector<Stmt>& children) {
   if (children == stmt->children) return stmt;
   StmtNode node = *stmt;
@@ -146,6 +153,14 @@ void visit_accesses(const Stmt& stmt, const std::function<void(const Address&, b
       return field;
     });
     if (node->kind == StmtKind::Store) visitor({node->buffer, node->index}, true);
+    for (size_t i = 0; i < node->arguments.size(); ++i) {
+      const Passing passing = node->function->parameters[i].passing;
+      if (passing == Passing::Value) continue;
+      const auto& [first, extent] = node->arguments[i];
+      const Address reached{first->buffer, first->indices[0] + Var("reach", extent)};
+      visitor(reached, false);
+      if (passing == Passing::Writes) visitor(reached, true);
+    }
   });
 }
 

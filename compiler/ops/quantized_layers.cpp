@@ -43,7 +43,15 @@ class Layer {
   }
 
   Tensor finish(const Tensor& sums) const {
-    return define({"requantize"}, sums->shape, [&](const Indices& at) {
+    // The body is fitted to these numbers. An accelerator needs them as they are.
+    Tag tag{
+        "requantize",
+        {{"zero_point", {result_.zero_point}}, {"range", {result_.range.min, result_.range.max}}}};
+    for (const auto& [multiplier, range] : scalings_) {
+      tag.attributes["multiplier"].push_back(multiplier.fraction);
+      tag.attributes["shift"].push_back(multiplier.exponent);
+    }
+    return define(tag, sums->shape, [&](const Indices& at) {
       const Expr biased = read(sums, at) + read(bias_, {at.back()});
       return saturate(rescale(biased, scalings_, at.back(), result_), result_);
     });

@@ -76,6 +76,16 @@ int64_t dot_terms(const Expr& product, VectorDot dot) {
              : 1;
 }
 
+std::unordered_set<Tensor> row_major_tensors(const Graph& graph) {
+  std::unordered_set<Tensor> tensors;
+  for (const Output& output : graph.outputs) tensors.insert(output.tensor);
+  for (const Tensor& tensor : topological_order(graph)) {
+    if (tensor->kernel) tensors.insert(tensor);
+    tensors.insert(tensor->operands.begin(), tensor->operands.end());
+  }
+  return tensors;
+}
+
 std::vector<Index> indices_in(const Expr& expr) {
   std::vector<Index> indices;
   visit(expr, [&](const Expr& node) {

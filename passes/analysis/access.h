@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_set>
 #include <vector>
 
 #include "plait/ir/graph.h"
@@ -44,6 +45,9 @@ inline bool is_transform(const Expr& reduction) { return reduction->operands[0]-
 /// How many terms the machine's dot product takes at once, if `product` multiplies the widened
 /// integers that it needs, and otherwise 1.
 int64_t dot_terms(const Expr& product, VectorDot dot);
+
+/// The outputs, the Externs and their operands, which are all stored whole and row-major.
+std::unordered_set<Tensor> row_major_tensors(const Graph& graph);
 
 /// Every index in `expr`: subscripts, offsets, conditions and values.
 std::vector<Index> indices_in(const Expr& expr);

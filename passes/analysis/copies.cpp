@@ -69,11 +69,21 @@ std::map<Move, int64_t> count_moves(const Kernel& kernel) {
   return elements;
 }
 
-std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, bool overwrites) {
+std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, bool overwrites,
+                       const std::unordered_map<Buffer, int64_t>& invoked) {
   if (move.gathers)
     return fmt::format("its indices into '{}' are loaded from a tensor", from->name);
   if (move.scatters || overwrites)
     return fmt::format("'{}' is written over part of '{}'", from->name, to->name);
+  if (invoked.contains(to) && to->space == Space::Arena) {
+    return fmt::format("the accelerator reads another layout than that of '{}', which {}",
+                       from->name,
+                       from->space == Space::Input ? "is an input" : "could not be written in it");
+  }
+  if (invoked.contains(from) && from->space == Space::Arena) {
+    return fmt::format("the accelerator writes '{}' in another layout than '{}' needs", from->name,
+                       to->name);
+  }
   if (to->space == Space::Arena) {
     return fmt::format("the view of '{}' was neither folded into its readers nor written in place",
                        from->name);
@@ -109,6 +119,7 @@ std::vector<Copy> find_copies(const Program& program) {
   }
   for (const Port& output : program.outputs) ++calls_using[output.place.buffer];  // The caller.
 
+  const std::unordered_map<Buffer, int64_t> invoked = invoked_buffers(program);
   std::vector<Copy> copies;
   std::unordered_set<Buffer> filled;  // By one earlier call, so that a later store is an update.
   for (size_t position = 0; position < program.calls.size(); ++position) {
@@ -117,15 +128,18 @@ std::vector<Copy> find_copies(const Program& program) {
     const auto actual = [&](const Buffer& parameter) {
       return call.arguments[std::ranges::find(parameters, parameter) - parameters.begin()].buffer;
     };
+    const auto is_scratch = [&](const Buffer& buffer) {
+      return buffer->space == Space::Arena && calls_using.at(buffer) == 1 &&
+             buffer->bytes() <= kMaxScratchBytes * program.kernels[call.kernel].worker.extent();
+    };
     for (const auto& [move, elements] : moves[call.kernel]) {
+      const Buffer from = actual(move.from);
       const Buffer to = actual(move.to);
-      const bool is_scratch = to->space == Space::Arena && calls_using.at(to) == 1;
-      if (is_scratch &&
-          to->bytes() <= kMaxScratchBytes * program.kernels[call.kernel].worker.extent())
-        continue;
+      // A tile that a primitive computed in scratch has yet to be stored.
+      if (is_scratch(to) || (is_scratch(from) && invoked.contains(from))) continue;
+      const bool overwrites = to->space == Space::Input || filled.contains(to);
       copies.push_back({position, elements * byte_size(to->dtype),
-                        reason_for(move, actual(move.from), to,
-                                   to->space == Space::Input || filled.contains(to))});
+                        reason_for(move, from, to, overwrites, invoked)});
     }
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Buffer& buffer = call.arguments[i].buffer;

@@ -53,8 +53,8 @@ struct Walker {
 void count_stores(const Kernel& kernel, const std::function<bool(const Stmt&)>& is_wanted,
                   const std::function<void(const Stmt&, int64_t)>& add) {
   const Stmt wanted = rewrite(kernel.body, [&](const Stmt& stmt) {
-    const bool is_dropped =
-        stmt->kind == StmtKind::Prefetch || (stmt->kind == StmtKind::Store && !is_wanted(stmt));
+    const bool is_dropped = stmt->kind == StmtKind::Prefetch || stmt->kind == StmtKind::Invoke ||
+                            (stmt->kind == StmtKind::Store && !is_wanted(stmt));
     return is_dropped ? block({}) : stmt;
   });
   Walker{add}.walk(loop(kernel.task, LoopKind::Serial, wanted), 1);

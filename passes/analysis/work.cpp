@@ -1,13 +1,16 @@
 #include "plait/passes/work.h"
 
+#include <algorithm>
 #include <unordered_map>
 
+#include "analysis/access.h"
 #include "analysis/count_stores.h"
+#include "plait/ir/rewrite.h"
 
 namespace plait {
 namespace {
 
-Work count_macs(const Kernel& kernel) {
+Work count_work(const Kernel& kernel) {
   Work work;
   count_stores(
       kernel,
@@ -20,12 +23,29 @@ Work count_macs(const Kernel& kernel) {
   return work;
 }
 
+bool reads_memory(const Expr& expr) {
+  return !find_all(expr, ExprKind::Read).empty() || !find_all(expr, ExprKind::Load).empty();
+}
+
 }  // namespace
+
+int64_t count_macs(const Expr& body) {
+  int64_t macs = 0;
+  for (const Expr& sum :
+       body->has_reduce ? find_all(body, ExprKind::Reduce) : std::vector<Expr>()) {
+    if (!is_contraction(sum)) continue;
+    const std::vector<Expr> factors = term_of(sum).value->operands;
+    if (factors[0] != factors[1] && std::ranges::all_of(factors, reads_memory)) {
+      macs += element_count(extents_of(sum->axes));
+    }
+  }
+  return macs;
+}
 
 std::vector<Work> count_work(const Program& program) {
   std::vector<Work> of_kernels;
   of_kernels.reserve(program.kernels.size());
-  for (const Kernel& kernel : program.kernels) of_kernels.push_back(count_macs(kernel));
+  for (const Kernel& kernel : program.kernels) of_kernels.push_back(count_work(kernel));
   std::unordered_map<Buffer, int> uses;
   for (const Call& call : program.calls) {
     for (const Argument& argument : call.arguments) ++uses[argument.buffer];

@@ -89,8 +89,7 @@ void lay_out_transform(const Tensor& tensor, const Expr& transform, Layouts& lay
 }  // namespace
 
 Layouts choose_layouts(const Graph& graph) {
-  std::unordered_set<Tensor> outputs;
-  for (const Output& output : graph.outputs) outputs.insert(output.tensor);
+  const std::unordered_set<Tensor> row_major = row_major_tensors(graph);
   Layouts layouts;
   for (const Tensor& tensor : topological_order(graph)) {
     if (tensor->kind != TensorKind::Compute) continue;
@@ -98,8 +97,8 @@ Layouts choose_layouts(const Graph& graph) {
     const bool transforms = reduction && is_transform(reduction);
     if (transforms) lay_out_transform(tensor, reduction, layouts);
     if (!transforms && axis_of_weights(tensor)) space_operands(reduction, layouts);
-    if (outputs.contains(tensor)) layouts.erase(tensor);
-    if (transforms || outputs.contains(tensor)) continue;
+    if (row_major.contains(tensor)) layouts.erase(tensor);
+    if (transforms || row_major.contains(tensor)) continue;
     std::optional<size_t> axis = axis_of_weights(tensor);
     if (!axis) axis = axis_of_largest_operand(tensor, layouts);
     if (axis) layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};

@@ -26,7 +26,7 @@ constexpr size_t kChannelMultiple = 4;
 class ChannelClasses {
  public:
   explicit ChannelClasses(const Graph& graph) {
-    for (const Output& output : graph.outputs) pin(output.tensor->axes);
+    for (const Tensor& tensor : row_major_tensors(graph)) pin(tensor->axes);
     for (const Tensor& tensor : topological_order(graph)) {
       if (tensor->body) survey(tensor);
     }
@@ -120,7 +120,7 @@ class ChannelFolder {
     if (kept_.empty()) return graph;
     std::unordered_map<Tensor, Tensor> narrowed;
     for (const Tensor& tensor : topological_order(graph)) {
-      narrowed[tensor] = tensor->body ? narrow(with_correction(tensor), narrowed) : tensor;
+      narrowed[tensor] = narrow(with_correction(tensor), narrowed);
     }
     Graph result = graph;
     for (Output& output : result.outputs) output.tensor = narrowed.at(output.tensor);
@@ -216,9 +216,11 @@ class ChannelFolder {
       }
       return read(source, node->indices);
     };
-    if (!tensor->body) return tensor;
+    if (!tensor->body && !tensor->kernel) return tensor;
 
     TensorNode node = *tensor;
+    for (Tensor& operand : node.operands) operand = narrowed.at(operand);
+    if (node.kernel) return make_tensor(std::move(node));
     Substitution renaming;
     node.axes = narrow(node.axes, renaming);
     node.body = substitute(rewrite(node.body, narrow_node), renaming);

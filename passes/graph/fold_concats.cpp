@@ -16,21 +16,20 @@ namespace plait {
 namespace {
 
 std::unordered_set<Tensor> views_to_fold(const Graph& graph) {
-  std::unordered_set<Tensor> outputs;
-  for (const Output& output : graph.outputs) outputs.insert(output.tensor);
-  std::unordered_set<Tensor> placed = outputs;
+  const std::unordered_set<Tensor> stored = row_major_tensors(graph);
+  std::unordered_set<Tensor> placed = stored;
   std::unordered_set<Tensor> folded;
   const std::vector<Tensor> order = topological_order(graph);
   for (const Tensor& tensor : std::views::reverse(order)) {
-    const bool is_output = outputs.contains(tensor);
-    if (!is_output && !is_view(tensor)) continue;
+    const bool is_stored = stored.contains(tensor);
+    if (!is_stored && !is_view(tensor)) continue;
     std::unordered_set<Tensor> movable;
     int64_t covered = 0;
     for (const Part& part : find_parts(tensor)) {
       if (!part.tensor->body || is_view(part.tensor) || placed.contains(part.tensor)) continue;
       if (movable.insert(part.tensor).second) covered += part.tensor->size();
     }
-    if (is_output || (covered == tensor->size() && movable.size() > 1)) {
+    if (is_stored || (covered == tensor->size() && movable.size() > 1)) {
       placed.merge(movable);
     } else if (tensor->producers.size() > 1 || tensor->body->kind == ExprKind::If) {
       folded.insert(tensor);

@@ -111,11 +111,8 @@ bool should_inline(const Tensor& consumer, const Use& use, bool is_full) {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) {
-    for (const Output& output : graph.outputs) {
-      outputs_.insert(output.tensor);
-      ++readers_[output.tensor];
-    }
+  explicit Fuser(const Graph& graph) : stored_(row_major_tensors(graph)) {
+    for (const Output& output : graph.outputs) ++readers_[output.tensor];
     for (const Tensor& tensor : topological_order(graph)) {
       for (const Tensor& producer : tensor->producers) ++readers_[producer];
     }
@@ -124,7 +121,7 @@ class Fuser {
   Tensor fuse_into(Tensor tensor, const Tensor& original) {
     const int readers = readers_[original];
     // A view that computed would have to be stored, where now it can still be folded.
-    if (tensor->body && (outputs_.contains(original) || !is_view(tensor))) {
+    if (tensor->body && (stored_.contains(original) || !is_view(tensor))) {
       for (Tensor before; tensor != before;) {
         before = tensor;
         tensor = inline_producers(tensor);
@@ -165,7 +162,7 @@ class Fuser {
                         [&](const Expr& element) { return definitions[element->tensor]; });
   }
 
-  std::unordered_set<Tensor> outputs_;
+  std::unordered_set<Tensor> stored_;
   std::unordered_map<Tensor, int> readers_;
 };
 

@@ -27,16 +27,20 @@ bool is_tile(const Stmt& allocation) {
   return is_fixed;
 }
 
-// What cannot fit in registers is working memory, which belongs in the arena, not on the stack.
+// What cannot fit in registers, or is pointed to, is working memory, which belongs in the arena,
+// not on the stack.
 Stmt with_scratch_in_arena(const Stmt& body, Kernel& kernel, const Machine& machine, int threads) {
   const int64_t register_bytes =
       int64_t{machine.vector_registers} * std::max(machine.vector_bytes, 8);
+  const std::unordered_map<Buffer, int64_t> invoked = invoked_buffers(body);
   bool is_parallel = false;
   visit(body, [&](const Stmt& stmt) { is_parallel |= stmt->loop == LoopKind::Parallel; });
   return rewrite(body, [&](const Stmt& stmt) {
-    if (stmt->kind != StmtKind::Allocate || stmt->buffer->bytes() <= register_bytes ||
-        is_tile(stmt))
+    if (stmt->kind != StmtKind::Allocate) return stmt;
+    if (!invoked.contains(stmt->buffer) &&
+        (stmt->buffer->bytes() <= register_bytes || is_tile(stmt))) {
       return stmt;
+    }
     if (is_parallel && kernel.worker.extent() == 1) kernel.worker = Var("worker", threads);
     const Buffer& local = stmt->buffer;
     // Threads do not share a cache line.

@@ -28,10 +28,7 @@ std::vector<int64_t> find_pressure(const GroupedProgram& program) {
   const size_t count = program.groups.size();
   for (const Port& input : program.inputs) use(input.place.buffer, 0, 0);
   for (size_t time = 0; time < count; ++time) {
-    for (const Nest& nest : program.groups[time].nests) {
-      use(nest.target.buffer, time, time + 1);
-      for (const Expr& load : loads_in(nest)) use(load->buffer, time, time + 1);
-    }
+    for (const Buffer& buffer : buffers_in(program.groups[time])) use(buffer, time, time + 1);
   }
   for (const Port& output : program.outputs) use(output.place.buffer, count, count);
   std::vector<int64_t> pressure(count + 1);

@@ -12,7 +12,8 @@ GroupedProgram drop_self_copies(GroupedProgram program) {
              nest.value == load(nest.target.buffer, nest.target.offset);
     });
   }
-  std::erase_if(program.groups, [](const Group& group) { return group.nests.empty(); });
+  std::erase_if(program.groups,
+                [](const Group& group) { return group.nests.empty() && !group.body; });
   return program;
 }
 

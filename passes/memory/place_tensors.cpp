@@ -7,6 +7,7 @@
 
 #include "analysis/decompose.h"
 #include "analysis/parts.h"
+#include "plait/ir/program.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/placement.h"
 
@@ -65,12 +66,39 @@ bool is_strided(const Place& place) {
   return to_index(piece.exprs[0], 0).is_affine();
 }
 
-void place_parts(const Tensor& whole, Places& places) {
+// What the Externs need of the places of their operands and results.
+class ExternNeeds {
+ public:
+  explicit ExternNeeds(const std::vector<Tensor>& tensors) {
+    for (const Tensor& tensor : tensors) {
+      if (!tensor->kernel) continue;
+      std::unordered_map<Buffer, int64_t> invoked = invoked_buffers(tensor->kernel->body);
+      for (size_t i = 0; i <= tensor->operands.size(); ++i) {
+        int64_t& alignment =
+            alignments_[i < tensor->operands.size() ? tensor->operands[i] : tensor];
+        alignment = std::max({alignment, invoked[tensor->kernel->parameters[i]], int64_t{1}});
+      }
+    }
+  }
+
+  bool allow(const Tensor& tensor, const Place& place) const {
+    const auto alignment = alignments_.find(tensor);
+    if (alignment == alignments_.end()) return true;
+    const Index start = place.offset - flatten(as_indices(place.axes), tensor->shape);
+    return start.is_constant() &&
+           start.constant() * byte_size(tensor->dtype) % alignment->second == 0;
+  }
+
+ private:
+  std::unordered_map<Tensor, int64_t> alignments_;
+};
+
+void place_parts(const Tensor& whole, const ExternNeeds& needs, Places& places) {
   for (const Part& part : find_parts(whole)) {
     if (places.contains(part.tensor)) continue;
     const Address address = places.at(whole).at(part.position);
     const Place place{address.buffer, part.axes, address.offset};
-    if (is_strided(place)) places[part.tensor] = place;
+    if (is_strided(place) && needs.allow(part.tensor, place)) places[part.tensor] = place;
   }
 }
 
@@ -87,6 +115,7 @@ Address Place::at(const std::vector<Index>& indices) const {
 
 Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_views) {
   const std::vector<Tensor> order = topological_order(graph);
+  const ExternNeeds needs(order);
   Places places;
   for (const Tensor& tensor : order) {
     if (tensor->kind == TensorKind::Input) {
@@ -97,11 +126,13 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
   }
   for (const auto& [name, tensor] : graph.outputs) {
     const std::optional<Place> view = alias_views ? within_input(tensor, places) : std::nullopt;
-    places[tensor] = view ? *view : row_major(tensor, buffer_for(tensor, Space::Output));
+    places[tensor] = view && needs.allow(tensor, *view)
+                         ? *view
+                         : row_major(tensor, buffer_for(tensor, Space::Output));
   }
   for (const Tensor& tensor : std::views::reverse(order)) {
     if (!places.contains(tensor)) places[tensor] = laid_out(tensor, layouts);
-    if (alias_views) place_parts(tensor, places);
+    if (alias_views) place_parts(tensor, needs, places);
   }
   return places;
 }

@@ -265,7 +265,10 @@ Plan side_by_side(const std::vector<Allocation>& allocations, int64_t alignment)
 
 Program plan_arena(Program program, const ArenaOptions& options) {
   const std::vector<Allocation> allocations = find_allocations(program);
-  const int64_t alignment = options.is_tight ? kTightAlignment : kAlignment;
+  int64_t alignment = options.is_tight ? kTightAlignment : kAlignment;
+  for (const auto& [buffer, needed] : invoked_buffers(program)) {
+    alignment = std::max(alignment, needed);
+  }
   Plan plan = side_by_side(allocations, alignment);
   if (options.reuse) {
     const Overlaps overlaps =

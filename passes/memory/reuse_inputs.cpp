@@ -17,10 +17,9 @@ class Reuser {
  public:
   Reuser(const GroupedProgram& program, const std::vector<std::string>& donated) {
     for (size_t time = 0; time < program.groups.size(); ++time) {
-      for (const Nest& nest : program.groups[time].nests) {
-        first_use_.try_emplace(nest.target.buffer, time);
-        last_use_[nest.target.buffer] = time;
-        for (const Expr& load : loads_in(nest)) last_use_[load->buffer] = time;
+      for (const Buffer& buffer : buffers_in(program.groups[time])) {
+        first_use_.try_emplace(buffer, time);
+        last_use_[buffer] = time;
       }
     }
     for (const Port& output : program.outputs)

@@ -59,6 +59,21 @@ Expr with_loads(const Expr& node, const Places& places) {
   return load(address.buffer, address.offset);
 }
 
+Group group_of_extern(const Tensor& tensor, const Places& places) {
+  const Kernel& kernel = *tensor->kernel;
+  Group group{tensor->name};
+  add_ops(tensor, group.ops);
+  group.body = redirect(kernel.body, [&](const Address& address) {
+    if (address.buffer->space == Space::Local) return address;
+    const size_t i =
+        std::ranges::find(kernel.parameters, address.buffer) - kernel.parameters.begin();
+    const Tensor& operand = i < tensor->operands.size() ? tensor->operands[i] : tensor;
+    const Address start = places.at(operand).at(std::vector<Index>(operand->shape.size()));
+    return Address{start.buffer, start.offset + address.offset};
+  });
+  return group;
+}
+
 // The chain's whole blocks, or with `is_rest` what they leave over along its last axis.
 Group group_of(const Chain& chain, const Places& places, bool is_rest) {
   VarSet blocks;
@@ -109,6 +124,7 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
     program.outputs.push_back(port_for(name, tensor, places));
   }
   for (const Tensor& tensor : with_updates_late(topological_order(graph))) {
+    if (tensor->kernel) program.groups.push_back(group_of_extern(tensor, places));
     if (!tensor->body || tensor->size() == 0) continue;
     if (const auto chain = chain_of.find(tensor); chain != chain_of.end()) {
       if (tensor != chain->second->tensors.back()) continue;

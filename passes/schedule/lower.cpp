@@ -18,6 +18,8 @@ namespace plait {
 namespace {
 
 constexpr int64_t kMaxLanes = 64;
+// More would take minutes to compile.
+constexpr int64_t kMaxUnrolled = 4096;
 
 struct BoundStage {
   StagePlan plan;
@@ -84,7 +86,8 @@ bool starts_with(const std::vector<Var>& loops, const std::vector<Var>& outer) {
 
 class Lowering {
  public:
-  Lowering(const Stages& stages, const Schedule& schedule) : target_(stages.target) {
+  Lowering(const Stages& stages, const Schedule& schedule, const Tensorizer& tensorize)
+      : target_(stages.target), tensorize_(tensorize) {
     for (StagePlan& plan : apply_steps(stages, schedule)) stages_.push_back({std::move(plan)});
     BoundStage& last = stages_.back();
     require(last, !last.plan.reduces(), "the last stage must not reduce");
@@ -132,6 +135,11 @@ class Lowering {
       require(stage, planned.kind != LoopKind::Vector || stage.loops.back().extent() <= kMaxLanes,
               "its vector loop is longer than 64");
     }
+    const auto is_tensorized = [&](const PlannedLoop& loop) {
+      return loop.name == plan.tensorized->loop;
+    };
+    require(stage, !plan.tensorized || std::ranges::any_of(plan.loops, is_tensorized),
+            "its tensorized loop was split or fused afterwards");
     for (const Index& condition : tree.in_range()) {
       const auto is_used = [&](const Var& var) { return condition.depends_on(var); };
       (std::ranges::any_of(reducing, is_used) ? stage.contributes : stage.in_region)
@@ -277,9 +285,40 @@ class Lowering {
     return stmt;
   }
 
+  Stmt build_calls(const BoundStage& stage, size_t first, const step::Tensorize& call) const try {
+    const std::vector<PlannedLoop>& loops = stage.plan.loops;
+    if (!tensorize_) fail(ErrorKind::Value, "no accelerator was given");
+    InnerLoops inner{{.target = address(stage, stage.point), .value = with_loads(stage.value)},
+                     stage.in_region};
+    inner.guards.insert(inner.guards.end(), stage.contributes.begin(), stage.contributes.end());
+    inner.continues = std::ranges::any_of(std::span(loops).first(first), &PlannedLoop::reduces);
+    std::vector<Var> reduced;
+    for (size_t i = first; i < loops.size(); ++i) {
+      const auto is_inside = [&](const BoundStage& other) {
+        return other.plan.compute_site == Site{stage.plan.name, loops[i].name};
+      };
+      if (loops[i].kind != LoopKind::Serial || std::ranges::any_of(stages_, is_inside)) {
+        fail(ErrorKind::Value, "{} is not a plain loop, or a stage is computed in it",
+             loops[i].name);
+      }
+      (loops[i].reduces ? reduced : inner.nest.axes).push_back(stage.loops[i]);
+    }
+    if (stage.plan.reduces()) {
+      if (element_count(extents_of(reduced)) == 1)
+        fail(ErrorKind::Value, "none of the loops reduces");
+      inner.nest.value = reduce(stage.plan.body->op, reduced, inner.nest.value);
+    }
+    return tensorize_(inner, call.primitive);
+  } catch (const Error& error) {
+    fail(error.kind(), "{}: {}", to_string(call), error.what());
+  }
+
   Stmt build_loops(const BoundStage& stage, size_t first) const {
     const std::vector<PlannedLoop>& loops = stage.plan.loops;
     if (first == loops.size()) return build_store(stage);
+    if (const auto& call = stage.plan.tensorized; call && call->loop == loops[first].name) {
+      return build_calls(stage, first, *call);
+    }
     const Site inside{stage.plan.name, loops[first].name};
     const Stmt body = with_stages_at(inside, build_loops(stage, first + 1));
     Stmt nest = loop(stage.loops[first], loops[first].kind, body);
@@ -325,13 +364,25 @@ class Lowering {
   }
 
   Address target_;
+  const Tensorizer& tensorize_;
   std::vector<BoundStage> stages_;
 };
 
+void check_unrolling(const Stmt& stmt, int64_t copies) {
+  if (stmt->loop == LoopKind::Unrolled) copies *= stmt->var.extent();
+  if (copies > kMaxUnrolled) {
+    fail(ErrorKind::Value, "unrolling {} makes {} copies of a store, expected {} at most",
+         stmt->var.name(), copies, kMaxUnrolled);
+  }
+  for (const Stmt& child : stmt->children) check_unrolling(child, copies);
+}
+
 }  // namespace
 
-Stmt lower(const Stages& stages, const Schedule& schedule) {
-  return Lowering(stages, schedule).build();
+Stmt lower(const Stages& stages, const Schedule& schedule, const Tensorizer& tensorize) {
+  Stmt loops = Lowering(stages, schedule, tensorize).build();
+  check_unrolling(loops, 1);
+  return loops;
 }
 
 }  // namespace plait

@@ -1,44 +1,13 @@
 #include "schedule/stage_plan.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
+#include "schedule/schedule_text.h"
 
 namespace plait {
 namespace {
-
-std::string describe(const step::Split& s) {
-  return fmt::format("split({}, {}, {}, {}, {})", s.stage, s.loop, s.outer, s.inner, s.factor);
-}
-std::string describe(const step::Fuse& s) {
-  return fmt::format("fuse({}, {}, {}, {})", s.stage, s.outer, s.inner, s.fused);
-}
-std::string describe(const step::Reorder& s) {
-  return fmt::format("reorder({}, {})", s.stage, fmt::join(s.loops, ", "));
-}
-std::string describe(const step::Vectorize& s) {
-  return fmt::format("vectorize({}, {})", s.stage, s.loop);
-}
-std::string describe(const step::Unroll& s) {
-  return fmt::format("unroll({}, {})", s.stage, s.loop);
-}
-std::string describe(const step::Dot& s) { return fmt::format("dot({}, {})", s.stage, s.loop); }
-std::string describe(const step::Parallel& s) {
-  return fmt::format("parallel({}, {})", s.stage, s.loop);
-}
-std::string describe(const step::Inline& s) { return fmt::format("inline({})", s.stage); }
-std::string describe(const step::ComputeAt& s) {
-  return fmt::format("compute_at({}, {}, {})", s.stage, s.consumer, s.loop);
-}
-std::string describe(const step::StoreAt& s) {
-  return fmt::format("store_at({}, {}, {})", s.stage, s.consumer, s.loop);
-}
-std::string describe(const step::RFactor& s) {
-  return fmt::format("rfactor({}, {}, {}, {}, {})", s.stage, s.loop, s.partial, s.inner, s.factor);
-}
 
 StagePlan default_plan(const std::string& name, const std::vector<Var>& axes, const Expr& body,
                        LoopKind kind = LoopKind::Serial) {
@@ -50,7 +19,7 @@ StagePlan default_plan(const std::string& name, const std::vector<Var>& axes, co
 
 class Planner {
  public:
-  explicit Planner(const Stages& stages) {
+  explicit Planner(const Stages& stages) : stages_(stages) {
     for (const Tensor& tensor : stages.tensors) {
       const bool is_ordered = stages.is_ordered && tensor == stages.tensors.back();
       plans_.push_back(default_plan(tensor->name, tensor->axes, tensor->body,
@@ -180,11 +149,7 @@ class Planner {
   void apply(StagePlan& plan, const step::RFactor& factoring) {
     require(factoring.factor > 1, "the factor must be at least 2");
     require(free_loop(plan, factoring.loop)->reduces, "the loop does not reduce");
-    require(plan.changes.empty() && !plan.compute_site && !plan.store_site &&
-                plan.loops == default_plan(plan.name, plan.axes, plan.body).loops,
-            "it must come before the stage's other steps");
-    require(std::ranges::count(plans_, factoring.partial, &StagePlan::name) == 0,
-            "there is already a stage " + factoring.partial);
+    require_untouched(plan);
     require_unused(plan, factoring.inner);
 
     const Op reducer = plan.body->op;
@@ -203,10 +168,70 @@ class Planner {
     const Tensor partial = make_stage(factoring.partial, axes, reduce(reducer, reduced, term));
     plan = default_plan(plan.name, plan.axes,
                         reduce(reducer, {inner}, read(partial, as_indices(axes))));
-    plans_.insert(plans_.begin() + (&plan - plans_.data()),
-                  default_plan(partial->name, axes, partial->body));
+    insert_before(plan, partial);
   }
 
+  void apply(StagePlan& plan, const step::CacheWrite& caching) {
+    require_untouched(plan);
+    const Tensor cache = make_stage(caching.name, plan.axes, plan.body);
+    plan.body = read(cache, as_indices(plan.axes));
+    std::erase_if(plan.loops, [](const PlannedLoop& loop) { return loop.reduces; });
+    insert_before(plan, cache);
+  }
+
+  void apply(StagePlan& plan, const step::CacheRead& caching) {
+    const std::unordered_map<Buffer, std::string> names = name_sources(stages_);
+    const auto is_source = [&](const Expr& node) {
+      return node->tensor ? node->tensor->name == caching.source
+                          : node->buffer && names.at(node->buffer) == caching.source;
+    };
+    std::vector<Expr> elements;
+    bool may_be_outside = false;
+    visit(plan.body, [&](const Expr& node) {
+      if (is_source(node)) elements.push_back(node);
+      may_be_outside |=
+          node->kind == ExprKind::If || std::ranges::any_of(node->indices, &Index::is_checked);
+    });
+    require(!elements.empty(), plan.name + " does not read " + caching.source);
+
+    const Expr first = elements[0];
+    const bool is_per_point = elements.size() == 1 && !may_be_outside;
+    std::vector<Var> axes = plan.axes;
+    axes.insert(axes.end(), plan.body->axes.begin(), plan.body->axes.end());
+    std::erase_if(axes, [&](const Var& axis) { return !depends_on(first, axis); });
+    if (!is_per_point)
+      axes = make_axes(first->tensor ? first->tensor->shape : Shape{first->buffer->size});
+    const Tensor cache =
+        make_stage(caching.name, axes, is_per_point ? first : rebuild(first, {}, as_indices(axes)));
+    plan.body = rewrite(plan.body, [&](const Expr& node) {
+      return is_source(node) ? read(cache, is_per_point ? as_indices(axes) : node->indices) : node;
+    });
+    insert_before(plan, cache);
+  }
+
+  void apply(StagePlan& plan, const step::Tensorize& call) {
+    require(!plan.tensorized, "the stage is already tensorized");
+    free_loop(plan, call.loop);
+    plan.tensorized = call;
+  }
+
+  void require_untouched(const StagePlan& plan) const {
+    const LoopKind kind =
+        stages_.is_ordered && &plan == &plans_.back() ? LoopKind::Ordered : LoopKind::Serial;
+    require(plan.changes.empty() && !plan.compute_site && !plan.store_site && !plan.tensorized &&
+                plan.loops == default_plan(plan.name, plan.axes, plan.body, kind).loops,
+            "it must come before the stage's other steps");
+  }
+
+  // `plan` is no longer valid afterwards.
+  void insert_before(const StagePlan& plan, const Tensor& stage) {
+    require(std::ranges::count(plans_, stage->name, &StagePlan::name) == 0,
+            "there is already a stage " + stage->name);
+    plans_.insert(plans_.begin() + (&plan - plans_.data()),
+                  default_plan(stage->name, stage->axes, stage->body));
+  }
+
+  const Stages& stages_;
   std::vector<StagePlan> plans_;
   const Step* step_ = nullptr;
 };
@@ -219,10 +244,6 @@ Tensor make_stage(std::string name, std::vector<Var> axes, const Expr& body) {
                       .axes = std::move(axes),
                       .body = body,
                       .outer = body->vars});
-}
-
-std::string to_string(const Step& step) {
-  return std::visit([](const auto& details) { return describe(details); }, step);
 }
 
 std::vector<StagePlan> apply_steps(const Stages& stages, const Schedule& schedule) {

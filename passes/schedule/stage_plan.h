@@ -30,6 +30,7 @@ struct StagePlan {
   std::vector<std::variant<step::Split, step::Fuse>> changes;
   std::vector<PlannedLoop> loops;  // Outermost first.
   std::optional<Site> compute_site, store_site;
+  std::optional<step::Tensorize> tensorized;
 
   bool reduces() const { return body->kind == ExprKind::Reduce; }
 };

@@ -43,10 +43,14 @@ py::array view_of(py::handle source, std::string_view label) {
 }
 
 /// Why a kernel cannot use the array where it is, or null if it can.
-const char* obstacle(const py::array& array, const py::dtype& dtype) {
+const char* obstacle(const py::array& array, const Slot& slot) {
+  const py::dtype& dtype = slot.dtype;
   if ((array.flags() & py::array::c_style) == 0) return "is not C-contiguous";
   if (reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0 && array.size() > 0) {
     return "is not aligned to the size of its elements";
+  }
+  if (reinterpret_cast<uintptr_t>(array.data()) % slot.alignment != 0) {
+    return "is not aligned as the accelerator needs";
   }
   const py::dtype received = array.dtype();
   return received.is(dtype) || received.equal(dtype) ? nullptr : "is not in native byte order";
@@ -99,12 +103,14 @@ py::array view_for(py::handle source, const Slot& slot) {
 }
 
 py::array make_dense(py::array array, const Slot& slot) {
-  if (obstacle(array, slot.dtype) == nullptr) return array;
-  return allocating([&] { return numpy("array")(array, slot.dtype, "order"_a = "C"); });
+  if (obstacle(array, slot) == nullptr) return array;
+  py::array dense = allocate_output(slot);
+  numpy("copyto")(dense, array);
+  return dense;
 }
 
 void require_dense(const py::array& array, const Slot& slot) {
-  if (const char* reason = obstacle(array, slot.dtype)) {
+  if (const char* reason = obstacle(array, slot)) {
     fail(ErrorKind::Value,
          "{}: received an array that {}, expected one that is, since it is used without a copy",
          slot.label, reason);
@@ -128,7 +134,8 @@ bool overlap(const py::array& first, const py::array& second) {
 
 py::array allocate_output(const Slot& slot) {
   return allocating([&] {
-    if (slot.bytes < kAlignedOutputBytes) return py::array(slot.dtype, slot.shape);
+    if (slot.bytes < kAlignedOutputBytes && slot.alignment == 1)
+      return py::array(slot.dtype, slot.shape);
     py::array_t<uint8_t> storage(slot.bytes + kAlignment);
     void* start = storage.mutable_data();
     size_t space = storage.size();

@@ -17,6 +17,7 @@ namespace py = pybind11;
 void bind_ir(py::module_& module);
 void bind_ops(py::module_& module);
 void bind_quantized(py::module_& parent);
+void bind_accelerator(py::module_& parent);
 void bind_emit(py::module_& module);
 void bind_module(py::module_& module);
 
@@ -33,6 +34,7 @@ struct Slot {
   Shape shape;
   int64_t bytes = 0;
   bool is_donated = false;
+  int64_t alignment = 1;  // What an accelerator needs.
 };
 
 /// The memory of `source`, never a copy. Throws Error unless it has the slot's type and shape.

@@ -17,7 +17,7 @@ std::vector<Slot> slots_for(const std::vector<Port>& ports, const char* role,
   for (const Port& port : ports) {
     const bool is_donated = std::ranges::count(donated, port.name) > 0;
     slots.push_back({fmt::format("{}{} '{}'", is_donated ? "donated " : "", role, port.name),
-                     to_numpy(port.dtype), port.shape, port.bytes(), is_donated});
+                     to_numpy(port.dtype), port.shape, port.bytes(), is_donated, port.alignment});
   }
   return slots;
 }

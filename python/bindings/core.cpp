@@ -16,6 +16,7 @@ const char* class_for(ErrorKind kind) {
     case ErrorKind::Index: return "OutOfRangeError";
     case ErrorKind::Unsupported: return "UnsupportedError";
     case ErrorKind::Copy: return "CopyError";
+    case ErrorKind::Device: return "DeviceError";
     default: return "InvalidValueError";
   }
 }
@@ -43,6 +44,7 @@ PYBIND11_MODULE(_core, module) {
   plait::python::bind_ir(module);
   plait::python::bind_ops(module);
   plait::python::bind_quantized(module);
+  plait::python::bind_accelerator(module);
   plait::python::bind_emit(module);
   plait::python::bind_module(module);
 }

@@ -4,6 +4,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings.h"
+#include "plait/passes/accelerator.h"
 
 namespace plait::python {
 
@@ -21,7 +22,10 @@ void bind_emit(py::module_& module) {
                        .no_copies = no_copies};
       }))
       .def_readwrite("io_in_arena", &Options::io_in_arena)
-      .def_readwrite("ram_limit", &Options::ram_limit);
+      .def_readwrite("ram_limit", &Options::ram_limit)
+      .def_readwrite("accelerator", &Options::accelerator)
+      .def("set_schedule",
+           [](Options& self, std::string_view text) { self.schedules = parse_schedules(text); });
   module.def("emit", &emit, py::call_guard<py::gil_scoped_release>());
 }
 

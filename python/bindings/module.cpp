@@ -31,10 +31,18 @@ py::dict describe(const Report& report) {
   for (const auto& [op, bytes, reason] : report.copies) {
     copies.append(py::dict("op"_a = op, "bytes"_a = bytes, "reason"_a = reason));
   }
-  return py::dict("kernels"_a = kernels, "copies"_a = copies,
+  py::dict result("kernels"_a = kernels, "copies"_a = copies,
                   "copied_bytes"_a = report.copied_bytes, "arena_bytes"_a = report.arena_bytes,
                   "weight_bytes"_a = report.weight_bytes, "macs"_a = report.macs,
                   "offloaded_macs"_a = report.offloaded_macs);
+  if (!report.near_misses) return result;
+  py::list misses;
+  for (const auto& [tensor, op, primitive, reason] : *report.near_misses) {
+    misses.append(
+        py::dict("name"_a = tensor, "op"_a = op, "primitive"_a = primitive, "reason"_a = reason));
+  }
+  result["near_misses"] = misses;
+  return result;
 }
 
 std::vector<double> time_kernels(const Callable& callable, const py::tuple& arrays) {
@@ -53,12 +61,12 @@ py::list describe_work(const Callable& callable) {
 
 // Generates no code, so the CPU need not be this machine's.
 py::tuple plan(const Graph& graph, const Options& options) {
-  const Program program = [&] {
+  const Compilation compilation = [&] {
     const py::gil_scoped_release unlocked;
-    return run_pipeline(graph, options).program;
+    return run_pipeline(graph, options);
   }();
-  return py::make_tuple(describe(program.inputs), describe(program.outputs),
-                        describe(make_report(graph, program)));
+  return py::make_tuple(describe(compilation.program.inputs), describe(compilation.program.outputs),
+                        describe(make_report(graph, compilation)), compilation.schedule);
 }
 
 }  // namespace
@@ -73,6 +81,7 @@ void bind_module(py::module_& module) {
       .def("report", [](const Callable& self) { return describe(self.module.report()); })
       .def("peak_live_bytes",
            [](const Callable& self) { return self.module.report().peak_live_bytes; })
+      .def("schedule", [](const Callable& self) { return self.module.schedule(); })
       .def("threads", [](const Callable& self) { return self.module.threads(); })
       .def(
           "source",

@@ -9,7 +9,7 @@
 array([0., 0., 8.], dtype=float32)
 """
 
-from plait import _core, ops, te
+from plait import _core, accelerator, ops, te
 from plait._emit import emit
 from plait._errors import CopyError, Error
 from plait._graph import Graph
@@ -24,6 +24,7 @@ __all__ = [
     "Graph",
     "Module",
     "Tensor",
+    "accelerator",
     "compile",
     "emit",
     "load",

@@ -169,6 +169,59 @@ class quantized:
     logistic: Callable[[Operand, float], Tensor]
     annotate: Callable[[Tensor, float, int], Tensor]
 
+# Accelerator descriptions
+
+class accelerator:
+    class Memory:
+        def __init__(self, name: str, nbytes: int, load: str, store: str, wait: str, /) -> None: ...
+
+    class Role(_Enum):
+        scalar: ClassVar[accelerator.Role]
+        tensor: ClassVar[accelerator.Role]
+        precomputed: ClassVar[accelerator.Role]
+        workspace: ClassVar[accelerator.Role]
+        result: ClassVar[accelerator.Role]
+
+    class Operand:
+        symbol: Tensor
+        padding: Expr
+        alignment: int
+        row_stride: Var
+        memory: accelerator.Memory
+        axes: list[Var]
+        body: Expr
+        def __init__(
+            self, role: accelerator.Role, name: str, dtype: str, shape: list[Expr], /
+        ) -> None: ...
+        def set_layout(self, axes: list[Var], stored: list[Expr], /) -> None: ...
+
+    class Primitive:
+        def __init__(self, name: str, /) -> None: ...
+        def add_size(self, name: str, /) -> Var: ...
+        def add_reduce_axis(self, name: str, extent: Expr, /) -> Var: ...
+        def add_operand(self, operand: accelerator.Operand, /) -> None: ...
+        def set_result(self, operand: accelerator.Operand, accumulates: Expr, /) -> None: ...
+        def add_limit(self, condition: Expr, reason: str, /) -> None: ...
+        def set_call(self, statements: str, names: list[str], /) -> None: ...
+
+    class Accelerator: ...
+
+    symbol: Callable[[str], Var]
+    requantize: Callable[[Expr, Expr, Expr], Expr]
+    @staticmethod
+    def make_accelerator(
+        *,
+        name: str,
+        file: Path,
+        headers: list[str],
+        sources: list[Path],
+        include_dirs: list[Path],
+        libraries: list[str],
+        primitives: list[accelerator.Primitive],
+    ) -> accelerator.Accelerator: ...
+
+_Accelerator: TypeAlias = accelerator.Accelerator
+
 # Compiling and running
 
 class Target(_Enum): ...
@@ -176,6 +229,7 @@ class Target(_Enum): ...
 class Options:
     io_in_arena: bool
     ram_limit: int | None
+    accelerator: _Accelerator
     def __init__(
         self,
         target: Target,
@@ -186,8 +240,9 @@ class Options:
         no_copies: bool,
         /,
     ) -> None: ...
+    def set_schedule(self, text: str, /) -> None: ...
 
-def plan(graph: Graph, options: Options, /) -> tuple[list[_Port], list[_Port], dict[str, Any]]: ...
+def plan(graph: Graph, options: Options, /) -> tuple[list[_Port], list[_Port], dict[str, Any], str]: ...
 def emit(graph: Graph, options: Options, directory: bytes, name: str, /) -> list[Path]: ...
 
 class Module:
@@ -196,6 +251,7 @@ class Module:
     def outputs(self) -> list[_Port]: ...
     def report(self) -> dict[str, Any]: ...
     def peak_live_bytes(self) -> int: ...
+    def schedule(self) -> str: ...
     def threads(self) -> int: ...
     def source(self, stage: str, /) -> str: ...
     def run(self, arrays: tuple[object, ...], /) -> tuple[_Array, ...]: ...

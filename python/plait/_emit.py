@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from plait import _arguments as check
 from plait import _core
+from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._options import as_graph, make_options, set_memory
@@ -29,6 +30,8 @@ def emit(
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
     no_copies: bool = False,
+    accelerator: AcceleratorLike | None = None,
+    schedule: str | None = None,
     io_in_arena: bool = False,
     ram_limit: int | None = None,
 ) -> list[Path]:
@@ -57,6 +60,8 @@ def emit(
     if not path or b"\0" in path:
         raise InvalidValueError(f"{op}: received the directory {directory!r}, expected a path")
     name = check.text(op, "name", name)
-    options = make_options(op, target, cpu, threads, disable, donate, no_copies)
+    options = make_options(
+        op, target, cpu, threads, disable, donate, no_copies, accelerator, schedule
+    )
     set_memory(op, options, io_in_arena, ram_limit)
     return _core.emit(as_graph(op, model, shapes)._node, options, path, name)

@@ -29,6 +29,10 @@ class CopyError(Error, ValueError):
     __module__ = "plait"
 
 
+class DeviceError(Error, RuntimeError):
+    """An accelerator's call reported a failure."""
+
+
 class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 

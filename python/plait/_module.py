@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from plait import _arguments as check
 from plait import _core
+from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._graph import Graph
 from plait._options import as_graph, make_options
@@ -103,6 +104,11 @@ class Module:
         """
         return self._compiled.report()
 
+    @property
+    def schedule(self) -> str:
+        """The steps of each loop nest, as text to edit and pass to `compile` as `schedule`."""
+        return self._compiled.schedule()
+
     def source(self, stage: str) -> str:
         """The program as "graph", "tir", "llvm", "asm" or "c". The text may change."""
         return self._compiled.source(check.text("source", "stage", stage))
@@ -158,6 +164,8 @@ def compile(
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
     no_copies: bool = False,
+    accelerator: AcceleratorLike | None = None,
+    schedule: str | None = None,
 ) -> Module:
     """Compiles a `Graph`, or anything that `plait.load` takes, to run in this process.
 
@@ -172,6 +180,11 @@ def compile(
         donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
             is read-only, would have to be copied, or overlaps another input.
         no_copies: Whether a copy that remains raises `plait.CopyError`.
+        accelerator: Whose functions to call: "cmsis-nn", "gemmini", the path of a description, or
+            a `plait.accelerator.Accelerator`.
+        schedule: Steps to take the place of the automatic ones, in the form of `Module.schedule`.
     """
-    options = make_options("compile", target, cpu, threads, disable, donate, no_copies)
+    options = make_options(
+        "compile", target, cpu, threads, disable, donate, no_copies, accelerator, schedule
+    )
     return Module(_core.Module(as_graph("compile", model, shapes)._node, options))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from plait import _arguments as check
 from plait import _core
+from plait._accelerator.load import AcceleratorLike, load_accelerator
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._load import load
@@ -49,8 +50,10 @@ def make_options(
     disable: str | Iterable[str],
     donate: str | Iterable[str],
     no_copies: bool,
+    accelerator: AcceleratorLike | None,
+    schedule: str | None,
 ) -> _core.Options:
-    return _core.Options(
+    options = _core.Options(
         check.choice(op, "target", target, _core.Target.__members__),
         check.text(op, "cpu", cpu),
         _thread_count(op, threads),
@@ -58,6 +61,11 @@ def make_options(
         [check.text(op, "donate", name) for name in check.one_or_many(donate)],
         check.flag(op, "no_copies", no_copies),
     )
+    if accelerator is not None:
+        options.accelerator = load_accelerator(op, accelerator)._node
+    if schedule is not None:
+        options.set_schedule(check.text(op, "schedule", schedule))
+    return options
 
 
 def set_memory(op: str, options: _core.Options, io_in_arena: bool, ram_limit: int | None) -> None:

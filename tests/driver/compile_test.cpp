@@ -223,7 +223,7 @@ TEST(Pipeline, LeavesNoTestOrDivisionInAnInnerLoop) {
 
 Report report_of(const Tensor& result) {
   const Graph graph = graph_of(result);
-  return make_report(graph, run_pipeline(graph, {.threads = 1}).program);
+  return make_report(graph, run_pipeline(graph, {.threads = 1}));
 }
 
 TEST(Report, ListsKernelsWeightsAndWork) {

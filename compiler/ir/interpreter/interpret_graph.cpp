@@ -44,6 +44,13 @@ Array evaluate(const Tensor& tensor, const Values& values) {
     fail(ErrorKind::Value, "the placeholder '{}' is used, but is not among the inputs",
          tensor->name);
   }
+  if (tensor->kind == TensorKind::Extern) {
+    std::vector<Array> arguments;
+    for (const Tensor& operand : tensor->operands) arguments.push_back(values.at(operand));
+    arguments.push_back(Array::allocate(tensor->dtype, tensor->shape));
+    interpret(*tensor->kernel, arguments);
+    return arguments.back();
+  }
   Evaluator evaluator("'" + tensor->name + "'", [&](const Expr& read) {
     ensure(read->kind == ExprKind::Read, "a graph holds no loads");
     return [array = values.at(read->tensor),

@@ -162,6 +162,9 @@ class KernelRunner {
       case StmtKind::Allocate: return translate_allocate(stmt);
       case StmtKind::Store: return translate_store(stmt);
       case StmtKind::Prefetch: return [] {};
+      case StmtKind::Invoke:
+        fail(ErrorKind::Unsupported, "the interpreter cannot call the C function '{}'",
+             stmt->function->name);
     }
     throw InternalError("unknown kind of statement");
   }

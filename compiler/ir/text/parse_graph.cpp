@@ -1,4 +1,5 @@
 #include "expr_parser.h"
+#include "parse_kernel.h"
 #include "plait/ir/text.h"
 
 namespace plait {
@@ -38,6 +39,8 @@ class GraphParser {
       node.kind = TensorKind::Input;
     } else if (accept_keyword("constant")) {
       node.kind = TensorKind::Constant;
+    } else if (accept_keyword("extern")) {
+      node.kind = TensorKind::Extern;
     }
     node.name = tensors_.take_new_name(scanner_);
     if (node.kind == TensorKind::Compute) {
@@ -57,7 +60,12 @@ class GraphParser {
     std::tie(node.dtype, node.shape) = scanner_.type();
     if (node.kind == TensorKind::Input) return;
     scanner_.expect("=");
-    node.data = scanner_.values(node.dtype, node.shape);
+    if (node.kind == TensorKind::Constant) {
+      node.data = scanner_.values(node.dtype, node.shape);
+      return;
+    }
+    scanner_.list("(", ")", [&] { node.operands.push_back(tensors_.take(scanner_)); });
+    node.kernel = std::make_shared<const Kernel>(take_kernel(scanner_));
   }
 
   void formula(TensorNode& node) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "expr_parser.h"
+#include "parse_kernel.h"
 #include "plait/ir/text.h"
 
 namespace plait {
@@ -85,6 +86,7 @@ class KernelParser {
     if (scanner_.accept("for")) return for_loop();
     if (scanner_.accept("let")) return binding();
     if (scanner_.accept("local")) return allocation();
+    if (scanner_.accept("invoke")) return invocation();
     if (scanner_.accept("prefetch")) {
       const Buffer buffer = buffers_.take(scanner_);
       return prefetch(buffer, expressions().offset());
@@ -137,6 +139,24 @@ class KernelParser {
     const Stmt body = rest_of_block();
     buffers_.pop(name);
     return allocate(buffer, body);
+  }
+
+  // The text does not hold the function's C.
+  Stmt invocation() {
+    ExternFunctionNode function{scanner_.name()};
+    std::vector<InvokeArgument> arguments;
+    ExprParser parser = expressions();
+    scanner_.list("(", ")", [&] {
+      const std::optional<Passing> passing = accept_one_of<Passing>(scanner_, kPassingNames);
+      if (!passing) scanner_.unexpected("value, reads or writes");
+      InvokeArgument& argument = arguments.emplace_back(InvokeArgument{parser.expression()});
+      function.parameters.push_back({"", *passing, argument.value->dtype});
+      if (passing == Passing::Value) return;
+      if (!argument.value->buffer) fail(ErrorKind::Value, "expected an element of a buffer");
+      scanner_.expect(":");
+      argument.extent = scanner_.integer();
+    });
+    return invoke(std::make_shared<const ExternFunctionNode>(std::move(function)), arguments);
   }
 
   Stmt assignment() {
@@ -228,14 +248,17 @@ class ProgramParser {
 };
 
 }  // namespace
+
+Kernel take_kernel(Scanner& scanner) {
+  scanner.expect("kernel");
+  return KernelParser(scanner).kernel(scanner.name());
+}
+
 }  // namespace text
 
 Kernel parse_kernel(std::string_view text) {
   text::Scanner scanner(text);
-  return scanner.run([&] {
-    scanner.expect("kernel");
-    return text::KernelParser(scanner).kernel(scanner.name());
-  });
+  return scanner.run([&] { return text::take_kernel(scanner); });
 }
 
 Program parse_program(std::string_view text) {

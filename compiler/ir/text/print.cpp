@@ -28,7 +28,7 @@ std::string spell_values(const Array& array, Constants constants) {
   return text + '}';
 }
 
-std::string spell_tag(const TensorNode& tensor) {
+std::string spell_tag(const TensorNode& tensor, Constants constants) {
   const Tag& tag = tensor.tag;
   const bool is_implied = tag.op == kImpliedTags.at(static_cast<size_t>(tensor.kind));
   if (is_implied && tag.attributes.empty() && tensor.merged.empty()) return "";
@@ -36,7 +36,10 @@ std::string spell_tag(const TensorNode& tensor) {
   std::vector<std::string> attributes;
   attributes.reserve(tag.attributes.size());
   for (const auto& [name, values] : tag.attributes) {
-    attributes.push_back(fmt::format("{}: [{}]", spell_name(name), fmt::join(values, ", ")));
+    const bool is_cut = constants == Constants::Abridged && std::ssize(values) > kShortConstant;
+    attributes.push_back(is_cut
+                             ? spell_name(name) + ": [...]"
+                             : fmt::format("{}: [{}]", spell_name(name), fmt::join(values, ", ")));
   }
   if (!attributes.empty()) text += fmt::format("({})", fmt::join(attributes, ", "));
   for (const std::string& op : tensor.merged) text += " + " + spell_name(op);
@@ -71,7 +74,7 @@ std::vector<Tensor> listing_order(const Graph& graph) {
       if (!seen.insert(tensor).second) continue;
       stack.emplace_back(tensor, true);
       Names names;
-      std::vector<Tensor> producers = tensor->producers.size() > 1
+      std::vector<Tensor> producers = tensor->body && tensor->producers.size() > 1
                                           ? spell_definition(tensor, names).tensors
                                           : tensor->producers;
       std::ranges::reverse(producers);
@@ -150,6 +153,20 @@ class StmtPrinter {
                        reducer == kReducers.end() ? name_of(*combine) : reducer->assignment);
   }
 
+  void write_invoke(const Stmt& stmt, ExprPrinter& print, size_t depth) {
+    Pieces pieces{"invoke " + spell_name(stmt->function->name) + '('};
+    for (size_t i = 0; i < stmt->arguments.size(); ++i) {
+      const auto& [value, extent] = stmt->arguments[i];
+      const Passing passing = stmt->function->parameters[i].passing;
+      pieces.emplace_back(
+          fmt::format("{}{} ", i > 0 ? ", " : "", kPassingNames.at(static_cast<size_t>(passing))));
+      pieces.emplace_back(print(value));
+      if (passing != Passing::Value) pieces.emplace_back(fmt::format(": {}", extent));
+    }
+    pieces.emplace_back(")");
+    write_line(pieces, depth);
+  }
+
   void write(const Stmt& stmt, size_t depth) {
     ExprPrinter print(variables_, buffers_);
     switch (stmt->kind) {
@@ -189,6 +206,7 @@ class StmtPrinter {
                     print.subscripts({&stmt->index, 1})},
                    depth);
         break;
+      case StmtKind::Invoke: write_invoke(stmt, print, depth); break;
       case StmtKind::Store:
         write_line(
             {buffers_.of(stmt->buffer->id, stmt->buffer->name), print.subscripts({&stmt->index, 1}),
@@ -252,10 +270,19 @@ std::string to_string(const Graph& graph, Constants constants) {
       out +=
           fmt::format("constant {}: {} = {}", name, text::spell_type(tensor->dtype, tensor->shape),
                       text::spell_values(tensor->data, constants));
+    } else if (tensor->kind == TensorKind::Extern) {
+      std::vector<std::string> operands;
+      for (const Tensor& operand : tensor->operands) {
+        operands.push_back(names.of(operand->id, operand->name));
+      }
+      out += fmt::format("extern {}: {} = ({}) {}", name,
+                         text::spell_type(tensor->dtype, tensor->shape), fmt::join(operands, ", "),
+                         to_string(*tensor->kernel));
+      out.pop_back();
     } else {
       out += name + text::spell_definition(tensor, names).text;
     }
-    out += text::spell_tag(*tensor) + '\n';
+    out += text::spell_tag(*tensor, constants) + '\n';
   }
   for (const Output& output : graph.outputs) {
     const std::string name = text::spell_name(output.name);

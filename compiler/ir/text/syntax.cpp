@@ -60,8 +60,8 @@ size_t word_length(std::string_view text) {
 
 bool is_reserved(std::string_view word) {
   static constexpr auto kReserved =
-      std::to_array<std::string_view>({"and", "else", "false", "for", "if", "inf", "let", "local",
-                                       "nan", "prefetch", "then", "true"});
+      std::to_array<std::string_view>({"and", "else", "false", "for", "if", "inf", "invoke", "let",
+                                       "local", "nan", "prefetch", "then", "true"});
   return std::ranges::binary_search(kReserved, word) || word.starts_with(kPayloadPrefix);
 }
 

@@ -55,13 +55,14 @@ inline constexpr auto kReducers = std::to_array<Reducer>({
     {Op::Max, "max", "max"},
 });
 
-// In the order of TensorKind, Space and LoopKind.
+// In the order of TensorKind, Space, LoopKind and Passing.
 inline constexpr auto kImpliedTags =
-    std::to_array<std::string_view>({"input", "constant", "compute", "compute"});
+    std::to_array<std::string_view>({"input", "constant", "compute", "compute", "compute"});
 inline constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "constant", "arena", "local"});
 inline constexpr auto kLoopNames =
     std::to_array<std::string_view>({"serial", "ordered", "unrolled", "parallel", "vector", "dot"});
+inline constexpr auto kPassingNames = std::to_array<std::string_view>({"value", "reads", "writes"});
 
 /// The length of the unquoted name that `text` starts with, or 0.
 size_t word_length(std::string_view text);

@@ -3,6 +3,7 @@
 
 #include "bounds.h"
 #include "plait/ir/error.h"
+#include "plait/ir/rewrite.h"
 #include "plait/ir/verify.h"
 
 namespace plait {
@@ -33,7 +34,11 @@ void verify(const Graph& graph) {
       fail(ErrorKind::Value, "the placeholder '{}' is used, but is not among the inputs",
            tensor->name);
     }
-    if (tensor->body) verifier::prove_in_bounds(tensor);
+    if (!tensor->body) continue;
+    for (const Expr& reduction : find_all(tensor->body, ExprKind::Reduce)) {
+      element_count(extents_of(reduction->axes));
+    }
+    verifier::prove_in_bounds(tensor);
   }
 }
 

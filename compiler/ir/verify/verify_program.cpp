@@ -83,6 +83,20 @@ class KernelVerifier {
     }
   }
 
+  void check_invoke(const Stmt& stmt, Context context) {
+    for (size_t i = 0; i < stmt->arguments.size(); ++i) {
+      const Expr& value = stmt->arguments[i].value;
+      const auto& [name, passing, dtype, alignment] = stmt->function->parameters[i];
+      check(value, context.always_runs);
+      require(dtype.value_or(value->dtype) == value->dtype, "'{}' has the wrong type", name);
+      if (passing == Passing::Value) continue;
+      require(value->buffer && value->buffer->space != Space::Local,
+              "'{}' does not point into a parameter", name);
+      require(passing == Passing::Reads || value->buffer->space != Space::Constant,
+              "it stores to the constant '{}'", value->buffer->name);
+    }
+  }
+
   void check_loop(const Stmt& stmt, Context context) {
     const int64_t extent = stmt->var.extent();
     context.always_runs &= (stmt->end - stmt->begin).range().min > 0;
@@ -132,6 +146,7 @@ class KernelVerifier {
         break;
       case StmtKind::Store: check_store(stmt, context); break;
       case StmtKind::Prefetch: check_access(stmt->buffer, stmt->index, false); break;
+      case StmtKind::Invoke: check_invoke(stmt, context); break;
     }
   }
 

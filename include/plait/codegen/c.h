@@ -23,4 +23,8 @@ enum class Header : uint8_t { Included, Embedded };
 std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads,
                      Header header);
 
+/// The C that an `object_file` of the same `name` calls. Its functions are `name`_ and their own
+/// name.
+std::string c_calls(std::span<const ExternFunction> functions, std::string_view name);
+
 }  // namespace plait::codegen

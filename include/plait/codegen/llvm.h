@@ -1,6 +1,7 @@
 // The LLVM generator. No LLVM header shows through this one.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -16,7 +17,7 @@ namespace plait::codegen {
 Machine find_machine(std::string_view cpu);
 
 /// Runs a kernel's tasks [begin, end), given a pointer for each parameter. Returns 0, or 1 if a
-/// checked index was out of range.
+/// checked index was out of range or an Invoke failed.
 using KernelFunction = int32_t (*)(void* const* arguments, int64_t begin, int64_t end,
                                    int64_t worker);
 
@@ -25,8 +26,10 @@ struct LoadedKernels {
   std::shared_ptr<void> code;             // Keeps them in memory.
 };
 
-/// Throws Error if this CPU cannot run `machine`'s code.
-LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine);
+/// `externs` has the address of each function that they invoke. Throws Error if this CPU cannot run
+/// `machine`'s code.
+LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine,
+                          const std::map<std::string, void*>& externs = {});
 
 /// A position-independent object that implements `c_header`, with the weights as read-only data.
 std::string object_file(const Program& program, const Machine& machine, std::string_view name,

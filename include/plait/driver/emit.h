@@ -9,7 +9,8 @@
 
 namespace plait {
 
-/// Writes `name`.h, and `name`.c or `name`.o, and returns their paths. It creates `directory` if
+/// Writes `name`.h, and `name`.c or `name`.o, and returns their paths. An object that calls an
+/// accelerator comes with `name`_calls.c. It creates `directory` if
 /// need be. If it throws, the directory is as it was.
 std::vector<std::filesystem::path> emit(const Graph& graph, const Options& options,
                                         const std::filesystem::path& directory,

@@ -20,7 +20,8 @@ struct Alias {
   int64_t byte_offset = 0;
 };
 
-/// A graph, compiled and loaded. Several threads may run one at the same time.
+/// A graph, compiled and loaded. Several threads may run one at the same time. If it calls an
+/// accelerator, they take turns.
 class Module {
  public:
   const std::vector<Port>& inputs() const;
@@ -35,10 +36,13 @@ class Module {
   std::vector<Work> work() const;
   /// The text of "graph" (after fusion), "tir", "llvm", "asm" or "c".
   std::string source(std::string_view stage) const;
+  /// Every nest's steps, as text that parse_schedules takes.
+  const std::string& schedule() const;
 
-  /// One dense, row-major buffer for each port, aligned for its type. Allocates nothing after a
-  /// thread's first call. Throws Error if an index that was loaded from a tensor is out of range.
-  /// `seconds` is empty, or gets the duration of each of the report's kernels.
+  /// One dense, row-major buffer for each port, aligned for its type and as the port says.
+  /// Allocates nothing after a thread's first call. Throws Error if an index that was loaded from a
+  /// tensor is out of range, or if an accelerator's call fails. `seconds` is empty, or gets the
+  /// duration of each of the report's kernels.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs,
            std::span<double> seconds = {}) const;
   /// Checks the inputs, and allocates the outputs that have no alias.

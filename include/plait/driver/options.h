@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "plait/passes/offload.h"
 
 namespace plait {
 
@@ -26,6 +29,10 @@ struct Options {
   bool io_in_arena = false;
   /// The most bytes that the arena may have. It is an Error if no plan is so small.
   std::optional<int64_t> ram_limit;
+  /// Whose primitives are called wherever they match.
+  std::shared_ptr<const accelerator::Accelerator> accelerator;
+  /// These take the place of the automatic ones.
+  Schedules schedules;
 };
 
 /// The optimizing passes, in the order that they run. The result is right without any of them.

@@ -18,6 +18,9 @@ struct Compilation {
   int threads = 1;
   Graph fused;  // The graph as it went into placement: one kernel for each tensor.
   Program program;
+  std::string schedule;  // Every nest's, as text that parse_schedules takes.
+  int64_t offloaded_macs = 0;
+  std::optional<std::vector<NearMiss>> near_misses;  // None if there is no accelerator.
 };
 
 /// Every pass, from a graph to a program that a generator can emit.

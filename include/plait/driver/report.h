@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "plait/ir/graph.h"
-#include "plait/ir/program.h"
+#include "plait/driver/pipeline.h"
 
 namespace plait {
 
@@ -32,8 +31,9 @@ struct Report {
   /// Multiply-accumulates in the graph as it was given, padding taps included.
   int64_t macs = 0;
   int64_t offloaded_macs = 0;
+  std::optional<std::vector<NearMiss>> near_misses;  // None if there is no accelerator.
 };
 
-Report make_report(const Graph& source, const Program& program);
+Report make_report(const Graph& source, const Compilation& compilation);
 
 }  // namespace plait

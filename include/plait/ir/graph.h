@@ -28,7 +28,11 @@ enum class TensorKind : uint8_t {
   Constant,  // data
   Compute,   // tensor[axes...] = body
   Update,    // `base`, then tensor[destination...] = body for `axes` in row-major order
+  Extern,    // What `kernel` leaves in its last parameter, given `operands` in the others. All are
+             // dense and row-major. It has no body, and only the offload pass makes one.
 };
+
+struct Kernel;
 
 struct TensorNode {
   TensorKind kind = TensorKind::Input;
@@ -43,6 +47,8 @@ struct TensorNode {
   VarSet outer;
   Tensor base;
   std::vector<Index> destination;
+  std::vector<Tensor> operands;
+  std::shared_ptr<const Kernel> kernel;
   Tag tag;
   std::optional<Quantization> quantization;
   /// The other operators that passes have merged into this one, without repeats.
@@ -88,7 +94,7 @@ struct Graph {
 /// The inputs, then every tensor that an output needs, producers first.
 std::vector<Tensor> topological_order(const Graph& graph);
 
-/// Rebuilds the graph, producers first. `rewriter` gets each Constant, Compute and Update with its
+/// Rebuilds the graph, producers first. `rewriter` gets each tensor but the inputs with its
 /// producers already replaced, and the tensor that it was; it returns it or its replacement.
 Graph rewrite(const Graph& graph,
               const std::function<Tensor(const Tensor& current, const Tensor& original)>& rewriter);

@@ -42,6 +42,7 @@ struct Port {
   Shape shape;
   Argument place;
   std::optional<Quantization> quantization;
+  int64_t alignment = 1;  // In bytes, where an accelerator needs more than the type does.
 
   int64_t bytes() const { return element_count(shape) * byte_size(dtype); }
 };
@@ -55,5 +56,12 @@ struct Program {
   std::unordered_map<Buffer, int64_t> arena_offsets;
   int64_t arena_bytes = 0;
 };
+
+/// In order of first use.
+std::vector<ExternFunction> extern_functions(std::span<const Kernel> kernels);
+
+/// The buffers that Invokes point into, each with the alignment in bytes that they need of it.
+std::unordered_map<Buffer, int64_t> invoked_buffers(const Stmt& body);
+std::unordered_map<Buffer, int64_t> invoked_buffers(const Program& program);
 
 }  // namespace plait

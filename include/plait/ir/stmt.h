@@ -8,6 +8,7 @@
 
 #include "plait/ir/array.h"
 #include "plait/ir/expr.h"
+#include "plait/ir/extern.h"
 
 namespace plait {
 
@@ -53,6 +54,14 @@ enum class StmtKind : uint8_t {
   Allocate,  // A Local buffer, uninitialized, for children[0].
   Store,     // buffer[index] = value, or combine(buffer[index], value)
   Prefetch,  // A hint that buffer[index], which may be out of bounds, will be read. Not an access.
+  Invoke,    // function(arguments). If that fails, so does the kernel, at once.
+};
+
+/// A value, or for a pointer the Load of the first of at most `extent` elements. A function may
+/// read what it writes, and may go on using its pointers until a later Invoke of the same kernel.
+struct InvokeArgument {
+  Expr value;
+  int64_t extent = 0;
 };
 
 struct StmtNode;
@@ -69,6 +78,8 @@ struct StmtNode {
   Index index;
   Expr value;
   std::optional<Op> combine;  // One step of a reduction, so an Add of a Mul may be fused.
+  ExternFunction function;
+  std::vector<InvokeArgument> arguments;
 
   const Stmt& body() const { return children.front(); }
 };
@@ -85,6 +96,7 @@ Stmt allocate(const Buffer& buffer, const Stmt& body);
 Stmt store(const Buffer& buffer, const Index& offset, const Expr& value,
            std::optional<Op> combine = std::nullopt);
 Stmt prefetch(const Buffer& buffer, const Index& offset);
+Stmt invoke(const ExternFunction& function, std::vector<InvokeArgument> arguments);
 
 inline bool is_empty(const Stmt& stmt) {
   return stmt->kind == StmtKind::Block && stmt->children.empty();
@@ -103,10 +115,11 @@ struct Address {
   Buffer buffer;
   Index offset;
 };
-/// Calls `visitor` on the address of every load and store.
+/// Calls `visitor` on the address of every load and store. The offset of what an Invoke reaches has
+/// a variable of its own.
 void visit_accesses(const Stmt& stmt,
                     const std::function<void(const Address&, bool is_store)>& visitor);
-/// Redirects every load, store and prefetch.
+/// Redirects every load, store, prefetch and pointer.
 Stmt redirect(const Stmt& stmt, const std::function<Address(const Address&)>& redirection);
 
 }  // namespace plait

@@ -45,7 +45,7 @@ Graph fold_zero_points(const Graph& graph, bool pads_with_zero_point);
 Graph skip_padding(const Graph& graph);
 Graph fold_concats(const Graph& graph);
 
-/// Required last: afterwards each output is a different Compute or Update.
+/// Required last: afterwards each output is a different Compute, Update or Extern.
 Graph separate_outputs(const Graph& graph);
 
 }  // namespace plait

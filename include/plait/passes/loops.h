@@ -18,9 +18,21 @@ struct LoweredGroup {
   Stmt body;
 };
 
-/// Schedules each nest, plainly if there are no `options`, and builds its loops.
-std::vector<LoweredGroup> lower_groups(const std::vector<Group>& groups,
-                                       const std::optional<ScheduleOptions>& options);
+struct ByHand {
+  Schedules schedules;
+  Tensorizer tensorize;
+};
+
+struct LoweredProgram {
+  std::vector<LoweredGroup> groups;
+  std::string schedule;  // Every nest's, as text.
+  int64_t tensorized_macs = 0;
+};
+
+/// Builds each nest's loops: as `by_hand` says, or else automatically, or plainly if there are no
+/// `options`.
+LoweredProgram lower_groups(const std::vector<Group>& groups,
+                            const std::optional<ScheduleOptions>& options, const ByHand& by_hand);
 
 /// Nests that do not depend on each other, as one body. If any is parallel, each other is one task.
 Stmt join_independent(std::vector<Stmt> nests);

@@ -26,6 +26,8 @@ struct Group {
   std::vector<Nest> nests;
   /// A chain's nests run in order, for each value of these, and pass results in Local buffers.
   std::optional<VarSet> blocks;
+  /// An Extern's group has these loops, on the program's buffers, in place of nests.
+  Stmt body;
 };
 
 struct GroupedProgram {

@@ -10,6 +10,8 @@
 // covers only the part of the stage that is read inside the loop where the stage is computed.
 #pragma once
 
+#include <functional>
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
@@ -83,16 +85,34 @@ struct RFactor {
   std::string stage, loop, partial, inner;
   int64_t factor;
 };
+/// A new stage, `name`, copies what `stage` reads of a buffer or of another stage. If that is one
+/// element at each point, the copy has the axes that it uses. Otherwise it has the source's.
+struct CacheRead {
+  std::string stage, source, name;
+};
+/// A new stage, `name`, does the work, and `stage` copies from it.
+struct CacheWrite {
+  std::string stage, name;
+};
+/// The loops from `loop` inward become calls of an accelerator's primitive.
+struct Tensorize {
+  std::string stage, loop, primitive;
+};
 
 }  // namespace step
 
-using Step =
-    std::variant<step::Split, step::Fuse, step::Reorder, step::Vectorize, step::Unroll, step::Dot,
-                 step::Parallel, step::Inline, step::ComputeAt, step::StoreAt, step::RFactor>;
+using Step = std::variant<step::Split, step::Fuse, step::Reorder, step::Vectorize, step::Unroll,
+                          step::Dot, step::Parallel, step::Inline, step::ComputeAt, step::StoreAt,
+                          step::RFactor, step::CacheRead, step::CacheWrite, step::Tensorize>;
 using Schedule = std::vector<Step>;
 
 /// Such as "split(out, i1, i1.o, i1.i, 16)".
 std::string to_string(const Step& step);
+
+/// By the name of a nest.
+using Schedules = std::map<std::string, Schedule>;
+/// docs/schedules.md gives the text. Throws Error, with the line.
+Schedules parse_schedules(std::string_view text);
 
 /// Scalar loops, with each element finished before the next.
 Schedule plain_schedule(const Stages& stages);
@@ -115,7 +135,17 @@ struct ScheduledStages {
 /// For a sum of products of bytes, on a machine with a DotUnit. None for any other nest.
 std::optional<ScheduledStages> schedule_for_dot_unit(const Stages& stages, DotUnit unit);
 
+/// What the inner loops of a stage do, in terms of the loops around them.
+struct InnerLoops {
+  Nest nest;
+  Conditions guards;  // Where a point exists, and a term counts.
+  /// Whether its reduction goes on from what the target holds.
+  bool continues = false;
+};
+/// Gives the calls of a primitive that do the same, or throws Error.
+using Tensorizer = std::function<Stmt(const InnerLoops&, const std::string& primitive)>;
+
 /// Throws Error, naming the step or the stage, for a schedule that could change the result.
-Stmt lower(const Stages& stages, const Schedule& schedule);
+Stmt lower(const Stages& stages, const Schedule& schedule, const Tensorizer& tensorize = {});
 
 }  // namespace plait

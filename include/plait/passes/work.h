@@ -15,6 +15,9 @@ struct Work {
   int64_t bytes = 0;
 };
 
+/// The terms, for one element, of each sum of products of two tensors in `body`. Padding counts.
+int64_t count_macs(const Expr& body);
+
 /// One for each call.
 std::vector<Work> count_work(const Program& program);
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import plait
+from plait._accelerator.load import shipped
 from plait._cli.bench import bench
 from plait._cli.compile import compile
 from plait._cli.explain import explain
@@ -82,6 +83,17 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
         help=f"leave out a pass: {', '.join(plait.passes())}",
     )
     parser.add_argument("--no-copies", action="store_true", help="fail if a copy would remain")
+    parser.add_argument(
+        "--accelerator",
+        metavar="NAME_OR_FILE.py",
+        help=f"call its functions where they match: {', '.join(shipped())}, or a description",
+    )
+    parser.add_argument(
+        "--schedule",
+        metavar="FILE",
+        type=Path,
+        help="schedules by hand, as `explain --print-schedule` prints them",
+    )
 
 
 def _add_memory_options(parser: ArgumentParser) -> None:
@@ -97,7 +109,11 @@ def _add_memory_options(parser: ArgumentParser) -> None:
 
 
 def _add_explain_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the report as JSON")
+    form.add_argument(
+        "--print-schedule", action="store_true", help="print each loop nest's steps instead"
+    )
     parser.add_argument(
         "--target", choices=("c", "llvm"), help="explain what `compile` writes, with its defaults"
     )

@@ -20,6 +20,8 @@ def compile(arguments: Namespace) -> None:
             disable=arguments.disable,
             donate=arguments.donate,
             no_copies=arguments.no_copies,
+            accelerator=job.accelerator,
+            schedule=job.schedule,
             io_in_arena=arguments.io_in_arena,
             ram_limit=arguments.ram_limit,
         )

@@ -14,19 +14,29 @@ def explain(arguments: Namespace) -> None:
     job = Job(arguments)
     with progress_bar() as bar:
         bar.add_task("Compiling", total=None)
-        inputs, outputs, report = _core.plan(job.graph()._node, _options(arguments))
+        inputs, outputs, report, schedule = _core.plan(job.graph()._node, _options(arguments, job))
+    if arguments.print_schedule:
+        print(schedule, end="")
+        return
     if arguments.json:
         print(json.dumps(report, indent=2))
         return
 
+    columns = 4 if job.accelerator else 3
     print_table(
-        [">#", "kernel", "operators fused"],
+        [">#", "kernel", "operators fused", "device"][:columns],
         (
-            [number, kernel["name"], " + ".join(kernel["ops"])]
+            [number, kernel["name"], " + ".join(kernel["ops"]), kernel["device"]][:columns]
             for number, kernel in enumerate(report["kernels"], 1)
         ),
     )
     print()
+    if report.get("near_misses"):
+        print_table(
+            ["near miss", "primitive", "reason"],
+            ([miss["name"], miss["primitive"], miss["reason"]] for miss in report["near_misses"]),
+        )
+        print()
     if report["copies"]:
         print_table(
             ["copy", ">size", "reason"],
@@ -44,9 +54,12 @@ def explain(arguments: Namespace) -> None:
     say(f"kernels        {len(report['kernels'])}")
     say(f"copied         {format_bytes(report['copied_bytes'])}")
     say(f"multiply-adds  {report['macs']:,}")
+    if job.accelerator:
+        share = report["offloaded_macs"] / max(report["macs"], 1)
+        say(f"offloaded      {report['offloaded_macs']:,} ({share:.1%})")
 
 
-def _options(arguments: Namespace) -> _core.Options:
+def _options(arguments: Namespace, job: Job) -> _core.Options:
     """An option that only emitted code takes brings in the defaults of `plait compile`."""
     is_emitted = bool(
         arguments.target
@@ -62,6 +75,8 @@ def _options(arguments: Namespace) -> _core.Options:
         arguments.disable,
         (),
         arguments.no_copies,
+        job.accelerator,
+        job.schedule,
     )
     set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit)
     return options

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import plait
+from plait._accelerator.load import load_accelerator
 from plait._cli.terminal import note, progress_bar
 from plait._errors import InvalidValueError
 from plait._load import is_tflite
@@ -29,15 +30,23 @@ class Job:
         path = arguments.model
         self.model: Any = path if is_tflite(path) else read_model(path)
         self.disabled: list[str] = arguments.disable
+        self.accelerator = None
+        if arguments.accelerator is not None:
+            self.accelerator = load_accelerator("--accelerator", arguments.accelerator)
+        self.schedule: str | None = None
+        if arguments.schedule is not None:
+            self.schedule = arguments.schedule.read_text("utf-8-sig", errors="replace")
 
     def graph(self) -> plait.Graph:
         return plait.load(self.model, self._shapes, self._arguments.outputs)
 
     def compile(self) -> plait.Module:
-        """The model as the options describe it. Only this has to satisfy --no-copies."""
+        """The model as the options describe it. Only this has --no-copies and --schedule."""
         with progress_bar() as bar:
             bar.add_task("Compiling", total=None)
-            return self._compile(self._arguments.outputs, self.disabled, self._arguments.no_copies)
+            return self._compile(
+                self._arguments.outputs, self.disabled, self._arguments.no_copies, self.schedule
+            )
 
     def compile_up_to(self, outputs: Sequence[str]) -> plait.Module:
         return self._compile(outputs, self.disabled)
@@ -46,7 +55,11 @@ class Job:
         return self._compile(self._arguments.outputs, [*self.disabled, name])
 
     def _compile(
-        self, outputs: Sequence[str] | None, disable: Sequence[str], no_copies: bool = False
+        self,
+        outputs: Sequence[str] | None,
+        disable: Sequence[str],
+        no_copies: bool = False,
+        schedule: str | None = None,
     ) -> plait.Module:
         return plait.compile(
             plait.load(self.model, self._shapes, outputs),
@@ -54,6 +67,8 @@ class Job:
             threads=self._arguments.threads,
             disable=disable,
             no_copies=no_copies,
+            accelerator=self.accelerator,
+            schedule=schedule,
         )
 
     def inputs(self, module: plait.Module) -> Arrays:

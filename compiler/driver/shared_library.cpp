@@ -1,0 +1,123 @@
+#include "shared_library.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <iterator>
+#include <sstream>
+
+#include "files.h"
+#include "plait/ir/error.h"
+
+namespace plait {
+namespace {
+
+namespace fs = std::filesystem;
+
+// As in make, $CC may hold options after the program. Unlike there, no shell reads it.
+std::vector<std::string> compiler_command() {
+  const char* chosen = std::getenv("CC");
+  std::istringstream words(chosen != nullptr ? chosen : "");
+  std::vector<std::string> command(std::istream_iterator<std::string>(words), {});
+  if (command.empty()) command.emplace_back("cc");
+  return command;
+}
+
+std::string read_log(const fs::path& path) {
+  constexpr size_t kMaxLines = 40;
+  std::ifstream stream(path);
+  std::string text, line;
+  for (size_t count = 0; count < kMaxLines && std::getline(stream, line); ++count) {
+    // Escaping leaves valid UTF-8 with no control characters.
+    const std::string quoted = fmt::format("{:?}", line);
+    text += "\n  " + quoted.substr(1, quoted.size() - 2);
+  }
+  return text;
+}
+
+void run_compiler(std::vector<std::string> command, const fs::path& log) {
+  std::vector<char*> arguments;
+  for (std::string& word : command) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  pid_t child = 0;
+  const int error =
+      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) {
+    fail(ErrorKind::Unsupported,
+         "cannot run the C compiler {:?}: {}; install one, or name it in CC", command[0],
+         std::generic_category().message(error));
+  }
+  // A process that ignores SIGCHLD learns no status. Loading the library then finds the failure.
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  if (status == 0) return;
+  fail(ErrorKind::Unsupported, "the C compiler {:?} {} {}{}", command[0],
+       WIFEXITED(status) ? "failed with status" : "was ended by signal",
+       WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status), read_log(log));
+}
+
+[[noreturn]] void fail_to_load() {
+  fail(ErrorKind::Unsupported, "cannot load what the C compiler built: {:?}",
+       std::string_view(dlerror()));
+}
+
+std::shared_ptr<void> build(const std::string& source, const Device* device, bool is_native) try {
+  const TemporaryFolder folder(fs::temp_directory_path());
+  write_file(folder / "net.c", source);
+  std::vector<std::string> command = compiler_command();
+  if (is_native) command.emplace_back("-march=native");
+  // Vendors' headers tend to use GNU C.
+  command.insert(command.end(), {device != nullptr ? "-std=gnu11" : "-std=c99", "-O2", "-fPIC",
+                                 "-shared", "-o", folder / "net.so", folder / "net.c"});
+  if (device != nullptr) {
+    // A call that does not fit its header would otherwise go through, and a function with the name
+    // of one that this process has would lose to it.
+    command.insert(command.end(),
+                   {"-Werror=implicit-function-declaration", "-Werror=int-conversion",
+                    "-Werror=incompatible-pointer-types", "-Wl,-Bsymbolic"});
+    for (const std::string& headers : device->include_dirs) command.push_back("-I" + headers);
+    command.insert(command.end(), device->sources.begin(), device->sources.end());
+    for (const std::string& library : device->libraries) command.push_back("-l" + library);
+  }
+  command.emplace_back("-lm");
+  run_compiler(std::move(command), folder / "log");
+  void* library = dlopen((folder / "net.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail_to_load();
+  return {library, dlclose};
+} catch (const std::system_error& error) {
+  fail(ErrorKind::Unsupported, "cannot build C in the temporary folder: {}",
+       error.code().message());
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(const std::string& source, std::span<const ExternFunction> calls,
+                             bool is_native) {
+  const Device* device = calls.empty() ? nullptr : calls[0]->device.get();
+  try {
+    handle_ = build(source, device, is_native);
+  } catch (const Error& error) {
+    if (device == nullptr) throw;
+    fail(error.kind(), "{}: in a call, or in headers, sources or libraries: {}", device->file,
+         error.what());
+  }
+}
+
+void* SharedLibrary::find(const std::string& symbol) const {
+  void* address = dlsym(handle_.get(), symbol.c_str());
+  if (address == nullptr) fail_to_load();
+  return address;
+}
+
+}  // namespace plait

@@ -1,0 +1,196 @@
+// Runs the tiles of a problem through an accelerator's own memories, double-buffered.
+//
+//   load(0);  for each step:  wait;  load(step + 1);  call(step);  store(step);     wait
+//
+// The one wait makes each hazard safe. What the call reads has arrived. The buffers that the next
+// loads fill were last read by an earlier call, and the one that this call writes was stored before
+// the wait. An operand is loaded, and the result stored, only at the steps where its tile changes.
+#include <algorithm>
+#include <ranges>
+
+#include "analysis/access.h"
+#include "offload/calls.h"
+#include "offload/tiling.h"
+#include "plait/ir/error.h"
+#include "plait/ir/rewrite.h"
+
+namespace plait::accelerator {
+namespace {
+
+InvokeArgument number(const Expr& value) { return {cast(DType::Int32, value)}; }
+Expr bytes_of(const Expr& count, DType type) { return count * index_value(byte_size(type)); }
+
+// A dense tensor in main memory, for each value of Match::outer.
+struct Home {
+  Address start;
+  Shape shape;
+};
+
+// The DMA calls that move one tile. Its last dimensions make one run of bytes as far as they are
+// whole, the next gives the rows, and any others are loops.
+Stmt transfer(const ExternFunction& function, const Home& home,
+              const std::vector<Tile::Range>& ranges, const Index& slot) {
+  const DType type = home.start.buffer->dtype;
+  const auto is_whole = [&](size_t i) {
+    return ranges[i].count == home.shape[i] && ranges[i].pitch == home.shape[i];
+  };
+  size_t run = ranges.empty() ? 0 : ranges.size() - 1;
+  while (run > 0 && is_whole(run)) --run;
+
+  Index host = home.start.offset;
+  int64_t host_step = 1;
+  int64_t reach = 1;
+  Expr offset = index_value(slot);
+  Expr step = bytes_of(index_value(1), type);
+  Expr row_bytes = step;
+  Expr rows = index_value(1);
+  Expr stride;
+  Expr host_stride;
+  std::vector<std::pair<Var, Index>> loops;
+  for (size_t i = ranges.size(); i-- > 0;) {
+    const auto& [first, count, pitch, most] = ranges[i];
+    host = host + first * host_step;
+    if (i >= run) {
+      row_bytes = step * index_value(count);
+    } else if (i + 1 == run) {
+      rows = index_value(count);
+      stride = step;
+      host_stride = bytes_of(index_value(host_step), type);
+    } else {
+      const Var plane("plane", most);
+      loops.emplace_back(plane, count);
+      host = host + Index(plane) * host_step;
+      offset = offset + index_value(plane) * step;
+    }
+    if (i + 1 >= run) reach += (most - 1) * host_step;
+    host_step *= home.shape[i];
+    step = step * index_value(pitch);
+  }
+  Stmt stmt = invoke(function, {{load(home.start.buffer, host), reach},
+                                number(stride ? host_stride : row_bytes),
+                                number(offset),
+                                number(stride ? stride : row_bytes),
+                                number(rows),
+                                number(row_bytes)});
+  for (const auto& [plane, count] : loops) stmt = loop(plane, 0, count, LoopKind::Ordered, stmt);
+  return stmt;
+}
+
+class Pipeline {
+ public:
+  Pipeline(const Match& match, const Buffer& result, const Storage& storage)
+      : match_(match), primitive_(*match.primitive), counts_(count_tiles(match, match.tile)) {
+    const auto slots = assign_slots(match, match.tile);
+    if (!slots) throw InternalError("the chosen tile does not fit its scratchpad");
+    slots_ = *slots;
+    for (const Operand& operand : primitive_.operands) {
+      if (operand.role == Role::Tensor) homes_[operand.symbol] = place(operand, storage);
+    }
+    const Shape shape = extents_of(std::span(match.axes).first(match.rank()));
+    const Index start =
+        flatten(as_indices(match.outer), extents_of(match.outer)) * element_count(shape);
+    homes_[primitive_.result().symbol] = {{result, start}, shape};
+    if (primitive_.accumulates == literal(DType::Bool, 1)) identities_ = make_identities();
+  }
+
+  Stmt build() const {
+    const Var step("step", element_count(counts_));
+    const Operand& result = primitive_.result();
+    const int64_t period = period_of(match_, result, counts_);
+    std::map<std::string, InvokeArgument> arguments;
+    for (const Operand& operand : primitive_.operands) {
+      if (operand.memory) arguments[operand.name()] = number(index_value(slot_of(operand, step)));
+    }
+    const Stmt body = block(
+        {waits(), guard({below(Index(step) + 1, step.extent())}, loads(Index(step) + 1)),
+         call(match_, tile_at(step).sizes(), min(floor_mod(step, period), 1), std::move(arguments)),
+         guard({floor_mod(step, period) - (period - 1)},
+               move(result.memory->store_function, result, step))});
+    return block({loads(0), loop(step, LoopKind::Ordered, body), waits()});
+  }
+
+ private:
+  // A fixed reduction's last tile is filled out with zeros in main memory.
+  Home place(const Operand& operand, const Storage& storage) const {
+    View view = match_.operands.at(operand.symbol).view;
+    for (size_t i = 0; i < view.axes.size(); ++i) {
+      const std::optional<size_t> plain = operand.subscripts[i].plain;
+      if (!plain || *plain < match_.rank() || !primitive_.fixed_extent(*plain)) continue;
+      const Var whole = view.axes[i];
+      view.axes[i] = Var(whole.name(), round_up(whole.extent(), match_.tile[*plain]));
+      view.element = if_then_else({below(view.axes[i], whole.extent())},
+                                  substitute(view.element, {{whole, view.axes[i]}}),
+                                  literal(view.element->dtype, 0));
+    }
+    Operand in_main_memory = operand;
+    in_main_memory.alignment = 1;
+    return {store_whole(in_main_memory, view, storage).start, extents_of(view.axes)};
+  }
+
+  // What a result starts from, if the primitive always accumulates.
+  Buffer make_identities() const {
+    const Operand& result = primitive_.result();
+    const DType type = result.symbol->dtype;
+    const Array array = Array::allocate(type, {slots_.at(result.symbol).bytes / byte_size(type)});
+    for (int64_t i = 0; i < array.size(); ++i) array.set(i, identity_of(result.body->op, type));
+    return constant_buffer(result.name() + ".start", array);
+  }
+
+  Tile tile_at(const Index& step) const {
+    const std::vector<Index> position = unflatten(step, counts_);
+    return {match_, match_.tile, {position.begin() + std::ssize(match_.outer), position.end()}};
+  }
+
+  Index slot_of(const Operand& operand, const Index& step) const {
+    const auto [first, bytes, count] = slots_.at(operand.symbol);
+    return floor_mod(floor_div(step, period_of(match_, operand, counts_)), count) * bytes + first;
+  }
+
+  Stmt move(const ExternFunction& function, const Operand& operand, const Index& step) const {
+    Home home = homes_.at(operand.symbol);
+    std::vector<Index> outer = unflatten(step, counts_);
+    outer.resize(match_.outer.size());
+    home.start.offset = substitute(home.start.offset, pair_up(match_.outer, outer));
+    return transfer(function, home, tile_at(step).ranges(operand), slot_of(operand, step));
+  }
+
+  Stmt loads(const Index& step) const {
+    std::vector<Stmt> stmts;
+    for (const Operand& operand : primitive_.operands) {
+      if (!operand.memory || (operand.body && !identities_)) continue;
+      const ExternFunction& function = operand.memory->load_function;
+      const int64_t size = operand.body ? identities_->size : 0;
+      const Stmt load = operand.body ? transfer(function, {{identities_}, {size}},
+                                                {{0, size, size, size}}, slot_of(operand, step))
+                                     : move(function, operand, step);
+      stmts.push_back(guard({-floor_mod(step, period_of(match_, operand, counts_))}, load));
+    }
+    return block(stmts);
+  }
+
+  Stmt waits() const {
+    std::vector<Stmt> stmts;
+    for (const Operand& operand : primitive_.operands) {
+      if (!operand.memory) continue;
+      const ExternFunction& wait = operand.memory->wait_function;
+      const auto is_same = [&](const Stmt& stmt) { return stmt->function == wait; };
+      if (std::ranges::none_of(stmts, is_same)) stmts.push_back(invoke(wait, {}));
+    }
+    return block(stmts);
+  }
+
+  const Match& match_;
+  const Primitive& primitive_;
+  Shape counts_;
+  std::unordered_map<Tensor, Slots> slots_;  // By symbol.
+  std::unordered_map<Tensor, Home> homes_;
+  Buffer identities_;
+};
+
+}  // namespace
+
+Stmt call_through_scratchpad(const Match& match, const Buffer& result, const Storage& storage) {
+  return Pipeline(match, result, storage).build();
+}
+
+}  // namespace plait::accelerator

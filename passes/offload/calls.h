@@ -1,0 +1,49 @@
+// The loops that call a matched primitive.
+#pragma once
+
+#include <map>
+
+#include "offload/layout.h"
+#include "plait/passes/graph.h"
+
+namespace plait::accelerator {
+
+/// Where operands go that are not in memory as the primitive wants them.
+struct Storage {
+  Evaluator evaluate;
+  /// Makes a view a dense tensor of the graph, which its producer can then write directly. If it is
+  /// null, operands are packed into scratch, tile by tile.
+  std::function<Buffer(const std::string& name, const View& view)> materialize;
+};
+
+/// Where the result goes.
+struct Destination {
+  Address address;  // In terms of Match::axes and Match::outer.
+  /// Where points exist and terms count, in the same terms.
+  Conditions guards;
+  /// Whether the reduction goes on from what is there.
+  bool continues = false;
+  /// Whether it is in the primitive's own layout, with room for the blocks that overhang.
+  bool is_laid_out = false;
+};
+
+/// For a primitive that works in main memory. Throws Miss for guards that it cannot keep to.
+Stmt call_tiles(const Match& match, const Destination& destination, const Storage& storage);
+
+/// For one with memories of its own. The result is dense, with Match::outer as its first axes.
+Stmt call_through_scratchpad(const Match& match, const Buffer& result, const Storage& storage);
+
+/// A stored view where it is, or else whole, for every value of its other variables: as a constant
+/// if it is one, and otherwise through `materialize`.
+Pointer store_whole(const Operand& operand, const View& view, const Storage& storage);
+
+/// The table that the primitive precomputes from `operands`, which are by symbol and in logical
+/// order.
+Pointer precompute(const Match& match, const Operand& table,
+                   const std::unordered_map<Tensor, View>& operands, const Storage& storage);
+
+/// One call. `arguments` has, by name, all but the sizes and the scalars. `continues` is 0 or 1.
+Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
+          std::map<std::string, InvokeArgument> arguments);
+
+}  // namespace plait::accelerator

@@ -1,0 +1,59 @@
+// Matching by meaning: whether a primitive computes an expression, and on what.
+#pragma once
+
+#include <functional>
+
+#include "offload/unify.h"
+#include "offload/window.h"
+#include "plait/ir/stmt.h"
+
+namespace plait::accelerator {
+
+/// `target = value` for every value of `axes`. Any other variable belongs to a loop around it.
+struct Problem {
+  std::vector<Var> axes;
+  Index target;
+  Expr value;
+  /// Turns Reads into Loads. A buffer in the Arena is one whose producer can write any layout.
+  std::function<Expr(const Expr&)> with_loads;
+};
+
+/// A tensor whose element `axes` is `element`, which holds Loads.
+struct View {
+  std::vector<Var> axes;
+  Expr element;
+};
+
+struct MatchedOperand {
+  View view;                    // In the order of the primitive's subscripts.
+  std::vector<Window> windows;  // One for each, which means nothing for a plain one.
+};
+
+struct Match {
+  const Primitive* primitive = nullptr;
+  Reading reading;
+  /// One for each of the primitive's axes, over the whole problem, and how much of it one call
+  /// takes.
+  std::vector<Var> axes;
+  Shape tile;
+  /// The problem's axes that the primitive has no room for. The calls loop over them.
+  std::vector<Var> outer;
+  Substitution to_axes;          // The problem's other variables, in terms of `axes`.
+  std::vector<Index> from_vars;  // The inverse.
+  std::unordered_map<Tensor, MatchedOperand> operands;  // By symbol.
+  Substitution sizes;
+  /// Whether the primitive is asked for nothing but its reduction, which can then be cut.
+  bool is_bare = false;
+  /// The operands' bytes that have to be copied, and those and the result's that are rearranged.
+  int64_t copied = 0, rearranged = 0;
+
+  size_t rank() const { return primitive->result().shape.size(); }
+  int64_t calls() const { return element_count(extents_of(outer)); }
+  /// `formula` with the scalars' values in it, and those of `values`.
+  Expr evaluate(const Expr& formula, const Substitution& values) const;
+};
+
+/// Throws Miss.
+Match match(const Primitive& primitive, const Problem& problem);
+
+}  // namespace plait::accelerator

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <stdexcept>
+
+namespace plait::accelerator {
+
+/// How far a match came. The reason from the furthest attempt is the one worth telling.
+enum class Progress : uint8_t { Formula, Axes, Sizes, Limits };
+
+/// Ends one attempt to match. It never leaves passes/offload.
+struct Miss : std::runtime_error {
+  Miss(Progress progress, const std::string& reason) : runtime_error(reason), progress(progress) {}
+  Progress progress;
+};
+
+template <class... Args>
+[[noreturn]] void miss(Progress progress, fmt::format_string<Args...> format, Args&&... args) {
+  throw Miss(progress, fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// The first of the misses that came furthest.
+class FurthestMiss {
+ public:
+  void add(const Miss& next) {
+    if (!is_set_ || next.progress > miss_.progress) miss_ = next;
+    is_set_ = true;
+  }
+  const Miss& get() const { return miss_; }
+
+ private:
+  Miss miss_{Progress::Formula, ""};
+  bool is_set_ = false;
+};
+
+}  // namespace plait::accelerator

@@ -1,0 +1,293 @@
+// Replaces what an accelerator's primitives compute by Externs that call them.
+//
+//   s[n, o, y, x] = sum(..);  r = max(s + b[o], 0), for a primitive that is channels-last
+//   =>  in[n, y, x, c] = input[n, c, y, x];  e = extern(in, packed, b);  r[n, o, y, x] = e[n, y, x,
+//   o]
+//
+// The rearranging is left as ordinary views. Placement has a producer write straight into `in`, and
+// compose_views folds `r` into its readers.
+#include "plait/passes/offload.h"
+
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "analysis/decompose.h"
+#include "graph/inlining.h"
+#include "offload/calls.h"
+#include "offload/candidates.h"
+#include "offload/miss.h"
+#include "plait/ir/rewrite.h"
+#include "plait/passes/work.h"
+
+namespace plait {
+namespace accelerator {
+namespace {
+
+// Gives each tensor that a call may use a buffer, which stands for it until it has been placed.
+class Buffers {
+ public:
+  Buffer of(const Tensor& tensor) {
+    Buffer& buffer = buffers_[tensor];
+    if (buffer) return buffer;
+    buffer = tensor->kind == TensorKind::Constant
+                 ? constant_buffer(tensor->name, tensor->data)
+                 : make_buffer(tensor->name, tensor->dtype, tensor->size(),
+                               tensor->body ? Space::Arena : Space::Input);
+    tensors_[buffer] = tensor;
+    return buffer;
+  }
+
+  Tensor tensor_in(const Buffer& buffer) {
+    Tensor& tensor = tensors_[buffer];
+    if (!tensor) tensor = constant(buffer->name, buffer->data);
+    return tensor;
+  }
+
+  Expr with_loads(const Expr& value) {
+    return rewrite(value, [&](const Expr& node) {
+      return node->tensor ? load(of(node->tensor), flatten(node->indices, node->tensor->shape))
+                          : node;
+    });
+  }
+
+  Buffer materialize(const std::string& name, const View& view) {
+    const Expr body = rewrite(view.element, [&](const Expr& node) {
+      if (!node->buffer) return node;
+      const Tensor source = tensor_in(node->buffer);
+      return read(source, unflatten(node->indices[0], source->shape));
+    });
+    return of(compute(name, view.axes, body, {"layout"}));
+  }
+
+ private:
+  std::unordered_map<Tensor, Buffer> buffers_;
+  std::unordered_map<Buffer, Tensor> tensors_;
+};
+
+// A candidate over axes on which its subscripts are linear, and those in terms of its tensor's.
+struct Linear {
+  Problem problem;
+  Substitution to_tensor;
+};
+
+Linear linearize(const Tensor& tensor, const Expr& value, Buffers& buffers) {
+  const Piece piece = decompose(tensor->axes, {value}, 1).front();
+  const Expr linear = rewrite(piece.exprs[0], [](const Expr& node) {
+    if (node->kind != ExprKind::Reduce) return node;
+    const Piece terms = decompose(node->axes, node->operands, 1).front();
+    return reduce(node->op, terms.vars, terms.exprs[0]);
+  });
+  Linear result{{piece.vars, flatten(piece.point, tensor->shape), linear,
+                 [&buffers](const Expr& expr) { return buffers.with_loads(expr); }}};
+  for (size_t axis = 0; axis < piece.point.size(); ++axis) {
+    for (const auto& [coefficient, atom] : piece.point[axis].terms()) {
+      result.to_tensor.emplace_back(
+          atom->var, floor_mod(floor_div(tensor->axes[axis], coefficient), atom->var.extent()));
+    }
+  }
+  return result;
+}
+
+// Whether a user could expect the primitive to take a tensor with this body.
+bool resembles(const Primitive& primitive, const Expr& body, const Miss& reason) {
+  const Expr meant = find_reduction(primitive.result().body);
+  if (reason.progress > Progress::Formula || !meant) return reason.progress > Progress::Formula;
+  const auto is_product = [](const Expr& sum) { return is_apply(term_of(sum).value, Op::Mul); };
+  return is_product(meant) == is_product(body);
+}
+
+struct Choice {
+  Candidate candidate;
+  Linear linear;
+  Match match;
+};
+
+class Offloader {
+ public:
+  Offloader(const Graph& graph, const Accelerator& accelerator, const Evaluator& evaluate)
+      : accelerator_(accelerator), evaluate_(evaluate), candidates_(graph) {}
+
+  Offloaded run(const Graph& graph) && {
+    // Reductions go first, so that an element-wise primitive does not take their epilogues.
+    for (const bool reduces : {true, false}) {
+      for (const Tensor& tensor : topological_order(graph)) {
+        if (tensor->kind != TensorKind::Compute || tensor->size() == 0 || is_view(tensor) ||
+            tensor->body->has_reduce != reduces || candidates_.is_claimed(tensor)) {
+          continue;
+        }
+        if (const std::optional<Choice> choice = choose(tensor)) replace(*choice);
+      }
+    }
+    result_.graph = rewrite(graph, [&](const Tensor& current, const Tensor& original) {
+      const auto replacement = replacements_.find(original);
+      return rebuilt_[original] =
+                 replacement == replacements_.end() ? current : rebuild(replacement->second);
+    });
+    return std::move(result_);
+  }
+
+ private:
+  // An operand that is only another call's result in another order is read from there.
+  Expr through_results(const Expr& value) const {
+    return rewrite(value, [&](const Expr& node) {
+      const auto replacement = replacements_.find(node->tensor);
+      if (replacement == replacements_.end()) return node;
+      const Tensor& result = replacement->second;
+      if (result->kernel) return read(result, node->indices);
+      const Expr definition = is_view(result) ? definition_of(read(result, node->indices)) : Expr();
+      return definition ? definition : node;
+    });
+  }
+
+  std::optional<Choice> choose(const Tensor& anchor) {
+    std::vector<const Primitive*> primitives;
+    for (const Primitive& primitive : accelerator_.primitives) {
+      if (primitive.result().body->has_reduce == anchor->body->has_reduce)
+        primitives.push_back(&primitive);
+    }
+    if (primitives.empty()) return std::nullopt;
+    std::vector<FurthestMiss> misses(primitives.size());
+    std::optional<Choice> best;
+    const std::vector<Candidate> candidates = candidates_.starting_at(anchor);
+    for (size_t length = candidates.size(); length-- > 0 && !(best && best->match.copied == 0);) {
+      const Candidate& candidate = candidates[length];
+      const Linear linear =
+          linearize(candidate.chain.back(), through_results(candidate.value), buffers_);
+      const auto cost = [](const Match& one) {
+        return std::tuple(one.calls(), one.copied, one.rearranged);
+      };
+      std::optional<Match> cheapest;
+      for (size_t i = 0; i < primitives.size(); ++i) {
+        try {
+          Match found = match(*primitives[i], linear.problem);
+          if (!cheapest || cost(found) < cost(*cheapest)) cheapest = std::move(found);
+        } catch (const Miss& reason) {
+          misses[i].add(reason);
+        }
+      }
+      // Only to save a copy does a shorter epilogue win.
+      if (cheapest && (!best || (cheapest->copied < best->match.copied &&
+                                 cheapest->calls() <= best->match.calls()))) {
+        best = {candidate, linear, std::move(*cheapest)};
+      }
+    }
+    for (size_t i = 0; i < primitives.size() && !best; ++i) {
+      const Miss& reason = misses[i].get();
+      if (!resembles(*primitives[i], anchor->body, reason)) continue;
+      result_.near_misses.push_back(
+          {anchor->name, anchor->tag.op, primitives[i]->name, reason.what()});
+    }
+    return best;
+  }
+
+  // The body of the Extern, which fills `result`, and where the problem's point is in that.
+  std::pair<Stmt, Index> build_calls(const Choice& choice, Buffer& result) {
+    const Match& match = choice.match;
+    const Operand& meaning = match.primitive->result();
+    const Tensor& tensor = choice.candidate.chain.back();
+    const auto allocate = [&](int64_t size) {
+      result = make_buffer(tensor->name, meaning.symbol->dtype, size, Space::Output);
+    };
+    const Shape extents = extents_of(match.axes);
+    if (!meaning.memory && match.tile != extents) {
+      allocate(tensor->size());
+      const Index& target = choice.linear.problem.target;
+      return {call_tiles(match, {{result, substitute(target, match.to_axes)}}, {evaluate_}),
+              target};
+    }
+    const Storage storage{evaluate_, [&](const std::string& name, const View& view) {
+                            return buffers_.materialize(tensor->name + '.' + name, view);
+                          }};
+    const Shape shape(extents.begin(), extents.begin() + std::ssize(meaning.shape));
+    const int64_t unit =
+        meaning.memory ? 1 : ceil_div(meaning.alignment, byte_size(meaning.symbol->dtype));
+    const int64_t size = element_count(stored_shape(meaning, shape));
+    const int64_t pitch = match.outer.empty() ? size : round_up(size, unit);
+    allocate(pitch * match.calls());
+    const Index offset = flatten(as_indices(match.outer), extents_of(match.outer)) * pitch +
+                         stored_offset(meaning, as_indices(match.axes), shape);
+    return {meaning.memory
+                ? call_through_scratchpad(match, result, storage)
+                : call_tiles(match, {.address = {result, offset}, .is_laid_out = true}, storage),
+            substitute(offset, pair_up(match.axes, match.from_vars))};
+  }
+
+  void replace(const Choice& choice) {
+    const auto& [chain, part, value] = choice.candidate;
+    const Tensor& last = chain.back();
+    Buffer result;
+    const auto [body, offset] = build_calls(choice, result);
+    const Index position = substitute(offset, choice.linear.to_tensor);
+    const bool is_in_order =
+        result->size == last->size() && position == flatten(as_indices(last->axes), last->shape);
+    const bool is_whole = part == last->body;
+
+    TensorNode node{.kind = TensorKind::Extern,
+                    .name = last->name,
+                    .dtype = result->dtype,
+                    .shape = is_in_order ? last->shape : Shape{result->size}};
+    for (const Tensor& tensor : std::span(chain).first(chain.size() - (is_whole ? 0 : 1))) {
+      std::vector<std::string> ops = tensor->merged;
+      ops.push_back(node.tag.op = tensor->tag.op);
+      for (const std::string& op : ops) {
+        if (std::ranges::count(node.merged, op) == 0) node.merged.push_back(op);
+      }
+    }
+    std::erase(node.merged, node.tag.op);
+    Kernel kernel{.name = choice.match.primitive->name, .body = body};
+    visit_accesses(body, [&](const Address& address, bool) {
+      const Buffer& buffer = address.buffer;
+      if (buffer == result || buffer->space == Space::Local ||
+          std::ranges::count(kernel.parameters, buffer) > 0)
+        return;
+      kernel.parameters.push_back(buffer);
+      node.operands.push_back(buffers_.tensor_in(buffer));
+    });
+    kernel.parameters.push_back(result);
+    node.kernel = std::make_shared<const Kernel>(std::move(kernel));
+    const Tensor called = make_tensor(std::move(node));
+
+    const Expr element = read(called, is_in_order ? as_indices(last->axes) : std::vector{position});
+    if (!is_whole) {
+      replacements_[last] = with_body(last, rewrite(last->body, [&](const Expr& expr) {
+                                        return expr == part ? element : expr;
+                                      }));
+    } else {
+      replacements_[last] =
+          is_in_order ? called : compute(last->name, last->axes, element, {"layout"});
+    }
+    candidates_.claim(chain);
+    result_.macs += chain[0]->size() * count_macs(chain[0]->body);
+  }
+
+  // A new tensor still reads the old ones. It is at most three deep before those.
+  Tensor rebuild(const Tensor& tensor) {
+    if (const auto known = rebuilt_.find(tensor); known != rebuilt_.end()) return known->second;
+    Tensor result = rewrite_reads(tensor, [&](const Expr& element) {
+      return read(rebuild(element->tensor), element->indices);
+    });
+    if (tensor->kernel) {
+      TensorNode node = *tensor;
+      for (Tensor& operand : node.operands) operand = rebuild(operand);
+      result = make_tensor(std::move(node));
+    }
+    return rebuilt_[tensor] = result;
+  }
+
+  const Accelerator& accelerator_;
+  const Evaluator& evaluate_;
+  Candidates candidates_;
+  Buffers buffers_;
+  std::unordered_map<Tensor, Tensor> replacements_, rebuilt_;
+  Offloaded result_;
+};
+
+}  // namespace
+}  // namespace accelerator
+
+Offloaded offload(const Graph& graph, const accelerator::Accelerator& accelerator,
+                  const Evaluator& evaluate) {
+  return accelerator::Offloader(graph, accelerator, evaluate).run(graph);
+}
+
+}  // namespace plait

@@ -1,0 +1,29 @@
+// Small questions about a primitive's symbolic expressions.
+#pragma once
+
+#include "plait/passes/accelerator.h"
+
+namespace plait::accelerator {
+
+/// A subscript of an operand, as an int64 expression.
+Expr value_of(const Index& subscript);
+
+/// As a description would write it.
+std::string spell(const Expr& expr);
+
+/// In how many extents of axes and fields of windows `size` is. Each gives an equation for it.
+int count_uses(const Primitive& primitive, const Var& size);
+
+bool uses_axis(const Operand& operand, size_t axis);
+bool is_row_major(const Operand& operand);
+
+/// The type that a scalar is passed as.
+inline DType promoted(DType type) { return byte_size(type) < 4 ? DType::Int32 : type; }
+
+/// `expr`, taking a product with a literal zero as zero.
+Expr without_zero_products(const Expr& expr);
+
+/// Whether both are literals of one value. The two zeros of a float are.
+bool is_same_number(const Expr& left, const Expr& right);
+
+}  // namespace plait::accelerator

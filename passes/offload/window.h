@@ -1,0 +1,27 @@
+// Solves one windowed subscript: which rows of an operand it slides over, and how.
+#pragma once
+
+#include "plait/ir/expr.h"
+
+namespace plait::accelerator {
+
+/// The row that is read is `stride * axis + dilation * tap - padding`, of `extent` rows. A stride
+/// or a dilation is 0 if there is no such variable.
+struct Window {
+  int64_t stride = 0, dilation = 0, padding = 0, extent = 1;
+};
+
+struct WindowedAccess {
+  Expr element;       // A Read or a Load.
+  Var axis, tap;      // Either may be null.
+  Conditions inside;  // On those two only.
+};
+
+/// Whether the two variables, and no others, make up one subscript of a Read.
+bool share_a_subscript(const Expr& element, const Var& axis, const Var& tap);
+
+/// Also rewrites `offset`, the element's position in its source, to use the new variable `row` in
+/// place of the two. With `is_tight`, rows that are never read do not count. Throws Miss.
+Window solve_window(const WindowedAccess& access, bool is_tight, Index& offset, Var& row);
+
+}  // namespace plait::accelerator

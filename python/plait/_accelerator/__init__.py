@@ -1,0 +1,1 @@
+"""Accelerator descriptions: checking them, and finding them by name."""
