@@ -23,6 +23,21 @@ std::string reprinted(const std::string& body) {
   return to_string(reparsed(parse_graph(text)).outputs[0].tensor->body);
 }
 
+TEST(Text, ExternRoundTrips) {
+  const std::string text = R"(input x: float32[2, 4]
+extern y: float32[8] = (x) kernel twice(a: input float32[8], b: output float32[8]) {
+  for i in 0..2 ordered {
+    invoke scale(reads a[4*i]: 4, writes b[4*i]: 4, value 2.0, value int32(i))
+  }
+}  @mul
+output y
+)";
+  const Graph graph = parse_graph(text);
+  EXPECT_EQ(to_string(graph), text);
+  EXPECT_REFUSED(interpret(graph, {Array::allocate(DType::Float32, {2, 4})}), Error,
+                 "cannot call the C function 'scale'");
+}
+
 TEST(Text, GraphRoundTrips) {
   const std::string text = R"(input input: float32[2, 3]
 input ids: int64[2]

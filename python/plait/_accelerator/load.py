@@ -22,7 +22,7 @@ def shipped() -> dict[str, Path]:
 
 
 def load_accelerator(op: str, source: object) -> Accelerator:
-    """`source` is an Accelerator, or NAME or FILE.py, with `:VARIABLE` to pick another than usual."""
+    """`source` is an Accelerator, a name or a path. Those two may end in `:VARIABLE`."""
     if isinstance(source, Accelerator):
         return source
     if not isinstance(source, str | os.PathLike):
