@@ -3,11 +3,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <tuple>
 #include <unordered_set>
 
 #include "index_atom.h"
 #include "plait/ir/error.h"
-#include "plait/ir/expr.h"
+#include "plait/ir/graph.h"
+#include "plait/ir/stmt.h"
 
 namespace plait {
 namespace {
@@ -27,13 +29,30 @@ int64_t multiply_or_fail(int64_t a, int64_t b) {
 std::strong_ordering compare(const Index& a, const Index& b);
 
 // Digests vary with the ids that a process has handed out, so they only break the last tie: the
-// same graph then gives the same code.
+// same graph then gives the same code. The order of two ids does not vary.
+std::strong_ordering compare(const ExprNode& a, const ExprNode& b) {
+  const auto key = [](const ExprNode& node) {
+    return std::tuple(node.kind, node.dtype, node.op, node.value.bits(),
+                      node.tensor ? node.tensor->id : 0, node.buffer ? node.buffer->id : 0,
+                      node.indices.size(), node.operands.size());
+  };
+  if (key(a) != key(b)) return key(a) <=> key(b);
+  for (size_t i = 0; i < a.indices.size(); ++i) {
+    if (a.indices[i] != b.indices[i]) return compare(a.indices[i], b.indices[i]);
+  }
+  for (size_t i = 0; i < a.operands.size(); ++i) {
+    if (a.operands[i] != b.operands[i])
+      return compare(*a.operands[i].node(), *b.operands[i].node());
+  }
+  return a.digest <=> b.digest;
+}
+
 std::strong_ordering compare(const AtomNode& a, const AtomNode& b) {
   if (a.digest == b.digest) return std::strong_ordering::equal;
   if (a.kind != b.kind) return a.kind <=> b.kind;
   if (a.kind == AtomKind::Var) return a.var.id() <=> b.var.id();
   if (a.bound != b.bound) return a.bound <=> b.bound;
-  if (a.kind == AtomKind::Checked) return a.digest <=> b.digest;
+  if (a.kind == AtomKind::Checked) return compare(*a.value, *b.value);
   return a.left == b.left ? compare(a.right, b.right) : compare(a.left, b.left);
 }
 

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "analysis/access.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait {
@@ -78,6 +79,19 @@ class CutFinder {
     return cut_at(var, point);
   }
 
+  // In `16*block + lane < 20`, the answer depends on the lane for one block only.
+  std::optional<Cut> for_digits(const Index& index) const {
+    const auto is_own = [&](const Var& var) { return contains(domain_, var); };
+    if (!is_injective(index) || !std::ranges::all_of(index.vars(), is_own)) return std::nullopt;
+    const auto& [stride, top] = *std::ranges::max_element(
+        index.terms(), {}, [](const Term& term) { return std::abs(term.coefficient); });
+    const Interval rest = (index - Index(top->var) * stride).range();
+    for (const int64_t point : {crossing(stride, rest.min), crossing(stride, rest.max)}) {
+      if (point > 0 && point < top->var.extent()) return cut_at(top->var, point);
+    }
+    return std::nullopt;
+  }
+
   std::optional<Cut> for_division(const AtomNode& atom, bool in_condition) const {
     const Var var = sole_var(atom.left);
     if (!var) return std::nullopt;
@@ -100,7 +114,8 @@ class CutFinder {
   }
 
   std::optional<Cut> for_index(const Index& index, bool is_condition) const {
-    if (index.is_affine()) return is_condition ? for_sign(index) : std::nullopt;
+    if (index.is_affine() && !is_condition) return std::nullopt;
+    if (index.is_affine()) return index.vars().size() > 1 ? for_digits(index) : for_sign(index);
     std::optional<Cut> cut;
     for_each_atom(index, [&](const AtomNode& atom) {
       if (cut) return;

@@ -41,6 +41,34 @@ std::vector<Part> find_parts(const Tensor& whole) {
   return parts;
 }
 
+std::optional<Part> find_blocked_part(const Tensor& whole) {
+  if (whole->kind != TensorKind::Compute || whole->body->kind != ExprKind::If) return std::nullopt;
+  const Expr& source = whole->body->operands[0];
+  if (!source->tensor || whole->body->operands[1]->kind != ExprKind::Literal) return std::nullopt;
+  Part part{source->tensor, make_axes(source->tensor->shape)};
+  Substitution inverse;
+  Conditions inside;
+  for (size_t axis = 0; axis < part.axes.size(); ++axis) {
+    const Index& subscript = source->indices[axis];
+    const int64_t count = element_count(extents_of(subscript.vars()));
+    const bool is_digits = is_injective(subscript) && subscript.constant() == 0 &&
+                           subscript.range().max == count - 1 && count >= part.axes[axis].extent();
+    if (!is_digits) return std::nullopt;
+    for (const auto& [coefficient, atom] : subscript.terms()) {
+      inverse.emplace_back(atom->var,
+                           floor_mod(floor_div(part.axes[axis], coefficient), atom->var.extent()));
+    }
+    inside.push_back(below(subscript, part.axes[axis].extent()));
+  }
+  const bool uses_each_once = inverse.size() == source->vars.size() &&
+                              element_count(extents_of(source->vars)) == whole->size();
+  if (!uses_each_once || if_then_else(inside, source, whole->body->operands[1]) != whole->body) {
+    return std::nullopt;
+  }
+  for (const Var& axis : whole->axes) part.position.push_back(substitute(axis, inverse));
+  return part;
+}
+
 size_t piece_limit(const Expr& expr) { return 32 + (4 * find_all(expr, ExprKind::If).size()); }
 
 }  // namespace plait

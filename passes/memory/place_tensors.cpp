@@ -81,6 +81,8 @@ class ExternNeeds {
     }
   }
 
+  bool concern(const Tensor& tensor) const { return alignments_.contains(tensor); }
+
   bool allow(const Tensor& tensor, const Place& place) const {
     const auto alignment = alignments_.find(tensor);
     if (alignment == alignments_.end()) return true;
@@ -94,12 +96,17 @@ class ExternNeeds {
 };
 
 void place_parts(const Tensor& whole, const ExternNeeds& needs, Places& places) {
-  for (const Part& part : find_parts(whole)) {
-    if (places.contains(part.tensor)) continue;
+  const auto place_inside = [&](const Part& part, bool may_be_cut) {
+    if (places.contains(part.tensor)) return;
     const Address address = places.at(whole).at(part.position);
     const Place place{address.buffer, part.axes, address.offset};
-    if (is_strided(place) && needs.allow(part.tensor, place)) places[part.tensor] = place;
-  }
+    if ((may_be_cut || is_strided(place)) && needs.allow(part.tensor, place))
+      places[part.tensor] = place;
+  };
+  for (const Part& part : find_parts(whole)) place_inside(part, false);
+  // An Extern cannot read through a view, so a second nest for the last block is the lesser cost.
+  if (!needs.concern(whole)) return;
+  if (const std::optional<Part> part = find_blocked_part(whole)) place_inside(*part, true);
 }
 
 }  // namespace

@@ -115,12 +115,18 @@ class Instantiation {
 }  // namespace
 
 Pointer store_whole(const Operand& operand, const View& view, const Storage& storage) {
-  if (const std::optional<Pointer> pointer = in_place(operand, view)) return *pointer;
-  return tabulate(operand, view, [&](const View& whole) {
-    return is_constant(whole.element)
-               ? evaluated(operand, {whole.axes, with_reads(whole.element)}, storage)
-               : storage.materialize(operand.name(), whole);
-  });
+  const View laid_out = stored(operand, view);
+  if (const std::optional<Pointer> pointer = in_place(operand, laid_out)) return *pointer;
+  if (is_constant(view.element)) {
+    return tabulate(operand, laid_out, [&](const View& whole) {
+      return evaluated(operand, {whole.axes, with_reads(whole.element)}, storage);
+    });
+  }
+  // Subscripts are recovered first, while they are still in bounds and so come out simple.
+  return tabulate(operand, stored(operand, {view.axes, storage.graph->with_reads(view.element)}),
+                  [&](const View& whole) {
+                    return storage.graph->materialize(storage.prefix + operand.name(), whole);
+                  });
 }
 
 Pointer precompute(const Match& match, const Operand& table,

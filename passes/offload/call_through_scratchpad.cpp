@@ -112,19 +112,17 @@ class Pipeline {
  private:
   // A fixed reduction's last tile is filled out with zeros in main memory.
   Home place(const Operand& operand, const Storage& storage) const {
-    View view = match_.operands.at(operand.symbol).view;
-    for (size_t i = 0; i < view.axes.size(); ++i) {
-      const std::optional<size_t> plain = operand.subscripts[i].plain;
-      if (!plain || *plain < match_.rank() || !primitive_.fixed_extent(*plain)) continue;
-      const Var whole = view.axes[i];
-      view.axes[i] = Var(whole.name(), round_up(whole.extent(), match_.tile[*plain]));
-      view.element = if_then_else({below(view.axes[i], whole.extent())},
-                                  substitute(view.element, {{whole, view.axes[i]}}),
-                                  literal(view.element->dtype, 0));
-    }
+    const View& view = match_.operands.at(operand.symbol).view;
     Operand in_main_memory = operand;
     in_main_memory.alignment = 1;
-    return {store_whole(in_main_memory, view, storage).start, extents_of(view.axes)};
+    for (size_t i = 0; i < view.axes.size(); ++i) {
+      const std::optional<size_t> plain = operand.subscripts[i].plain;
+      if (plain && *plain >= match_.rank()) {
+        in_main_memory.layout[i].multiple = primitive_.fixed_extent(*plain).value_or(1);
+      }
+    }
+    return {store_whole(in_main_memory, view, storage).start,
+            stored_shape(in_main_memory, extents_of(view.axes))};
   }
 
   // What a result starts from, if the primitive always accumulates.

@@ -122,8 +122,8 @@ class TileCaller {
         whole_[operand.symbol] = precompute(match_, operand, views, storage_);
       } else if (operand.role == Role::Tensor) {
         const View& view = views.at(operand.symbol);
-        if (!storage_.materialize && !is_constant(view.element)) continue;
-        whole_[operand.symbol] = store_whole(operand, stored(operand, view), storage_);
+        if (storage_.graph == nullptr && !is_constant(view.element)) continue;
+        whole_[operand.symbol] = store_whole(operand, view, storage_);
       }
     }
   }

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "offload/graph_buffers.h"
 #include "offload/layout.h"
 #include "plait/passes/graph.h"
 
@@ -11,9 +12,10 @@ namespace plait::accelerator {
 /// Where operands go that are not in memory as the primitive wants them.
 struct Storage {
   Evaluator evaluate;
-  /// Makes a view a dense tensor of the graph, which its producer can then write directly. If it is
-  /// null, operands are packed into scratch, tile by tile.
-  std::function<Buffer(const std::string& name, const View& view)> materialize;
+  /// Takes them whole, as tensors that their producers can write directly. If it is null, they are
+  /// packed into scratch, tile by tile.
+  GraphBuffers* graph = nullptr;
+  std::string prefix;  // Of those tensors' names.
 };
 
 /// Where the result goes.
@@ -33,8 +35,8 @@ Stmt call_tiles(const Match& match, const Destination& destination, const Storag
 /// For one with memories of its own. The result is dense, with Match::outer as its first axes.
 Stmt call_through_scratchpad(const Match& match, const Buffer& result, const Storage& storage);
 
-/// A stored view where it is, or else whole, for every value of its other variables: as a constant
-/// if it is one, and otherwise through `materialize`.
+/// An operand where it is, or else whole and in its layout, for every value of the view's other
+/// variables: as a constant if it is one, and otherwise as a tensor of the graph.
 Pointer store_whole(const Operand& operand, const View& view, const Storage& storage);
 
 /// The table that the primitive precomputes from `operands`, which are by symbol and in logical

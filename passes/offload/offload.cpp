@@ -23,58 +23,24 @@ namespace plait {
 namespace accelerator {
 namespace {
 
-// Gives each tensor that a call may use a buffer, which stands for it until it has been placed.
-class Buffers {
- public:
-  Buffer of(const Tensor& tensor) {
-    Buffer& buffer = buffers_[tensor];
-    if (buffer) return buffer;
-    buffer = tensor->kind == TensorKind::Constant
-                 ? constant_buffer(tensor->name, tensor->data)
-                 : make_buffer(tensor->name, tensor->dtype, tensor->size(),
-                               tensor->body ? Space::Arena : Space::Input);
-    tensors_[buffer] = tensor;
-    return buffer;
-  }
-
-  Tensor tensor_in(const Buffer& buffer) {
-    Tensor& tensor = tensors_[buffer];
-    if (!tensor) tensor = constant(buffer->name, buffer->data);
-    return tensor;
-  }
-
-  Expr with_loads(const Expr& value) {
-    return rewrite(value, [&](const Expr& node) {
-      return node->tensor ? load(of(node->tensor), flatten(node->indices, node->tensor->shape))
-                          : node;
-    });
-  }
-
-  Buffer materialize(const std::string& name, const View& view) {
-    const Expr body = rewrite(view.element, [&](const Expr& node) {
-      if (!node->buffer) return node;
-      const Tensor source = tensor_in(node->buffer);
-      return read(source, unflatten(node->indices[0], source->shape));
-    });
-    return of(compute(name, view.axes, body, {"layout"}));
-  }
-
- private:
-  std::unordered_map<Tensor, Buffer> buffers_;
-  std::unordered_map<Buffer, Tensor> tensors_;
-};
-
 // A candidate over axes on which its subscripts are linear, and those in terms of its tensor's.
 struct Linear {
   Problem problem;
   Substitution to_tensor;
 };
 
-Linear linearize(const Tensor& tensor, const Expr& value, Buffers& buffers) {
-  const Piece piece = decompose(tensor->axes, {value}, 1).front();
+// Conditions are left out, since one that would cut the domain in two would end the search.
+Piece split_axes(const std::vector<Var>& axes, const Expr& value) {
+  Piece piece = decompose(axes, find_all(value, ExprKind::Read), 1).front();
+  piece.exprs = {substitute(value, pair_up(axes, piece.point))};
+  return piece;
+}
+
+Linear linearize(const Tensor& tensor, const Expr& value, GraphBuffers& buffers) {
+  const Piece piece = split_axes(tensor->axes, value);
   const Expr linear = rewrite(piece.exprs[0], [](const Expr& node) {
     if (node->kind != ExprKind::Reduce) return node;
-    const Piece terms = decompose(node->axes, node->operands, 1).front();
+    const Piece terms = split_axes(node->axes, node->operands[0]);
     return reduce(node->op, terms.vars, terms.exprs[0]);
   });
   Linear result{{piece.vars, flatten(piece.point, tensor->shape), linear,
@@ -195,9 +161,7 @@ class Offloader {
       return {call_tiles(match, {{result, substitute(target, match.to_axes)}}, {evaluate_}),
               target};
     }
-    const Storage storage{evaluate_, [&](const std::string& name, const View& view) {
-                            return buffers_.materialize(tensor->name + '.' + name, view);
-                          }};
+    const Storage storage{evaluate_, &buffers_, tensor->name + '.'};
     const Shape shape(extents.begin(), extents.begin() + std::ssize(meaning.shape));
     const int64_t unit =
         meaning.memory ? 1 : ceil_div(meaning.alignment, byte_size(meaning.symbol->dtype));
@@ -277,7 +241,7 @@ class Offloader {
   const Accelerator& accelerator_;
   const Evaluator& evaluate_;
   Candidates candidates_;
-  Buffers buffers_;
+  GraphBuffers buffers_;
   std::unordered_map<Tensor, Tensor> replacements_, rebuilt_;
   Offloaded result_;
 };

@@ -306,7 +306,8 @@ int64_t period_of(const Match& match, const Operand& operand, const Shape& count
     return operand.body ? axis < match.rank() : uses_axis(operand, axis);
   };
   int64_t period = 1;
-  for (size_t loop = counts.size(); loop-- > 0 && (counts[loop] == 1 || !moves(loop));) {
+  for (size_t loop = counts.size(); loop-- > 0;) {
+    if (counts[loop] > 1 && moves(loop)) break;
     period *= counts[loop];
   }
   return period;

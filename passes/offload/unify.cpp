@@ -146,13 +146,17 @@ class Unifier {
  private:
   // The difference that is told is the one found after the most has agreed.
   States differ(const Expr& meaning, const Expr& expr, const State& state) {
-    const int agreed = (2 * static_cast<int>(state.matched.size())) +
-                       (meaning->kind == expr->kind || meaning->tensor ? 1 : 0);
+    const bool is_scalar = meaning->tensor && primitive_.operand_of(meaning).role == Role::Scalar;
+    // A table in a scalar's place is the likelier cause than whatever its commuted operation has.
+    const int likeness = is_scalar && table_of(expr) != nullptr           ? 4
+                         : meaning->kind == expr->kind || meaning->tensor ? 1
+                                                                          : 0;
+    const int agreed = (2 * static_cast<int>(state.matched.size())) + likeness;
     if (agreed > agreed_ && !is_guessing_) {
       agreed_ = agreed;
-      reason_ = fmt::format("it has {}, where the primitive has {}{}", describe(expr),
-                            meaning->tensor && meaning->indices.empty() ? "the constant " : "",
-                            describe(meaning));
+      reason_ = fmt::format("it has {}{}, where the primitive has {}{}",
+                            table_of(expr) != nullptr ? "the table " : "", describe(expr),
+                            is_scalar ? "the one number " : "", describe(meaning));
     }
     return {};
   }

@@ -47,8 +47,13 @@ class GroupLowering {
     }
     for (const auto& [name, steps] : by_hand_.schedules) {
       if (std::ranges::count(names_, name) > 0) continue;
-      fail(ErrorKind::Value, "schedule: received the nest {}, expected one of [{}]", name,
-           fmt::join(names_, ", "));
+      const bool has_calls =
+          std::ranges::any_of(groups, [](const Group& group) { return !!group.body; });
+      fail(ErrorKind::Value, "schedule: received the nest {}, expected one of [{}]{}", name,
+           fmt::join(names_, ", "),
+           has_calls
+               ? "; a layer that is offloaded has no nest, unless the pass 'offload' is disabled"
+               : "");
     }
     return std::move(result_);
   }
@@ -72,7 +77,7 @@ class GroupLowering {
       const bool is_given = given != by_hand_.schedules.end();
       const Schedule& steps = is_given ? given->second : automatic;
       const Stmt loops = is_given ? lower_by_hand(group, stages, steps) : lower(stages, steps);
-      result_.schedule += print_nest(names_.back(), stages, steps);
+      result_.schedule += print_nest(names_.back(), stages, steps, group.blocks.has_value());
       if (has_step<step::Tensorize>(steps)) {
         result_.tensorized_macs += count_macs(nest.value) * element_count(extents_of(nest.axes)) *
                                    element_count(extents_of(group.blocks.value_or(VarSet())));
@@ -106,7 +111,7 @@ class GroupLowering {
   }
 
   const ByHand& by_hand_;
-  Words words_;
+  Words words_{'.'};
   std::vector<std::string> names_;  // Of the nests so far.
   LoweredProgram result_;
 };

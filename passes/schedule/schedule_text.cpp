@@ -206,13 +206,14 @@ std::string Words::take(std::string_view wanted) {
       word, [](char letter) { return !is_in_word(letter) || letter == '.'; }, '_');
   if (word.empty() || (word[0] >= '0' && word[0] <= '9')) word.insert(0, "_");
   int& repeats = repeats_[word];
-  for (std::string numbered = word;; numbered = fmt::format("{}.{}", word, ++repeats + 1)) {
+  for (std::string numbered = word;;
+       numbered = fmt::format("{}{}{}", word, separator_, ++repeats + 1)) {
     if (taken_.insert(numbered).second) return numbered;
   }
 }
 
 std::unordered_map<Buffer, std::string> name_sources(const Stages& stages) {
-  Words words;
+  Words words('_');
   for (const Tensor& stage : stages.tensors) words.take(stage->name);
   std::unordered_map<Buffer, std::string> names;
   for (const Tensor& stage : stages.tensors) {
@@ -224,21 +225,28 @@ std::unordered_map<Buffer, std::string> name_sources(const Stages& stages) {
   return names;
 }
 
-std::string print_nest(const std::string& name, const Stages& stages, const Schedule& schedule) {
+std::string print_nest(const std::string& name, const Stages& stages, const Schedule& schedule,
+                       bool is_chained) {
   std::unordered_map<Buffer, Buffer> renamed;
   for (const auto& [buffer, word] : name_sources(stages)) {
     renamed[buffer] = make_buffer(word, buffer->dtype, buffer->size, buffer->space);
   }
+  const ExprRewriter rename = [&](const Expr& node) {
+    const auto twin = renamed.find(node->buffer);
+    return twin == renamed.end() ? node : load(twin->second, node->indices[0]);
+  };
   std::string text = fmt::format("nest {}:\n", name);
   for (const Tensor& stage : stages.tensors) {
     Arguments axes;
     for (const Var& axis : stage->axes)
       axes.push_back(fmt::format("{}: {}", axis.name(), axis.extent()));
-    const Expr body = rewrite(stage->body, [&](const Expr& node) {
-      return node->buffer ? load(renamed.at(node->buffer), node->indices[0]) : node;
-    });
+    const Expr body = rewrite(stage->body, rename);
     text += fmt::format("  # {}[{}] = {}\n", stage->name, fmt::join(axes, ", "), to_string(body));
   }
+  text +=
+      fmt::format("  # It is stored at {}{}.\n", to_string(rewrite(stages.target.offset, rename)),
+                  stages.is_ordered ? ", where stores may collide, so its loops are fixed" : "");
+  if (is_chained) text += "  # It runs once for each block of a chain, and threads share those.\n";
   for (const Step& step : schedule) text += "  " + to_string(step) + '\n';
   return text;
 }

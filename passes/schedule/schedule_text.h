@@ -11,9 +11,12 @@ namespace plait {
 /// Turns any text into a word that a schedule can hold, and never gives the same one twice.
 class Words {
  public:
+  /// A repeat gets `separator` and a number.
+  explicit Words(char separator) : separator_(separator) {}
   std::string take(std::string_view wanted);
 
  private:
+  char separator_;
   std::set<std::string> taken_;
   std::unordered_map<std::string, int> repeats_;
 };
@@ -22,6 +25,7 @@ class Words {
 std::unordered_map<Buffer, std::string> name_sources(const Stages& stages);
 
 /// "nest name:", the stages as comments, and a step on each line.
-std::string print_nest(const std::string& name, const Stages& stages, const Schedule& schedule);
+std::string print_nest(const std::string& name, const Stages& stages, const Schedule& schedule,
+                       bool is_chained);
 
 }  // namespace plait

@@ -52,8 +52,8 @@ struct Subscript {
 
 struct Operand {
   Operand(Role role, const std::string& name, DType dtype, std::vector<Expr> shape = {});
-  /// `stored` gives the subscripts in memory of the element `axes`.
-  void set_layout(const std::vector<Var>& axes, const std::vector<Expr>& stored);
+  /// `stored` gives the subscripts in memory of the element `logical`.
+  void set_layout(const std::vector<Var>& logical, const std::vector<Expr>& stored);
   const std::string& name() const { return symbol->name; }
 
   Role role;
