@@ -95,9 +95,14 @@ void Module::run(std::span<const void* const> inputs, std::span<void* const> out
   if (state_->has_device) turn.lock();
   if (const std::optional<size_t> failed = state_->runner(inputs, outputs, seconds)) {
     const Call& call = program.calls[*failed];
-    if (const std::string& device = state_->report.kernels[*failed].device; device != "cpu") {
-      fail(ErrorKind::Device, "the accelerator '{}' failed in '{}' ({})", device, call.tensor,
-           fmt::join(call.ops, ", "));
+    std::vector<std::string> names;
+    for (const ExternFunction& function : extern_functions({&program.kernels[call.kernel], 1})) {
+      names.push_back(function->name);
+    }
+    if (!names.empty()) {
+      fail(ErrorKind::Device, "the accelerator '{}' failed in '{}' ({}), which calls {}",
+           state_->report.kernels[*failed].device, call.tensor, fmt::join(call.ops, ", "),
+           fmt::join(names, ", "));
     }
     fail(ErrorKind::Index, "an index is out of range in '{}' ({})", call.tensor,
          fmt::join(call.ops, ", "));

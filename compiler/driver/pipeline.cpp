@@ -208,7 +208,8 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   if (options.accelerator) {
     result.near_misses.emplace();
     run.optional("offload", [&] {
-      Offloaded offloaded = offload(graph, *options.accelerator, evaluate_constants);
+      Offloaded offloaded =
+          offload(graph, *options.accelerator, evaluate_constants, run.is_on("fold_scales"));
       graph = run.is_on("compose_views") ? compose_views(offloaded.graph) : offloaded.graph;
       result.near_misses = std::move(offloaded.near_misses);
       result.offloaded_macs = offloaded.macs;

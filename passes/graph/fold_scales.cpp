@@ -1,6 +1,8 @@
 // Moves a constant scale after a contraction into its weights, as batch normalization allows.
 //
 //   (sum(k: x[k] * w[o, k]) + b[o]) * s[o] + t[o]   =>   sum(k: x[k] * w'[o, k]) + b'[o]
+#include "graph/fold_scales.h"
+
 #include <algorithm>
 
 #include "analysis/access.h"
@@ -43,7 +45,9 @@ std::optional<Affine> match(const Expr& expr) {
   return affine;
 }
 
-Expr fold(const Affine& affine, const std::string& name) {
+using Tabulator = std::function<Expr(const std::string&, const std::vector<Var>&, const Expr&)>;
+
+Expr fold(const Affine& affine, const std::string& name, const Tabulator& table) {
   const Expr& weights = affine.product.constant;
   std::vector<Var> axes;  // In the weights' own order, so that scaling them is one linear pass.
   for (const Index& index : weights->indices) {
@@ -51,33 +55,39 @@ Expr fold(const Affine& affine, const std::string& name) {
       if (!contains(axes, var)) axes.push_back(var);
     }
   }
-  const Expr scaled = tabulate(weights->tensor->name, axes, weights * affine.scale);
+  const Expr scaled = table(weights->tensor->name, axes, weights * affine.scale);
   const Expr sum = reduce(Op::Add, affine.reduction->axes, affine.product.varying * scaled);
-  return affine.bias ? sum + tabulate(name + ".bias", affine.bias->vars, affine.bias) : sum;
+  return affine.bias ? sum + table(name + ".bias", affine.bias->vars, affine.bias) : sum;
 }
 
-Tensor fold_in(const Tensor& tensor) {
-  if (!tensor->body || !tensor->body->has_reduce) return tensor;
+Expr fold_in(const Expr& body, const std::string& name, const Tabulator& table) {
+  if (!body || !body->has_reduce) return body;
   Expr outermost;
   std::optional<Affine> found;
-  visit(tensor->body, [&](const Expr& node) {
+  visit(body, [&](const Expr& node) {
     if (std::optional<Affine> affine = match(node); affine && affine->scale) {
       outermost = node;
       found = std::move(affine);
     }
   });
-  if (!found) return tensor;
-  const Expr folded = fold(*found, tensor->name);
-  const Expr body =
-      rewrite(tensor->body, [&](const Expr& node) { return node == outermost ? folded : node; });
+  if (!found) return body;
+  const Expr folded = fold(*found, name, table);
+  const Expr result =
+      rewrite(body, [&](const Expr& node) { return node == outermost ? folded : node; });
   // If the unscaled sum is used too, this would compute it twice.
-  return find_all(body, ExprKind::Reduce).size() == 1 ? with_body(tensor, body) : tensor;
+  return find_all(result, ExprKind::Reduce).size() == 1 ? result : body;
 }
 
 }  // namespace
 
+Expr with_scale_in_weights(const Expr& body) {
+  return fold_in(body, "", [](const auto&, const auto&, const Expr& value) { return value; });
+}
+
 Graph fold_scales(const Graph& graph) {
-  return rewrite(graph, [](const Tensor& tensor, const Tensor&) { return fold_in(tensor); });
+  return rewrite(graph, [](const Tensor& tensor, const Tensor&) {
+    return with_body(tensor, fold_in(tensor->body, tensor->name, tabulate));
+  });
 }
 
 }  // namespace plait

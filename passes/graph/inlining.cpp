@@ -79,6 +79,14 @@ Expr compose_view(const Expr& element, const Tensor& consumer) {
   return definition && definition->depth <= kMaxInlinedDepth ? definition : Expr();
 }
 
+void add_ops(const Tensor& tensor, std::vector<std::string>& ops) {
+  for (const std::string& op : tensor->merged) {
+    if (std::ranges::count(ops, op) == 0) ops.push_back(op);
+  }
+  std::erase(ops, tensor->tag.op);
+  ops.push_back(tensor->tag.op);
+}
+
 Tensor with_body(const Tensor& tensor, const Expr& body) {
   if (body == tensor->body) return tensor;
   TensorNode node = *tensor;

@@ -23,6 +23,9 @@ bool reads_base_of(const Tensor& producer, const Tensor& consumer);
 /// Inlines a view's Read unless the result would be too deep or too large.
 Expr compose_view(const Expr& element, const Tensor& consumer);
 
+/// Adds the operators that `tensor` computes to `ops`, without repeats, and with its own last.
+void add_ops(const Tensor& tensor, std::vector<std::string>& ops);
+
 Tensor with_body(const Tensor& tensor, const Expr& body);
 
 }  // namespace plait

@@ -152,7 +152,7 @@ Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
     if (scalar.role != Role::Scalar) continue;
     const Expr value = scalar.symbol == primitive.accumulates->tensor
                            ? index_value(continues)
-                           : match.reading.values.at(scalar.symbol);
+                           : match.reading->values.at(scalar.symbol);
     arguments[scalar.name()] = {cast(promoted(scalar.symbol->dtype), value)};
   }
   std::vector<InvokeArgument> ordered;

@@ -48,8 +48,9 @@ Stmt transfer(const ExternFunction& function, const Home& home,
   Expr host_stride;
   std::vector<std::pair<Var, Index>> loops;
   for (size_t i = ranges.size(); i-- > 0;) {
-    const auto& [first, count, pitch, most] = ranges[i];
+    const auto& [first, count, pitch, most, skipped] = ranges[i];
     host = host + first * host_step;
+    offset = offset + index_value(skipped) * step;
     if (i >= run) {
       row_bytes = step * index_value(count);
     } else if (i + 1 == run) {
@@ -84,13 +85,19 @@ class Pipeline {
     if (!slots) throw InternalError("the chosen tile does not fit its scratchpad");
     slots_ = *slots;
     for (const Operand& operand : primitive_.operands) {
-      if (operand.role == Role::Tensor) homes_[operand.symbol] = place(operand, storage);
+      if (!operand.memory) continue;
+      const DType type = operand.symbol->dtype;
+      if (!operand.body) {
+        homes_[operand.symbol] = place(operand, storage);
+        fillers_[operand.symbol] = make_filler(operand, Scalar::from_int(type, 0));
+      } else if (primitive_.accumulates == literal(DType::Bool, 1)) {
+        fillers_[operand.symbol] = make_filler(operand, identity_of(operand.body->op, type));
+      }
     }
     const Shape shape = extents_of(std::span(match.axes).first(match.rank()));
     const Index start =
         flatten(as_indices(match.outer), extents_of(match.outer)) * element_count(shape);
     homes_[primitive_.result().symbol] = {{result, start}, shape};
-    if (primitive_.accumulates == literal(DType::Bool, 1)) identities_ = make_identities();
   }
 
   Stmt build() const {
@@ -110,28 +117,39 @@ class Pipeline {
   }
 
  private:
-  // A fixed reduction's last tile is filled out with zeros in main memory.
   Home place(const Operand& operand, const Storage& storage) const {
     const View& view = match_.operands.at(operand.symbol).view;
     Operand in_main_memory = operand;
     in_main_memory.alignment = 1;
-    for (size_t i = 0; i < view.axes.size(); ++i) {
-      const std::optional<size_t> plain = operand.subscripts[i].plain;
-      if (plain && *plain >= match_.rank()) {
-        in_main_memory.layout[i].multiple = primitive_.fixed_extent(*plain).value_or(1);
-      }
-    }
-    return {store_whole(in_main_memory, view, storage).start,
-            stored_shape(in_main_memory, extents_of(view.axes))};
+    return {store_whole(in_main_memory, view, storage).start, extents_of(view.axes)};
   }
 
-  // What a result starts from, if the primitive always accumulates.
-  Buffer make_identities() const {
-    const Operand& result = primitive_.result();
-    const DType type = result.symbol->dtype;
-    const Array array = Array::allocate(type, {slots_.at(result.symbol).bytes / byte_size(type)});
-    for (int64_t i = 0; i < array.size(); ++i) array.set(i, identity_of(result.body->op, type));
-    return constant_buffer(result.name() + ".start", array);
+  Buffer make_filler(const Operand& operand, Scalar value) const {
+    const Array array = Array::allocate(
+        value.dtype(), {slots_.at(operand.symbol).bytes / byte_size(value.dtype())});
+    for (int64_t i = 0; i < array.size(); ++i) array.set(i, value);
+    return constant_buffer(operand.name() + ".fill", array);
+  }
+
+  // Zeros for the part of a fixed tile that overhangs the operand, as one box for each such axis.
+  Stmt fill_tail(const Operand& operand, const Index& step) const {
+    const std::vector<Tile::Range> valid = tile_at(step).ranges(operand);
+    std::vector<Tile::Range> box;
+    Home zeros{{fillers_.at(operand.symbol)}};
+    for (const Tile::Range& range : valid) {
+      box.push_back({0, range.pitch, range.pitch, range.most});
+      zeros.shape.push_back(range.most);
+    }
+    std::vector<Stmt> stmts;
+    for (size_t i = 0; i < box.size(); ++i) {
+      box[i].skipped = valid[i].count;
+      box[i].count = valid[i].pitch - valid[i].count;
+      stmts.push_back(guard({box[i].count - 1}, transfer(operand.memory->load_function, zeros, box,
+                                                         slot_of(operand, step))));
+      box[i].skipped = 0;
+      box[i].count = valid[i].count;
+    }
+    return block(stmts);
   }
 
   Tile tile_at(const Index& step) const {
@@ -155,12 +173,14 @@ class Pipeline {
   Stmt loads(const Index& step) const {
     std::vector<Stmt> stmts;
     for (const Operand& operand : primitive_.operands) {
-      if (!operand.memory || (operand.body && !identities_)) continue;
+      const auto filler = fillers_.find(operand.symbol);
+      if (filler == fillers_.end()) continue;
       const ExternFunction& function = operand.memory->load_function;
-      const int64_t size = operand.body ? identities_->size : 0;
-      const Stmt load = operand.body ? transfer(function, {{identities_}, {size}},
-                                                {{0, size, size, size}}, slot_of(operand, step))
-                                     : move(function, operand, step);
+      const int64_t size = filler->second->size;
+      const Stmt load = operand.body
+                            ? transfer(function, {{filler->second}, {size}},
+                                       {{0, size, size, size}}, slot_of(operand, step))
+                            : block({move(function, operand, step), fill_tail(operand, step)});
       stmts.push_back(guard({-floor_mod(step, period_of(match_, operand, counts_))}, load));
     }
     return block(stmts);
@@ -182,7 +202,8 @@ class Pipeline {
   Shape counts_;
   std::unordered_map<Tensor, Slots> slots_;  // By symbol.
   std::unordered_map<Tensor, Home> homes_;
-  Buffer identities_;
+  // A tile of zeros for each operand, and of what the result starts from if it always accumulates.
+  std::unordered_map<Tensor, Buffer> fillers_;
 };
 
 }  // namespace

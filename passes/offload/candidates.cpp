@@ -4,14 +4,15 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "graph/fold_scales.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
-#include "plait/passes/accelerator.h"
 
 namespace plait::accelerator {
 namespace {
 
 constexpr size_t kMaxChain = 16;
+constexpr int kMaxTermLevels = 3;
 
 bool holds(const Expr& expr, const Expr& part) {
   bool found = false;
@@ -54,7 +55,13 @@ Expr general_requantization(const Tensor& tensor, const Expr& biased) {
 
 }  // namespace
 
-Candidates::Candidates(const Graph& graph) {
+Candidates::Candidates(const Graph& graph, const Accelerator& accelerator, bool folds_scales)
+    : folds_scales_(folds_scales) {
+  for (const Primitive& primitive : accelerator.primitives) {
+    const Expr reduction = find_reduction(primitive.result().body);
+    if (!reduction) continue;
+    for (const Expr& node : find_all(reduction, ExprKind::Apply)) term_ops_.insert(node->op);
+  }
   for (const Output& output : graph.outputs) readers_[output.tensor].emplace_back();
   for (const Tensor& tensor : topological_order(graph)) {
     for (const Tensor& producer : tensor->producers) readers_[producer].push_back(tensor);
@@ -80,27 +87,67 @@ Expr Candidates::only_read_of(const Tensor& tensor) const {
   return is_plain ? elements[0] : Expr();
 }
 
-std::vector<Candidate> Candidates::starting_at(const Tensor& anchor) const {
-  std::vector<Candidate> candidates{{{anchor}, anchor->body, anchor->body}};
-  std::vector<Tensor> chain{anchor};
-  for (Expr value = anchor->body; chain.size() < kMaxChain;) {
-    const Expr element = only_read_of(chain.back());
+// One more level of the element-wise work before a reduction, as far as some primitive's term has
+// it.
+Tensor Candidates::with_term_inlined(const Tensor& anchor) const {
+  return inline_reads(anchor, [&](const Expr& element) {
+    const Tensor& producer = element->tensor;
+    if (producer->kind != TensorKind::Compute || is_claimed(producer)) return Expr();
+    bool is_plain = true;
+    visit(producer->body, [&](const Expr& node) {
+      is_plain &= node->kind == ExprKind::Apply
+                      ? term_ops_.contains(node->op)
+                      : node->kind == ExprKind::Cast || node->operands.empty();
+    });
+    return is_plain ? definition_of(element) : Expr();
+  });
+}
+
+// `start` is `anchor`, perhaps with more inlined.
+std::vector<Candidate> Candidates::extend(const Tensor& anchor, const Tensor& start) const {
+  std::vector<Candidate> candidates;
+  Candidate next{{anchor}};
+  const auto add = [&](const Expr& part, const Expr& value) {
+    const Tensor& last = next.chain.back();
+    next.part = part;
+    next.value = value;
+    if (part == last->body) add_ops(last == anchor ? start : last, next.ops);
+    next.is_output = part == last->body && std::ranges::count(readers_.at(last), nullptr) > 0;
+    if (const Expr folded = folds_scales_ ? with_scale_in_weights(value) : value; folded != value) {
+      candidates.emplace_back(next).value = folded;
+    }
+    candidates.push_back(next);
+  };
+  add(anchor->body, start->body);
+  while (next.chain.size() < kMaxChain) {
+    const Tensor last = next.chain.back();
+    const Expr element = only_read_of(last);
     if (!element) break;
-    const Tensor& reader = readers_.at(chain.back())[0];
-    if (value->depth + reader->body->depth > 2 * kMaxInlinedDepth) break;
-    const Expr inlined = substitute(value, pair_up(chain.back()->axes, element->indices));
-    chain.push_back(reader);
+    const Tensor& reader = readers_.at(last)[0];
+    if (next.value->depth + reader->body->depth > 2 * kMaxInlinedDepth) break;
+    const Expr inlined = substitute(next.value, pair_up(last->axes, element->indices));
+    next.chain.push_back(reader);
     const bool requantizes = reader->tag.attributes.contains("multiplier");
     const std::vector<Expr> parts = dominators(reader->body, element);
     for (const Expr& part : std::span(parts).first(requantizes ? 1 : parts.size())) {
-      value = replaced(part, element, inlined);
-      candidates.push_back({chain, part, value});
+      add(part, replaced(part, element, inlined));
     }
-    if (requantizes) {
-      value = general_requantization(reader, value);
-      candidates.push_back({chain, reader->body, value});
-    }
+    if (requantizes) add(reader->body, general_requantization(reader, next.value));
   }
+  return candidates;
+}
+
+std::vector<Candidate> Candidates::starting_at(const Tensor& anchor) const {
+  std::vector<Candidate> candidates = extend(anchor, anchor);
+  Tensor start = anchor;
+  for (int level = 0; level < kMaxTermLevels && anchor->body->has_reduce; ++level) {
+    const Tensor deeper = with_term_inlined(start);
+    if (std::exchange(start, deeper) == deeper) break;
+    std::ranges::move(extend(anchor, start), std::back_inserter(candidates));
+  }
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& candidate) {
+    return std::pair(candidate.chain.size(), candidate.part->depth);
+  });
   return candidates;
 }
 

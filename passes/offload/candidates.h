@@ -2,10 +2,11 @@
 // element-wise work after it.
 #pragma once
 
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "plait/ir/graph.h"
+#include "plait/passes/accelerator.h"
 
 namespace plait::accelerator {
 
@@ -15,13 +16,16 @@ struct Candidate {
   Expr part;
   /// `part` with the others inlined, over the same axes.
   Expr value;
+  std::vector<std::string> ops;  // Those that it computes.
+  bool is_output = false;
 };
 
 class Candidates {
  public:
-  explicit Candidates(const Graph& graph);
+  /// With `folds_scales`, a scale after a sum may also be taken as part of its weights.
+  Candidates(const Graph& graph, const Accelerator& accelerator, bool folds_scales);
 
-  /// Shortest first.
+  /// The least preferred first, which is the shortest.
   std::vector<Candidate> starting_at(const Tensor& anchor) const;
   /// No later candidate includes these.
   void claim(const std::vector<Tensor>& chain) { claimed_.insert(chain.begin(), chain.end()); }
@@ -29,7 +33,11 @@ class Candidates {
 
  private:
   Expr only_read_of(const Tensor& tensor) const;
+  Tensor with_term_inlined(const Tensor& anchor) const;
+  std::vector<Candidate> extend(const Tensor& anchor, const Tensor& start) const;
 
+  bool folds_scales_;
+  std::set<Op> term_ops_;                                    // In any primitive's reduction.
   std::unordered_map<Tensor, std::vector<Tensor>> readers_;  // An output has a null one.
   std::unordered_set<Tensor> claimed_;
 };

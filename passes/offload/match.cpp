@@ -16,6 +16,7 @@
 #include "offload/miss.h"
 #include "offload/symbols.h"
 #include "offload/tiling.h"
+#include "offload/view_operand.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::accelerator {
@@ -24,37 +25,22 @@ namespace {
 constexpr int64_t kMaxAssignments = 20000;
 constexpr size_t kOuter = SIZE_MAX;
 
-// The variables of each of the primitive's axes, outermost first, and those left over.
-struct Assignment {
-  std::vector<std::vector<Var>> groups;
-  std::vector<Var> outer;
-
-  Var only(const std::optional<size_t>& axis) const {
-    return axis && !groups[*axis].empty() ? groups[*axis][0] : Var();
-  }
-};
-
 // Less is plainer.
 struct Score {
   int missed_windows = 0;
-  int64_t calls = 1, copied = 0, rearranged = 0;
+  int emptied_axes = 0;  // A loop of matrix-vector products is no way to save a copy.
+  std::tuple<int64_t, int64_t, int64_t> cost;
   int odd_axes = 0;
   auto operator<=>(const Score&) const = default;
 };
 
-std::string source_name(const Expr& value) {
-  std::string name = "a constant";
-  visit(value, [&](const Expr& node) {
-    if (node->tensor) name = "'" + node->tensor->name + "'";
-    if (node->buffer) name = "'" + node->buffer->name + "'";
-  });
-  return name;
-}
-
 class Matcher {
  public:
-  Matcher(const Primitive& primitive, const Problem& problem, const Reading& reading)
-      : primitive_(primitive), problem_(problem), reading_(reading), vars_(problem.axes) {
+  Matcher(const Primitive& primitive, const Problem& problem, Reading reading)
+      : primitive_(primitive),
+        problem_(problem),
+        reading_(std::make_shared<const Reading>(std::move(reading))),
+        vars_(problem.axes) {
     std::erase_if(vars_, [](const Var& var) { return var.extent() == 1; });
     spatial_ = vars_.size();
     const Expr& meaning = primitive.result().body;
@@ -64,7 +50,7 @@ class Matcher {
         find_all(reduction ? find_reduction(meaning) : meaning, ExprKind::Read);
     for (const Operand& operand : primitive.operands) {
       if (operand.role != Role::Tensor) continue;
-      const Expr& value = reading.values.at(operand.symbol);
+      const Expr& value = value_of(operand);
       loads_[operand.symbol] = problem.with_loads(value);
       const auto is_this = [&](const Expr& element) { return element->tensor == operand.symbol; };
       const bool is_identity = !reduction && value->kind == ExprKind::Literal;
@@ -98,7 +84,7 @@ class Matcher {
   }
 
  private:
-  const Expr& value_of(const Operand& operand) const { return reading_.values.at(operand.symbol); }
+  const Expr& value_of(const Operand& operand) const { return reading_->values.at(operand.symbol); }
   const Expr& load_of(const Operand& operand) const { return loads_.at(operand.symbol); }
   size_t rank() const { return primitive_.result().shape.size(); }
 
@@ -167,7 +153,7 @@ class Matcher {
   }
 
   Match with_axes(const Assignment& assignment) const {
-    Match match{.primitive = &primitive_, .outer = assignment.outer};
+    Match match{.primitive = &primitive_, .reading = reading_, .outer = assignment.outer};
     for (size_t axis = 0; axis < primitive_.axes.size(); ++axis) {
       const std::vector<Var>& group = assignment.groups[axis];
       const Shape shape = extents_of(group);
@@ -179,69 +165,13 @@ class Matcher {
     return match;
   }
 
-  // An element that two points share would have to be stored twice.
-  void refuse_overlap(const Expr& element, const Index& offset, const VarSet& own) const {
-    Substitution others;
-    for (const Var& var : offset.vars()) {
-      if (!contains(own, var)) others.emplace_back(var, 0);
-    }
-    const Index within = substitute(offset, others);
-    if (within.is_affine() ? is_injective(within)
-                           : element_count(extents_of(within.vars())) <= element->buffer->size) {
-      return;
-    }
-    miss(Progress::Axes, "it reads {} in windows that overlap along more axes than the primitive's",
-         source_name(element));
-  }
-
-  MatchedOperand view_of(const Operand& operand, const Assignment& assignment, const Match& match,
-                         bool is_tight) const {
-    const auto padded = reading_.inside.find(operand.symbol);
-    Conditions inside = padded == reading_.inside.end() ? Conditions() : padded->second;
-    MatchedOperand matched{{{}, load_of(operand)}};
-    Expr& element = matched.view.element;
-    VarSet own;
-    for (const Subscript& subscript : operand.subscripts) {
-      Window& window = matched.windows.emplace_back();
-      if (subscript.plain) {
-        matched.view.axes.push_back(match.axes[*subscript.plain]);
-        for (const Var& var : assignment.groups[*subscript.plain]) insert_all(own, {var});
-        continue;
-      }
-      WindowedAccess access{value_of(operand), assignment.only(subscript.axis),
-                            assignment.only(subscript.tap)};
-      if (!element->buffer || (!access.element->tensor && !access.element->buffer)) {
-        miss(Progress::Axes, "its window slides over a formula, not over a tensor");
-      }
-      std::erase_if(inside, [&](const Index& condition) {
-        const bool is_own = std::ranges::all_of(condition.vars(), [&](const Var& var) {
-          return var == access.axis || var == access.tap;
-        });
-        if (is_own) access.inside.push_back(condition);
-        return is_own;
-      });
-      Index offset = element->indices[0];
-      window = solve_window(access, is_tight, offset, matched.view.axes.emplace_back());
-      element = load(element->buffer, offset);
-      insert_all(own, {matched.view.axes.back()});
-    }
-    if (!inside.empty()) {
-      miss(Progress::Axes, "it pads {} along an axis where the primitive has no window",
-           source_name(element));
-    }
-    for (const Var& var : element->vars) {
-      if (!contains(vars_, var) || contains(own, var) || contains(assignment.outer, var)) continue;
-      miss(Progress::Sizes, "{} varies along '{}', and the primitive's '{}' does not",
-           source_name(element), var.name(), operand.name());
-    }
-    if (!is_constant(element)) refuse_overlap(element, element->indices[0], own);
-    element = substitute(element, match.to_axes);
-    return matched;
-  }
-
   // A loop of calls over channels that lie side by side would first have to pull them apart.
   void refuse_interleaved_calls(const Assignment& assignment) const {
     for (const Var& var : assignment.outer) {
+      const auto follows = [&](const Operand* factor) {
+        return depends_on(value_of(*factor), var);
+      };
+      if (factors_.size() < 2 || !std::ranges::all_of(factors_, follows)) continue;
       for (size_t axis = 0; axis < rank(); ++axis) {
         const Var slid = primitive_.is_in_window(axis) ? assignment.only(axis) : Var();
         if (!slid || stride_of(var) >= stride_of(slid)) continue;
@@ -257,41 +187,69 @@ class Matcher {
   }
 
   void count_rearranged(Match& match) const {
+    // Tiles that are not in place go through scratch.
+    bool is_tiled = false;
+    for (size_t axis = 0; axis < match.axes.size() && !primitive_.result().memory; ++axis) {
+      const int64_t whole = match.axes[axis].extent();
+      is_tiled |= primitive_.fixed_extent(axis).value_or(whole) != whole;
+    }
     for (const auto& [symbol, matched] : match.operands) {
       const Operand& operand = *std::ranges::find(primitive_.operands, symbol, &Operand::symbol);
       const Expr& element = matched.view.element;
       if (is_constant(element) || in_place(operand, stored(operand, matched.view))) continue;
       const int64_t bytes =
           element_count(extents_of(matched.view.axes)) * byte_size(element->dtype);
-      match.rearranged += bytes * match.calls();
-      if (element->buffer->space != Space::Arena) match.copied += bytes * match.calls();
+      match.rearranged += bytes * match.repeats();
+      if (!is_tiled && element->buffer->space != Space::Arena)
+        match.copied_operands += bytes * match.repeats();
     }
     const Operand& result = primitive_.result();
     const std::vector<Var> axes(match.axes.begin(), match.axes.begin() + std::ssize(result.shape));
     const Buffer buffer = make_buffer("", result.symbol->dtype, 0, Space::Arena);
     const View view{axes, load(buffer, substitute(problem_.target, match.to_axes))};
-    if (!in_place(result, stored(result, view))) {
-      match.rearranged += element_count(extents_of(problem_.axes)) * byte_size(buffer->dtype);
-    }
+    if (in_place(result, stored(result, view)) && is_outermost(match.outer)) return;
+    const int64_t bytes = element_count(extents_of(problem_.axes)) * byte_size(buffer->dtype);
+    match.rearranged += bytes;
+    if (!is_tiled && problem_.is_output) match.copied_result = bytes;
+  }
+
+  // Whether the results of a loop of calls, one after another, are in the target's order.
+  bool is_outermost(const std::vector<Var>& outer) const {
+    const Shape shape = extents_of(outer);
+    const int64_t each = element_count(extents_of(problem_.axes)) / element_count(shape);
+    const Index rest = problem_.target - flatten(as_indices(outer), shape) * each;
+    return std::ranges::none_of(outer, [&](const Var& var) { return rest.depends_on(var); });
   }
 
   Score score(const Assignment& assignment) const {
     Score score;
     Match match = with_axes(assignment);
     for (const Operand* factor : factors_) {
-      match.operands[factor->symbol] = view_of(*factor, assignment, match, false);
+      match.operands[factor->symbol] =
+          view_operand(*factor, load_of(*factor), assignment, match, false);
       for (const Subscript& window : factor->subscripts) {
-        const Var axis = assignment.only(window.axis);
+        if (window.plain) continue;
         const Var tap = assignment.only(window.tap);
-        if (window.plain || !tap) continue;
-        const bool is_written_so = axis && share_a_subscript(value_of(*factor), axis, tap);
-        is_written_so ? --score.missed_windows : ++score.odd_axes;
+        if (is_written_as_window(value_of(*factor), assignment.only(window.axis), tap)) {
+          --score.missed_windows;
+        } else if (tap) {
+          ++score.odd_axes;
+        }
       }
     }
     for (const std::vector<Var>& group : assignment.groups)
       score.odd_axes += group.size() > 1 ? 1 : 0;
+    const auto is_empty = [&](size_t axis) {
+      return axis == kOuter || assignment.groups[axis].empty();
+    };
+    for (const Var& var : assignment.outer) {
+      const std::vector<size_t> choices =
+          choices_for(std::ranges::find(vars_, var) - vars_.begin());
+      if (choices.size() > 1 && std::ranges::all_of(choices, is_empty)) ++score.emptied_axes;
+    }
     count_rearranged(match);
-    return {score.missed_windows, match.calls(), match.copied, match.rearranged, score.odd_axes};
+    score.cost = match.cost();
+    return score;
   }
 
   std::vector<Equation> equations_of(const Match& match) const {
@@ -322,16 +280,23 @@ class Matcher {
   }
 
   void check_constants(const Match& match) const {
-    for (const auto& [formula, number] : reading_.numbers) {
+    for (const auto& [formula, number] : reading_->numbers) {
       const Expr value = substitute(formula, match.sizes);
       if (is_same_number(value, number)) continue;
       miss(Progress::Sizes, "it has the number {}, where the primitive has {}", spell(number),
            spell(value));
     }
+    for (const auto& [symbol, matched] : match.operands) {
+      const Expr& value = reading_->values.at(symbol);
+      if (problem_.value->has_reduce || !value->vars.empty() || matched.view.axes.size() < rank())
+        continue;
+      miss(Progress::Sizes, "it has one number, where the primitive reads all of '{}'",
+           symbol->name);
+    }
     for (const Operand& table : primitive_.operands) {
       if (table.role != Role::Precomputed || !primitive_.passes(table)) continue;
       for (const Expr& element : find_all(table.body, ExprKind::Read)) {
-        const Expr& value = reading_.values.at(element->tensor);
+        const Expr& value = reading_->values.at(element->tensor);
         if (is_constant(value)) continue;
         miss(Progress::Sizes, "{} is not a constant, and the primitive precomputes '{}' from it",
              source_name(value), table.name());
@@ -342,11 +307,11 @@ class Matcher {
   Match finish(const Assignment& assignment, bool is_tight) const {
     refuse_interleaved_calls(assignment);
     Match match = with_axes(assignment);
-    match.reading = reading_;
     match.is_bare = problem_.value->kind == ExprKind::Reduce;
     for (const Operand& operand : primitive_.operands) {
       if (operand.role != Role::Tensor) continue;
-      match.operands[operand.symbol] = view_of(operand, assignment, match, is_tight);
+      match.operands[operand.symbol] =
+          view_operand(operand, load_of(operand), assignment, match, is_tight);
     }
     match.sizes = solve(equations_of(match));
     check_constants(match);
@@ -357,7 +322,7 @@ class Matcher {
 
   const Primitive& primitive_;
   const Problem& problem_;
-  const Reading& reading_;
+  std::shared_ptr<const Reading> reading_;
   std::vector<Var>
       vars_;  // The first `spatial_` are the problem's axes, and the rest its reduction's.
   size_t spatial_ = 0;
@@ -370,20 +335,22 @@ class Matcher {
 Expr Match::evaluate(const Expr& formula, const Substitution& values) const {
   return rewrite(substitute(formula, values), [&](const Expr& node) {
     const bool is_scalar = node->tensor && primitive->operand_of(node).role == Role::Scalar;
-    return is_scalar ? reading.values.at(node->tensor) : node;
+    return is_scalar ? reading->values.at(node->tensor) : node;
   });
+}
+
+std::tuple<int64_t, int64_t, int64_t> Match::cost() const {
+  const int64_t calls = tile.empty() ? repeats() : element_count(count_tiles(*this, tile));
+  return {copied_operands + copied_result, calls, rearranged};
 }
 
 Match match(const Primitive& primitive, const Problem& problem) {
   FurthestMiss furthest;
   std::optional<Match> best;
-  const auto cost = [](const Match& one) {
-    return std::tuple(one.calls(), one.copied, one.rearranged);
-  };
   for (const Reading& reading : unify(primitive, problem.value)) {
     try {
       Match found = Matcher(primitive, problem, reading).run();
-      if (!best || cost(found) < cost(*best)) best = std::move(found);
+      if (!best || found.cost() < best->cost()) best = std::move(found);
     } catch (const Miss& reason) {
       furthest.add(reason);
     }

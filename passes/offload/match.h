@@ -16,6 +16,8 @@ struct Problem {
   Expr value;
   /// Turns Reads into Loads. A buffer in the Arena is one whose producer can write any layout.
   std::function<Expr(const Expr&)> with_loads;
+  /// Whether the result must end up at `target`, whatever order the primitive writes it in.
+  bool is_output = false;
 };
 
 /// A tensor whose element `axes` is `element`, which holds Loads.
@@ -31,7 +33,7 @@ struct MatchedOperand {
 
 struct Match {
   const Primitive* primitive = nullptr;
-  Reading reading;
+  std::shared_ptr<const Reading> reading;
   /// One for each of the primitive's axes, over the whole problem, and how much of it one call
   /// takes.
   std::vector<Var> axes;
@@ -44,11 +46,13 @@ struct Match {
   Substitution sizes;
   /// Whether the primitive is asked for nothing but its reduction, which can then be cut.
   bool is_bare = false;
-  /// The operands' bytes that have to be copied, and those and the result's that are rearranged.
-  int64_t copied = 0, rearranged = 0;
+  /// Bytes that are copied, and those that are in another order, which a neighbour may absorb.
+  int64_t copied_operands = 0, copied_result = 0, rearranged = 0;
 
   size_t rank() const { return primitive->result().shape.size(); }
-  int64_t calls() const { return element_count(extents_of(outer)); }
+  int64_t repeats() const { return element_count(extents_of(outer)); }
+  /// Copies, then calls, then rearranging. Less is better.
+  std::tuple<int64_t, int64_t, int64_t> cost() const;
   /// `formula` with the scalars' values in it, and those of `values`.
   Expr evaluate(const Expr& formula, const Substitution& values) const;
 };

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <stdexcept>
+#include <utility>
 
 namespace plait::accelerator {
 
@@ -12,8 +13,10 @@ enum class Progress : uint8_t { Formula, Axes, Sizes, Limits };
 
 /// Ends one attempt to match. It never leaves passes/offload.
 struct Miss : std::runtime_error {
-  Miss(Progress progress, const std::string& reason) : runtime_error(reason), progress(progress) {}
+  Miss(Progress progress, const std::string& reason, int agreed = 0)
+      : runtime_error(reason), progress(progress), agreed(agreed) {}
   Progress progress;
+  int agreed;  // How much of the formula did, if that is where it ended.
 };
 
 template <class... Args>
@@ -25,7 +28,8 @@ template <class... Args>
 class FurthestMiss {
  public:
   void add(const Miss& next) {
-    if (!is_set_ || next.progress > miss_.progress) miss_ = next;
+    if (!is_set_ || std::pair(next.progress, next.agreed) > std::pair(miss_.progress, miss_.agreed))
+      miss_ = next;
     is_set_ = true;
   }
   const Miss& get() const { return miss_; }

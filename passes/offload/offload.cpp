@@ -1,8 +1,8 @@
 // Replaces what an accelerator's primitives compute by Externs that call them.
 //
 //   s[n, o, y, x] = sum(..);  r = max(s + b[o], 0), for a primitive that is channels-last
-//   =>  in[n, y, x, c] = input[n, c, y, x];  e = extern(in, packed, b);  r[n, o, y, x] = e[n, y, x,
-//   o]
+//   =>  in[n, y, x, c] = input[n, c, y, x];  e = extern(in, packed, b)
+//       r[n, o, y, x] = e[n, y, x, o]
 //
 // The rearranging is left as ordinary views. Placement has a producer write straight into `in`, and
 // compose_views folds `r` into its readers.
@@ -11,11 +11,9 @@
 #include <algorithm>
 
 #include "analysis/access.h"
-#include "analysis/decompose.h"
 #include "graph/inlining.h"
 #include "offload/calls.h"
-#include "offload/candidates.h"
-#include "offload/miss.h"
+#include "offload/choose.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/work.h"
 
@@ -23,65 +21,32 @@ namespace plait {
 namespace accelerator {
 namespace {
 
-// A candidate over axes on which its subscripts are linear, and those in terms of its tensor's.
-struct Linear {
-  Problem problem;
-  Substitution to_tensor;
-};
-
-// Conditions are left out, since one that would cut the domain in two would end the search.
-Piece split_axes(const std::vector<Var>& axes, const Expr& value) {
-  Piece piece = decompose(axes, find_all(value, ExprKind::Read), 1).front();
-  piece.exprs = {substitute(value, pair_up(axes, piece.point))};
-  return piece;
-}
-
-Linear linearize(const Tensor& tensor, const Expr& value, GraphBuffers& buffers) {
-  const Piece piece = split_axes(tensor->axes, value);
-  const Expr linear = rewrite(piece.exprs[0], [](const Expr& node) {
-    if (node->kind != ExprKind::Reduce) return node;
-    const Piece terms = split_axes(node->axes, node->operands[0]);
-    return reduce(node->op, terms.vars, terms.exprs[0]);
-  });
-  Linear result{{piece.vars, flatten(piece.point, tensor->shape), linear,
-                 [&buffers](const Expr& expr) { return buffers.with_loads(expr); }}};
-  for (size_t axis = 0; axis < piece.point.size(); ++axis) {
-    for (const auto& [coefficient, atom] : piece.point[axis].terms()) {
-      result.to_tensor.emplace_back(
-          atom->var, floor_mod(floor_div(tensor->axes[axis], coefficient), atom->var.extent()));
-    }
-  }
-  return result;
-}
-
-// Whether a user could expect the primitive to take a tensor with this body.
-bool resembles(const Primitive& primitive, const Expr& body, const Miss& reason) {
-  const Expr meant = find_reduction(primitive.result().body);
-  if (reason.progress > Progress::Formula || !meant) return reason.progress > Progress::Formula;
-  const auto is_product = [](const Expr& sum) { return is_apply(term_of(sum).value, Op::Mul); };
-  return is_product(meant) == is_product(body);
-}
-
-struct Choice {
-  Candidate candidate;
-  Linear linear;
-  Match match;
-};
-
 class Offloader {
  public:
-  Offloader(const Graph& graph, const Accelerator& accelerator, const Evaluator& evaluate)
-      : accelerator_(accelerator), evaluate_(evaluate), candidates_(graph) {}
+  Offloader(const Graph& graph, const Accelerator& accelerator, const Evaluator& evaluate,
+            bool folds_scales)
+      : accelerator_(accelerator),
+        evaluate_(evaluate),
+        candidates_(graph, accelerator, folds_scales) {}
 
   Offloaded run(const Graph& graph) && {
+    const auto with_loads = [&](const Expr& value) {
+      return buffers_.with_loads(through_results(value));
+    };
     // Reductions go first, so that an element-wise primitive does not take their epilogues.
     for (const bool reduces : {true, false}) {
+      const auto is_of_kind = [&](const Primitive& primitive) {
+        return primitive.result().body->has_reduce == reduces;
+      };
+      if (std::ranges::none_of(accelerator_.primitives, is_of_kind)) continue;
       for (const Tensor& tensor : topological_order(graph)) {
         if (tensor->kind != TensorKind::Compute || tensor->size() == 0 || is_view(tensor) ||
             tensor->body->has_reduce != reduces || candidates_.is_claimed(tensor)) {
           continue;
         }
-        if (const std::optional<Choice> choice = choose(tensor)) replace(*choice);
+        const std::optional<Choice> choice = choose(
+            accelerator_, tensor, candidates_.starting_at(tensor), with_loads, result_.near_misses);
+        if (choice) replace(*choice);
       }
     }
     result_.graph = rewrite(graph, [&](const Tensor& current, const Tensor& original) {
@@ -105,47 +70,6 @@ class Offloader {
     });
   }
 
-  std::optional<Choice> choose(const Tensor& anchor) {
-    std::vector<const Primitive*> primitives;
-    for (const Primitive& primitive : accelerator_.primitives) {
-      if (primitive.result().body->has_reduce == anchor->body->has_reduce)
-        primitives.push_back(&primitive);
-    }
-    if (primitives.empty()) return std::nullopt;
-    std::vector<FurthestMiss> misses(primitives.size());
-    std::optional<Choice> best;
-    const std::vector<Candidate> candidates = candidates_.starting_at(anchor);
-    for (size_t length = candidates.size(); length-- > 0 && !(best && best->match.copied == 0);) {
-      const Candidate& candidate = candidates[length];
-      const Linear linear =
-          linearize(candidate.chain.back(), through_results(candidate.value), buffers_);
-      const auto cost = [](const Match& one) {
-        return std::tuple(one.calls(), one.copied, one.rearranged);
-      };
-      std::optional<Match> cheapest;
-      for (size_t i = 0; i < primitives.size(); ++i) {
-        try {
-          Match found = match(*primitives[i], linear.problem);
-          if (!cheapest || cost(found) < cost(*cheapest)) cheapest = std::move(found);
-        } catch (const Miss& reason) {
-          misses[i].add(reason);
-        }
-      }
-      // Only to save a copy does a shorter epilogue win.
-      if (cheapest && (!best || (cheapest->copied < best->match.copied &&
-                                 cheapest->calls() <= best->match.calls()))) {
-        best = {candidate, linear, std::move(*cheapest)};
-      }
-    }
-    for (size_t i = 0; i < primitives.size() && !best; ++i) {
-      const Miss& reason = misses[i].get();
-      if (!resembles(*primitives[i], anchor->body, reason)) continue;
-      result_.near_misses.push_back(
-          {anchor->name, anchor->tag.op, primitives[i]->name, reason.what()});
-    }
-    return best;
-  }
-
   // The body of the Extern, which fills `result`, and where the problem's point is in that.
   std::pair<Stmt, Index> build_calls(const Choice& choice, Buffer& result) {
     const Match& match = choice.match;
@@ -157,7 +81,7 @@ class Offloader {
     const Shape extents = extents_of(match.axes);
     if (!meaning.memory && match.tile != extents) {
       allocate(tensor->size());
-      const Index& target = choice.linear.problem.target;
+      const Index& target = choice.problem.target;
       return {call_tiles(match, {{result, substitute(target, match.to_axes)}}, {evaluate_}),
               target};
     }
@@ -167,7 +91,7 @@ class Offloader {
         meaning.memory ? 1 : ceil_div(meaning.alignment, byte_size(meaning.symbol->dtype));
     const int64_t size = element_count(stored_shape(meaning, shape));
     const int64_t pitch = match.outer.empty() ? size : round_up(size, unit);
-    allocate(pitch * match.calls());
+    allocate(pitch * match.repeats());
     const Index offset = flatten(as_indices(match.outer), extents_of(match.outer)) * pitch +
                          stored_offset(meaning, as_indices(match.axes), shape);
     return {meaning.memory
@@ -177,11 +101,11 @@ class Offloader {
   }
 
   void replace(const Choice& choice) {
-    const auto& [chain, part, value] = choice.candidate;
+    const auto& [chain, part, value, ops, is_output] = choice.candidate;
     const Tensor& last = chain.back();
     Buffer result;
     const auto [body, offset] = build_calls(choice, result);
-    const Index position = substitute(offset, choice.linear.to_tensor);
+    const Index position = substitute(offset, choice.to_tensor);
     const bool is_in_order =
         result->size == last->size() && position == flatten(as_indices(last->axes), last->shape);
     const bool is_whole = part == last->body;
@@ -190,14 +114,8 @@ class Offloader {
                     .name = last->name,
                     .dtype = result->dtype,
                     .shape = is_in_order ? last->shape : Shape{result->size}};
-    for (const Tensor& tensor : std::span(chain).first(chain.size() - (is_whole ? 0 : 1))) {
-      std::vector<std::string> ops = tensor->merged;
-      ops.push_back(node.tag.op = tensor->tag.op);
-      for (const std::string& op : ops) {
-        if (std::ranges::count(node.merged, op) == 0) node.merged.push_back(op);
-      }
-    }
-    std::erase(node.merged, node.tag.op);
+    node.tag.op = ops.back();
+    node.merged.assign(ops.begin(), ops.end() - 1);
     Kernel kernel{.name = choice.match.primitive->name, .body = body};
     visit_accesses(body, [&](const Address& address, bool) {
       const Buffer& buffer = address.buffer;
@@ -250,8 +168,8 @@ class Offloader {
 }  // namespace accelerator
 
 Offloaded offload(const Graph& graph, const accelerator::Accelerator& accelerator,
-                  const Evaluator& evaluate) {
-  return accelerator::Offloader(graph, accelerator, evaluate).run(graph);
+                  const Evaluator& evaluate, bool folds_scales) {
+  return accelerator::Offloader(graph, accelerator, evaluate, folds_scales).run(graph);
 }
 
 }  // namespace plait

@@ -47,7 +47,7 @@ Var own_size(const Match& match, const Expr& formula) {
   Var size = index ? index->as_var() : Var();
   const auto is_in = [&](const auto& number) { return depends_on(number.first, size); };
   const bool is_own = size && count_uses(*match.primitive, size) == 1 &&
-                      std::ranges::none_of(match.reading.numbers, is_in);
+                      std::ranges::none_of(match.reading->numbers, is_in);
   return is_own ? size : Var();
 }
 
@@ -236,9 +236,7 @@ Tile::Tile(const Match& match, const Shape& shape, const std::vector<Index>& pos
     const Index first = position[axis] * shape[axis];
     const bool is_fixed = match.primitive->fixed_extent(axis).has_value();
     const int64_t whole = match.axes[axis].extent();
-    // The operands of a fixed reduction are filled out with zeros.
-    const bool is_full = whole % shape[axis] == 0 || (is_fixed && axis >= match.rank());
-    const Index count = is_full ? shape[axis] : min(shape[axis], whole - first);
+    const Index count = whole % shape[axis] == 0 ? shape[axis] : min(shape[axis], whole - first);
     axes_.push_back({first, count, is_fixed ? shape[axis] : count, shape[axis]});
   }
 }

@@ -21,6 +21,7 @@ class Tile {
     Index first, count;  // In the whole operand.
     Index pitch;         // The extent that it has in the scratchpad.
     int64_t most = 1;    // Of `pitch`, over all tiles.
+    Index skipped;       // How far into that extent it starts.
   };
   /// One for each dimension of an operand or of the result.
   std::vector<Range> ranges(const Operand& operand) const;

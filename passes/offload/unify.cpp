@@ -130,7 +130,7 @@ class Unifier {
     FurthestMiss furthest;
     std::vector<Reading> readings;
     const States states = unify(primitive_.result().body, expr, {});
-    if (states.empty()) throw Miss(Progress::Formula, reason_);
+    if (states.empty()) throw Miss(Progress::Formula, reason_, agreed_);
     for (State state : states) {
       try {
         for (const Padding& padding : state.paddings) attribute(padding, state.reading);

@@ -104,8 +104,9 @@ int64_t rows_before_next_step(const Index& offset, const WindowedAccess& access,
 
 }  // namespace
 
-bool share_a_subscript(const Expr& element, const Var& axis, const Var& tap) {
-  return dimension_of(element, axis, tap).has_value();
+bool is_written_as_window(const Expr& element, const Var& axis, const Var& tap) {
+  const std::optional<size_t> dimension = axis ? dimension_of(element, axis, tap) : std::nullopt;
+  return dimension && (tap || element->indices[*dimension].stride(axis) > 1);
 }
 
 Window solve_window(const WindowedAccess& access, bool is_tight, Index& offset, Var& row) {
@@ -118,9 +119,8 @@ Window solve_window(const WindowedAccess& access, bool is_tight, Index& offset, 
       axis || tap ? dimension_of(element, axis, tap) : std::nullopt;
   if (dimension) {
     const Index& subscript = element->indices[*dimension];
-    const Shape& shape = element->tensor->shape;
-    unit = element_count({shape.begin() + static_cast<ptrdiff_t>(*dimension) + 1, shape.end()});
     line = {step_of(subscript, axis), step_of(subscript, tap), subscript.constant()};
+    unit = axis ? along_axis / line.stride : along_tap / line.dilation;
     if (line.stride * unit != along_axis || line.dilation * unit != along_tap) {
       miss(Progress::Axes, "its window slides along two axes of the operand at once");
     }

@@ -17,8 +17,9 @@ struct WindowedAccess {
   Conditions inside;  // On those two only.
 };
 
-/// Whether the two variables, and no others, make up one subscript of a Read.
-bool share_a_subscript(const Expr& element, const Var& axis, const Var& tap);
+/// Whether one subscript of a Read is just these two variables, or just a multiple of `axis` if
+/// there is no `tap`.
+bool is_written_as_window(const Expr& element, const Var& axis, const Var& tap);
 
 /// Also rewrites `offset`, the element's position in its source, to use the new variable `row` in
 /// place of the two. With `is_tight`, rows that are never read do not count. Throws Miss.

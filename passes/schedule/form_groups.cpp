@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/nest.h"
 
@@ -41,14 +42,6 @@ std::vector<Tensor> with_updates_late(std::vector<Tensor> order) {
   std::ranges::stable_sort(order, {},
                            [&](const Tensor& tensor) { return updates_needed.at(tensor); });
   return order;
-}
-
-void add_ops(const Tensor& tensor, std::vector<std::string>& ops) {
-  for (const std::string& op : tensor->merged) {
-    if (std::ranges::count(ops, op) == 0) ops.push_back(op);
-  }
-  std::erase(ops, tensor->tag.op);
-  ops.push_back(tensor->tag.op);
 }
 
 Expr with_loads(const Expr& node, const Places& places) {

@@ -42,18 +42,18 @@ py::array view_of(py::handle source, std::string_view label) {
   fail(ErrorKind::Type, "{}: received {}, {}", label, Py_TYPE(source.ptr())->tp_name, reason);
 }
 
-/// Why a kernel cannot use the array where it is, or null if it can.
-const char* obstacle(const py::array& array, const Slot& slot) {
+/// Why a kernel cannot use the array where it is, or nothing if it can.
+std::string obstacle(const py::array& array, const Slot& slot) {
   const py::dtype& dtype = slot.dtype;
   if ((array.flags() & py::array::c_style) == 0) return "is not C-contiguous";
   if (reinterpret_cast<uintptr_t>(array.data()) % array.itemsize() != 0 && array.size() > 0) {
     return "is not aligned to the size of its elements";
   }
   if (reinterpret_cast<uintptr_t>(array.data()) % slot.alignment != 0) {
-    return "is not aligned as the accelerator needs";
+    return fmt::format("is not aligned to the {} bytes that the accelerator needs", slot.alignment);
   }
   const py::dtype received = array.dtype();
-  return received.is(dtype) || received.equal(dtype) ? nullptr : "is not in native byte order";
+  return received.is(dtype) || received.equal(dtype) ? "" : "is not in native byte order";
 }
 
 /// The addresses of the lowest byte of an array that is not empty, and of one past its highest.
@@ -103,14 +103,14 @@ py::array view_for(py::handle source, const Slot& slot) {
 }
 
 py::array make_dense(py::array array, const Slot& slot) {
-  if (obstacle(array, slot) == nullptr) return array;
+  if (obstacle(array, slot).empty()) return array;
   py::array dense = allocate_output(slot);
   numpy("copyto")(dense, array);
   return dense;
 }
 
 void require_dense(const py::array& array, const Slot& slot) {
-  if (const char* reason = obstacle(array, slot)) {
+  if (const std::string reason = obstacle(array, slot); !reason.empty()) {
     fail(ErrorKind::Value,
          "{}: received an array that {}, expected one that is, since it is used without a copy",
          slot.label, reason);

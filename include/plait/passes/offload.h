@@ -25,8 +25,9 @@ struct Offloaded {
 };
 
 /// Comes after isolate_reductions, compose_views and fold_constants, and leaves views to compose.
+/// With `folds_scales` it may do as fold_scales does, so that a primitive takes a longer epilogue.
 Offloaded offload(const Graph& graph, const accelerator::Accelerator& accelerator,
-                  const Evaluator& evaluate);
+                  const Evaluator& evaluate, bool folds_scales);
 
 /// The calls of `primitive` that do what `loops` does. Throws Error, with the reason, if none do.
 Stmt tensorize(const InnerLoops& loops, const accelerator::Accelerator& accelerator,
