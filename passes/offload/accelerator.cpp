@@ -115,7 +115,8 @@ class Linker {
   ExternFunction define(const std::string& name, std::vector<Parameter> parameters,
                         const std::string& body) {
     if (std::ranges::count(names_, name) > 0) {
-      fail(ErrorKind::Value, "name: two primitives, or two memories, have the name '{}'",
+      fail(ErrorKind::Value, "{} have the name '{}'",
+           name.starts_with("call_") ? "name: two primitives" : "memory: two memories",
            name.substr(name.find('_') + 1));
     }
     names_.push_back(name);

@@ -29,7 +29,8 @@ constexpr size_t kOuter = SIZE_MAX;
 struct Score {
   int missed_windows = 0;
   int emptied_axes = 0;  // A loop of matrix-vector products is no way to save a copy.
-  std::tuple<int64_t, int64_t, int64_t> cost;
+  Cost cost;
+  int64_t rearranged = 0;
   int odd_axes = 0;
   auto operator<=>(const Score&) const = default;
 };
@@ -154,6 +155,8 @@ class Matcher {
 
   Match with_axes(const Assignment& assignment) const {
     Match match{.primitive = &primitive_, .reading = reading_, .outer = assignment.outer};
+    std::ranges::stable_sort(match.outer, std::greater{},
+                             [&](const Var& var) { return problem_.target.stride(var); });
     for (size_t axis = 0; axis < primitive_.axes.size(); ++axis) {
       const std::vector<Var>& group = assignment.groups[axis];
       const Shape shape = extents_of(group);
@@ -207,10 +210,12 @@ class Matcher {
     const std::vector<Var> axes(match.axes.begin(), match.axes.begin() + std::ssize(result.shape));
     const Buffer buffer = make_buffer("", result.symbol->dtype, 0, Space::Arena);
     const View view{axes, load(buffer, substitute(problem_.target, match.to_axes))};
-    if (in_place(result, stored(result, view)) && is_outermost(match.outer)) return;
+    match.writes_target = is_tiled || (in_place(result, stored(result, view)) &&
+                                       (!result.memory || is_outermost(match.outer)));
+    if (match.writes_target) return;
     const int64_t bytes = element_count(extents_of(problem_.axes)) * byte_size(buffer->dtype);
     match.rearranged += bytes;
-    if (!is_tiled && problem_.is_output) match.copied_result = bytes;
+    if (problem_.is_output) match.copied_result = bytes;
   }
 
   // Whether the results of a loop of calls, one after another, are in the target's order.
@@ -249,6 +254,7 @@ class Matcher {
     }
     count_rearranged(match);
     score.cost = match.cost();
+    score.rearranged = match.rearranged;
     return score;
   }
 
@@ -339,9 +345,12 @@ Expr Match::evaluate(const Expr& formula, const Substitution& values) const {
   });
 }
 
-std::tuple<int64_t, int64_t, int64_t> Match::cost() const {
+Cost Match::cost() const {
   const int64_t calls = tile.empty() ? repeats() : element_count(count_tiles(*this, tile));
-  return {copied_operands + copied_result, calls, rearranged};
+  const auto first = std::ranges::find(primitive->operands, Role::Tensor, &Operand::role);
+  const bool is_swapped =
+      first != primitive->operands.end() && is_constant(reading->values.at(first->symbol));
+  return {copied_operands + copied_result, calls, is_swapped};
 }
 
 Match match(const Primitive& primitive, const Problem& problem) {

@@ -31,6 +31,15 @@ struct MatchedOperand {
   std::vector<Window> windows;  // One for each, which means nothing for a plain one.
 };
 
+/// Less is better.
+struct Cost {
+  int64_t copied = 0, calls = 0;
+  /// Whether the first operand is the constant one. Layers that all keep their activations first
+  /// agree on a layout.
+  bool is_swapped = false;
+  auto operator<=>(const Cost&) const = default;
+};
+
 struct Match {
   const Primitive* primitive = nullptr;
   std::shared_ptr<const Reading> reading;
@@ -46,13 +55,14 @@ struct Match {
   Substitution sizes;
   /// Whether the primitive is asked for nothing but its reduction, which can then be cut.
   bool is_bare = false;
+  /// Whether the calls can leave the result in the order of the problem's target.
+  bool writes_target = false;
   /// Bytes that are copied, and those that are in another order, which a neighbour may absorb.
   int64_t copied_operands = 0, copied_result = 0, rearranged = 0;
 
   size_t rank() const { return primitive->result().shape.size(); }
   int64_t repeats() const { return element_count(extents_of(outer)); }
-  /// Copies, then calls, then rearranging. Less is better.
-  std::tuple<int64_t, int64_t, int64_t> cost() const;
+  Cost cost() const;
   /// `formula` with the scalars' values in it, and those of `values`.
   Expr evaluate(const Expr& formula, const Substitution& values) const;
 };

@@ -79,13 +79,13 @@ class Offloader {
       result = make_buffer(tensor->name, meaning.symbol->dtype, size, Space::Output);
     };
     const Shape extents = extents_of(match.axes);
-    if (!meaning.memory && match.tile != extents) {
+    const Storage storage{evaluate_, meaning.memory || match.tile == extents ? &buffers_ : nullptr,
+                          tensor->name + '.'};
+    if (match.writes_target && !meaning.memory) {
       allocate(tensor->size());
       const Index& target = choice.problem.target;
-      return {call_tiles(match, {{result, substitute(target, match.to_axes)}}, {evaluate_}),
-              target};
+      return {call_tiles(match, {{result, substitute(target, match.to_axes)}}, storage), target};
     }
-    const Storage storage{evaluate_, &buffers_, tensor->name + '.'};
     const Shape shape(extents.begin(), extents.begin() + std::ssize(meaning.shape));
     const int64_t unit =
         meaning.memory ? 1 : ceil_div(meaning.alignment, byte_size(meaning.symbol->dtype));

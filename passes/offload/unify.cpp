@@ -95,7 +95,8 @@ std::string describe(const Expr& expr) {
     case ExprKind::Literal: return "the number " + spell(expr);
     case ExprKind::Read: return fmt::format("'{}' ({})", expr->tensor->name, type);
     case ExprKind::Load: return fmt::format("'{}' ({})", expr->buffer->name, type);
-    case ExprKind::Cast: return fmt::format("a cast to {}", type);
+    case ExprKind::Cast:
+      return fmt::format("a cast from {} to {}", name_of(expr->operands[0]->dtype), type);
     case ExprKind::Apply: return fmt::format("the {} operation {}", type, name_of(expr->op));
     case ExprKind::Reduce:
       return fmt::format("a reduction of {} by {}", type,

@@ -19,7 +19,10 @@ int64_t extent_of(const Var& var) { return var ? var.extent() : 1; }
 int64_t step_of(const Index& index, const Var& var) {
   const std::optional<int64_t> stride = var ? index.stride(var) : 0;
   if (!stride)
-    miss(Progress::Axes, "its window does not move in even steps along '{}'", var.name());
+    miss(Progress::Axes,
+         "its subscript does not move in even steps along '{}', as with padding by edge, reflect "
+         "or wrap",
+         var.name());
   return *stride;
 }
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from string import Template
+from textwrap import dedent
 
 from plait import _arguments as check
 from plait._errors import Error, InvalidValueError
@@ -30,7 +31,7 @@ def statements(op: str, value: object, names: Collection[str]) -> tuple[str, lis
     for name in used:
         if name not in names:
             raise InvalidValueError(f"{op}: received ${name}, expected one of {', '.join(names)}")
-    return template.substitute({name: f"{name}_" for name in used}), used
+    return dedent(template.substitute({name: f"{name}_" for name in used})).strip(), used
 
 
 @contextmanager
