@@ -18,8 +18,11 @@ find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
 # One library for each layer, so that a dependency that points the wrong way fails to link.
-function(plait_layer name folder)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp)
+function(plait_layer name folders)
+  list(TRANSFORM folders REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1/*.cpp")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folders})
+  # These are built by Plait's users, against a vendor's headers.
+  list(FILTER sources EXCLUDE REGEX "/runtime/stubs/")
   add_library(plait_${name} STATIC ${sources})
   target_include_directories(plait_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(plait_${name} PUBLIC ${ARGN})
@@ -27,14 +30,24 @@ endfunction()
 
 plait_layer(ir compiler/ir fmt::fmt)
 plait_layer(ops compiler/ops plait_ir)
-plait_layer(passes passes plait_ir)
+plait_layer(passes passes plait_ops)
 target_include_directories(plait_passes PRIVATE passes)
 # libstdc++ 12's stable_sort calls a function that it has itself deprecated, and Clang reports it.
 target_compile_options(plait_passes PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 plait_layer(runtime runtime Threads::Threads)
 add_subdirectory(codegen/llvm)
 plait_layer(c codegen/c plait_ir)
-plait_layer(driver compiler/driver plait_passes plait_llvm plait_c plait_runtime ${CMAKE_DL_LIBS})
+plait_layer(stubs "codegen/stub;codegen/vulkan;codegen/nnapi;codegen/hailo;codegen/sophon" plait_c)
+target_include_directories(plait_stubs PRIVATE codegen)
+file(GLOB_RECURSE templates CONFIGURE_DEPENDS runtime/stubs/*)
+add_custom_command(
+  OUTPUT all_templates.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/runtime/stubs -DOUTPUT=all_templates.cpp
+          -P ${PROJECT_SOURCE_DIR}/codegen/stub/embed.cmake
+  DEPENDS ${templates} codegen/stub/embed.cmake
+  VERBATIM)
+target_sources(plait_stubs PRIVATE all_templates.cpp)
+plait_layer(driver compiler/driver plait_passes plait_llvm plait_stubs plait_runtime ${CMAKE_DL_LIBS})
 
 if(PLAIT_PYTHON)
   add_subdirectory(python)

@@ -82,6 +82,14 @@ std::string escaped(std::string_view text) {
   return text.size() > kMaxLength ? result + "..." : result;
 }
 
+std::string in_capitals(std::string_view name) {
+  std::string result(name);
+  for (char& letter : result) {
+    if (letter >= 'a' && letter <= 'z') letter = static_cast<char>(letter - 'a' + 'A');
+  }
+  return result;
+}
+
 std::string identifier_part(std::string_view text) {
   constexpr size_t kMaxLength = 32;
   std::string result;

@@ -32,6 +32,7 @@ std::string_view type_name(DType type);
 
 /// A user's text, as printable ASCII that cannot end a comment or a line, or form a trigraph.
 std::string escaped(std::string_view text);
+std::string in_capitals(std::string_view name);
 /// The lowercase letters and digits of `text`, with one underscore between runs of them.
 std::string identifier_part(std::string_view text);
 
