@@ -11,12 +11,14 @@ import pytest
 import emitted
 import plait
 import tflite_models
+from conftest import ROOT
 from emitted import GCC, SANITIZERS, STRICT, execute
 from plait import te
 from tflite_builder import Operator, Tensor, constant, model_of, run_litert, serialize
 from tflite_models import SAME, VALID, conv, dense, depthwise
 
 STANDINS = Path(__file__).with_name("standins")
+MANUAL = ROOT / "docs" / "cmsis-nn-and-gemmini.md"
 TARGETS = ["c", "llvm"]
 CONVOLVE, POINTWISE = "arm_convolve_s8", "arm_convolve_1x1_s8_fast"
 FAST_DEPTHWISE, DEPTHWISE = "arm_depthwise_conv_wrapper_s8", "arm_depthwise_conv_s8"
@@ -120,6 +122,16 @@ def test_mlperf_tiny(published_model, accelerator, name, least, target):
     assert accelerator in {kernel["device"] for kernel in module.report["kernels"]}
     for x, expected in zip(*golden_cases(published_model, name), strict=True):
         assert run(module, x).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("name", ["kws", "vww", "resnet8", "ad"])
+def test_the_manual_gives_each_models_share(published_model, name):
+    model = published_model(f"{name}.tflite")
+    cmsis, gemmini = (plait.compile(model, accelerator=each) for each in ("cmsis-nn", "gemmini"))
+    row = f"| `{name}` | {cmsis.report['macs']:,} | {share(cmsis):.1%} | {share(gemmini):.1%} |"
+    assert row in MANUAL.read_text()
+    for x, expected in zip(*golden_cases(published_model, name), strict=True):
+        assert run(gemmini, x).tobytes() == expected.tobytes()
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -303,7 +315,9 @@ def test_own_rounding_differs_on_ad_as_the_manual_says(published_model):
     assert {kernel["device"] for kernel in module.report["kernels"]} == {"gemmini"}
     inputs, outputs = golden_cases(published_model, "ad")
     errors = np.abs(np.array([run(module, x) for x in inputs], int) - outputs)
-    assert (np.count_nonzero(errors), errors.max()) == (1620, 3)
+    manual = " ".join(MANUAL.read_text().split())
+    assert f"{np.count_nonzero(errors):,} of {errors.size:,} outputs then differ" in manual
+    assert f"by at most {errors.max()}." in manual
 
 
 @pytest.fixture(scope="module")
