@@ -20,11 +20,12 @@ from plait._cli.arguments import positive
 from plait._cli.job import random_inputs
 from plait._cli.terminal import format_seconds
 from plait._onnx.reference import relative_error
+from schedule import schedule
 from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
 
-NAMES = [*MODELS, "te", "views", "limits", "fusion", "passes"]
+NAMES = [*MODELS, "te", "views", "limits", "schedule", "fusion", "passes"]
 SPEED = ">speed (quartiles)"
 
 
@@ -82,7 +83,9 @@ def parse_arguments() -> argparse.Namespace:
         help="what to time models against, or none (default: %(default)s)",
     )
     parser.add_argument(
-        "--cpu", default="native", help="what models and limits are compiled for; peers stay native"
+        "--cpu",
+        default="native",
+        help="what models, limits and schedule are compiled for; peers stay native",
     )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
@@ -128,6 +131,8 @@ def main() -> None:
             print_markdown(views.HEADERS, [views.compare_views(p, threads, rounds) for p in found])
     if "limits" in names:
         limits(arguments.cpu, rounds)
+    if "schedule" in names:
+        schedule(arguments.cpu, counts, rounds)
     if "fusion" in names:
         fusion(arguments.flags, arguments.plot)
     if "passes" in names:
