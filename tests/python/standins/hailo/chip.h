@@ -1,0 +1,88 @@
+// The machine's one device. A thread of its own runs frames, as a real one would.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "network.h"
+
+namespace standin {
+
+// Whether $HAILO_STANDIN is `quirk`.
+bool has_quirk(const char* quirk);
+
+// Something that the stub must give back.
+struct Held {
+  Held() { standin_acquired(); }
+  Held(const Held&) = delete;
+  ~Held() { standin_released(); }
+};
+
+struct Transfer {
+  hailort::MemoryView frame;
+  hailort::Callback callback;  // May be empty.
+  hailo_status status;
+};
+
+// A configured network. A frame runs once each of its ports has a transfer.
+class Session {
+ public:
+  Session(Chip& chip, std::shared_ptr<Network> network, std::vector<Form> forms, size_t batch);
+  ~Session();
+
+  hailo_status wait_for_room(size_t port, std::chrono::milliseconds timeout);
+  // Until its callback, AddressSanitizer reports any use of the frame.
+  hailo_status enqueue(size_t port, Transfer transfer);
+  void drain();
+  void shut_down();
+
+  const std::shared_ptr<Network> network;
+  const std::vector<Form> forms;
+  std::vector<size_t> copied_bytes;  // By a transform, for each frame of each port.
+
+ private:
+  friend class Chip;
+  bool has_frame() const;
+  void run_frame();
+  void finish(size_t port, hailo_status status);
+
+  Held held_;
+  Chip& chip_;
+  size_t capacity_;
+  bool is_shut_down_ = false;
+  std::vector<std::deque<Transfer>> queues_;
+  std::vector<bool> has_waited_;
+};
+
+class Chip {
+ public:
+  // Null if it is held under another group_id.
+  static std::shared_ptr<Chip> acquire(const std::string& group);
+  explicit Chip(std::string group);
+  ~Chip();
+
+  void map(uint8_t* address, size_t size, hailo_dma_buffer_direction_t direction);
+  void unmap(uint8_t* address, size_t size, hailo_dma_buffer_direction_t direction);
+
+ private:
+  friend class Session;
+  struct Mapping {
+    size_t size;
+    hailo_dma_buffer_direction_t direction;
+    bool is_in_flight;
+  };
+  void work();
+
+  Held held_;
+  std::string group_;
+  std::mutex mutex_;  // Also guards each session.
+  std::condition_variable changed_;
+  std::map<uint8_t*, Mapping> mappings_;
+  std::vector<Session*> sessions_;
+  bool is_closing_ = false;
+  std::thread worker_;
+};
+
+}  // namespace standin
