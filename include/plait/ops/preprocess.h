@@ -8,6 +8,7 @@
 
 namespace plait::ops {
 
+/// NV12 is BT.601 in limited range: Y in 16..235, and one U and V for each 2x2 pixels.
 enum class PixelFormat : uint8_t { Rgb, Bgr, Nv12 };
 
 struct Rectangle {
@@ -29,7 +30,25 @@ struct Preprocessing {
   std::array<double, 3> mean{0, 0, 0}, deviation{1, 1, 1};
 };
 
-/// What made `tensor`, if it is a float image that these fields describe in full.
+/// What a caller knows of the frames and of the model's training. The model's input gives the rest.
+struct FrameOptions {
+  int64_t height = 0, width = 0;
+  PixelFormat format = PixelFormat::Rgb;
+  /// In bytes. With one, frames are N x rows x stride; otherwise N x H x W x 3, or N x rows x W.
+  std::optional<int64_t> row_stride;
+  std::optional<Rectangle> crop;
+  /// Each frame's crop is then a float32 left, top, right and bottom, in a second input.
+  bool has_boxes = false;
+  bool letterbox = false;
+  double fill = 0;
+  bool is_bgr = false;
+  std::array<double, 3> mean{0, 0, 0}, deviation{1, 1, 1};
+};
+
+/// `model`, with uint8 frames (and then any boxes) in the place of its input `image`.
+Graph preprocess(const Graph& model, const Tensor& image, const FrameOptions& options);
+
+/// What made `tensor`, if it is a float image that a Preprocessing describes in full.
 std::optional<Preprocessing> preprocessing_of(const Tensor& tensor);
 
 }  // namespace plait::ops

@@ -1,0 +1,76 @@
+"""The options that put `plait.preprocess` before a model."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from typing import Any
+
+from plait._errors import InvalidValueError
+from plait._graph import Graph
+from plait._preprocess import preprocess
+
+
+def _frame(text: str) -> dict[str, Any]:
+    match = re.fullmatch(r"([0-9]+)x([0-9]+)(?::(rgb|bgr|nv12))?", text)
+    if not match:
+        raise ArgumentTypeError(
+            f"received {text!r}, expected WIDTHxHEIGHT, and then perhaps :rgb, :bgr or :nv12"
+        )
+    return {"width": int(match[1]), "height": int(match[2]), "format": match[3] or "rgb"}
+
+
+def _crop(text: str) -> str | list[int]:
+    if text == "boxes":
+        return text
+    if not re.fullmatch(r"[0-9]+(,[0-9]+){3}", text):
+        raise ArgumentTypeError(f"received {text!r}, expected LEFT,TOP,RIGHT,BOTTOM or boxes")
+    return [int(edge) for edge in text.split(",")]
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(number) for number in text.split(",")]
+    except ValueError:
+        raise ArgumentTypeError(
+            f"received {text!r}, expected one number, or three between commas"
+        ) from None
+
+
+def add_options(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("preprocessing")
+    group.add_argument(
+        "--frame",
+        metavar="640x360[:FORMAT]",
+        type=_frame,
+        help="take uint8 frames of rgb (default), bgr or nv12 in the place of the image input",
+    )
+    group.add_argument("--row-stride", metavar="BYTES", type=int, help="if rows are padded")
+    group.add_argument(
+        "--crop",
+        metavar="LEFT,TOP,RIGHT,BOTTOM",
+        type=_crop,
+        help="or `boxes`, for a second input with those of each frame",
+    )
+    group.add_argument(
+        "--letterbox",
+        metavar="FILL",
+        type=float,
+        help="keep the aspect ratio, between margins of this value",
+    )
+    group.add_argument(
+        "--channels", choices=("rgb", "bgr"), help="the order that the model expects (default: rgb)"
+    )
+    group.add_argument("--mean", metavar="M[,M,M]", type=_numbers, help="of pixels from 0 to 255")
+    group.add_argument("--std", metavar="S[,S,S]", type=_numbers, help="likewise")
+
+
+def apply(arguments: Namespace, graph: Graph) -> Graph:
+    names = ("row_stride", "crop", "letterbox", "channels", "mean", "std")
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if arguments.frame is None:
+        if given:
+            option = "--" + next(iter(given)).replace("_", "-")
+            raise InvalidValueError(f"received {option} without --frame, expected both")
+        return graph
+    if "letterbox" in given:
+        given |= {"letterbox": True, "fill": given["letterbox"]}
+    return preprocess(graph, **arguments.frame, **given)
