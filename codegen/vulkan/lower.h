@@ -1,0 +1,54 @@
+// From a channels-last subgraph to TOSA:
+//
+//   int8 conv(x, w, b) clamp=[-3, 127]    CLAMP(RESCALE(CONV2D(x, w, b)), -3, 127)
+//
+// TOSA computes only with signed bytes, so a uint8 value is held as the int8 that is 128 less.
+#pragma once
+
+#include "plait/ir/subgraph.h"
+#include "vulkan/builder.h"
+
+namespace plait::codegen::tosa {
+
+/// Why an operation cannot be lowered, if so.
+std::optional<std::string> refusal(const Subgraph& subgraph, const Operation& operation);
+/// The result is verified.
+Graph lower(const Subgraph& subgraph);
+
+/// One operation on its way to TOSA.
+struct Site {
+  Builder& builder;
+  const Subgraph& subgraph;
+  const Operation& operation;
+  std::vector<std::optional<Id>>& tensors;  // For each value, once it has one.
+
+  const Value& operand(size_t position = 0) const { return subgraph.operand(operation, position); }
+  const Value& result() const { return subgraph.result(operation); }
+  Id tensor(size_t position = 0) const;
+};
+
+/// What is added to a stored value to give the one that is held.
+inline int64_t offset_of(const Value& value) { return value.dtype == DType::UInt8 ? -128 : 0; }
+inline int64_t zero_point_of(const Value& value) {
+  return value.quantization ? value.quantization->zero_point + offset_of(value) : 0;
+}
+inline Type type_of(const Value& value) {
+  return {value.dtype == DType::UInt8 ? DType::Int8 : value.dtype, value.shape};
+}
+
+// These leave the operation's clamp to their caller.
+Id lower_conv(const Site& site);
+Id lower_dense(const Site& site);
+Id lower_pool(const Site& site);
+std::optional<std::string> window_refusal(const Subgraph& subgraph, const Operation& operation);
+
+Id lower_quantized_sum(const Site& site, Opcode opcode);
+Id lower_quantized_product(const Site& site);
+Id lower_quantized_mean(const Site& site);
+Id lower_quantized_softmax(const Site& site);
+Id lower_quantized_function(const Site& site, double (*function)(double));
+Id requantized(const Site& site);
+/// The longest row whose sum fits.
+inline constexpr int64_t kMostSoftmaxTerms = 4095;
+
+}  // namespace plait::codegen::tosa
