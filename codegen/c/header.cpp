@@ -10,6 +10,7 @@
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
 #include "plait/ir/error.h"
+#include "ports.h"
 
 namespace plait::codegen {
 namespace {
@@ -37,21 +38,24 @@ extern "C" {{
 #define {NAME}_OUTPUT_COUNT {outputs}
 )";
 
-constexpr const char* kContext = R"(
+constexpr const char* kTasks = R"(
 #define {NAME}_THREADS {threads}
 
 /* Does tasks [begin, end). Calls that run at the same time must differ in `worker`, which is below
    {NAME}_THREADS. Returns 0 on success. */
 typedef int {name}_tasks(void *closure, int64_t begin, int64_t end, int64_t worker);
+)";
 
-typedef struct {name}_context {{
-  void *arena;
-  /* Calls `tasks` on ranges that cover [0, count) once, in any order and on any threads, and waits
+constexpr const char* kPoolFields =
+    R"(  /* Calls `tasks` on ranges that cover [0, count) once, in any order and on any threads, and waits
      for them. Returns 0 if they all did. If it is null, the calling thread does all the work. */
   int (*parallel_for)(void *pool, {name}_tasks *tasks, void *closure, int64_t count);
   void *pool; /* Passed to parallel_for. */
-}} {name}_context;
 )";
+
+constexpr const char* kWeightsField =
+    "  /* The whole weights file, at a multiple of 64 bytes, as mapping it gives. */\n"
+    "  const void *weights;\n";
 
 constexpr const char* kClosing = R"(
 /* An output or an overwritten input must not overlap the arena or another input or output, unless
@@ -83,27 +87,6 @@ c::BufferSet written_buffers(const Program& program) {
   return written;
 }
 
-void describe(const Port& port, const std::string& prefix, Lines& lines) {
-  lines.add("");
-  lines.comment(fmt::format("\"{}\": {} {}", c::escaped(port.name), name_of(port.dtype),
-                            to_string(port.shape)));
-  lines.add(fmt::format("#define {}_BYTES {}", prefix, port.bytes()));
-  lines.add(fmt::format("#define {}_ALIGN {}", prefix,
-                        std::max<int64_t>(byte_size(port.dtype), port.alignment)));
-  lines.add(fmt::format("#define {}_TYPE {}", prefix, c::type_name(port.dtype)));
-  lines.add(fmt::format("#define {}_RANK {}", prefix, port.shape.size()));
-  // C99 has no empty initializer.
-  const Shape extents = port.shape.empty() ? Shape{1} : port.shape;
-  lines.add(fmt::format("#define {}_SHAPE {{{}}}", prefix, fmt::join(extents, ", ")));
-  if (!port.quantization) return;
-  const Scalar scale = Scalar::from_float(DType::Float32, port.quantization->scale);
-  lines.comment("An element q stands for SCALE * (q - ZERO_POINT).");
-  lines.add(fmt::format("#define {}_SCALE {}", prefix, c::literal_of(scale).text));
-  lines.add(
-      fmt::format("#define {}_ZERO_POINT {}", prefix,
-                  c::integer_literal(port.quantization->zero_point).at(c::Precedence::Primary)));
-}
-
 // No more than the plan kept to, since aligning an arena wastes RAM.
 int64_t arena_alignment(const Program& program) {
   int64_t alignment = kAlignment;
@@ -126,7 +109,7 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   const Locator locate(program);
   for (size_t i = 0; i < program.inputs.size(); ++i) {
     const std::string prefix = fmt::format("{}_INPUT{}", capitals, i);
-    describe(program.inputs[i], prefix, lines);
+    c::describe_port(program.inputs[i], prefix, lines);
     if (describe_offset(
             locate(program.inputs[i].place), prefix,
             "Write it at this offset in the arena before each run, which overwrites it. "
@@ -140,7 +123,7 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   }
   for (size_t i = 0; i < program.outputs.size(); ++i) {
     const std::string prefix = fmt::format("{}_OUTPUT{}", capitals, i);
-    describe(program.outputs[i], prefix, lines);
+    c::describe_port(program.outputs[i], prefix, lines);
     const Position position = locate(program.outputs[i].place);
     describe_offset(position, prefix,
                     "A run leaves it at this offset in the arena, where the next inputs may "
@@ -187,7 +170,8 @@ void check_model_name(std::string_view name) {
   }
 }
 
-std::string c_header(const Program& program, std::string_view name, int threads) {
+std::string c_header(const Program& program, std::string_view name, int threads,
+                     const WeightsFile* weights) {
   check_model_name(name);
   const std::string capitals = in_capitals(name);
   std::string text = fmt::format(
@@ -196,9 +180,22 @@ std::string c_header(const Program& program, std::string_view name, int threads)
       fmt::arg("inputs", program.inputs.size()), fmt::arg("outputs", program.outputs.size()));
   text += describe_ports(program, capitals).text();
   text += c::describe_device(extern_functions(program.kernels));
-  if (threads == 1) return text + fmt::format(kClosing, fmt::format("{}_run(void *arena", name));
-  text += fmt::format(kContext, fmt::arg("name", name), fmt::arg("NAME", capitals),
-                      fmt::arg("threads", threads));
+  if (threads == 1 && weights == nullptr) {
+    return text + fmt::format(kClosing, fmt::format("{}_run(void *arena", name));
+  }
+  std::string fields = "  void *arena;\n";
+  if (threads > 1) {
+    text += fmt::format(kTasks, fmt::arg("name", name), fmt::arg("NAME", capitals),
+                        fmt::arg("threads", threads));
+    fields += fmt::format(kPoolFields, fmt::arg("name", name));
+  }
+  if (weights != nullptr) {
+    Lines lines;
+    c::describe_weights(*weights, capitals, lines);
+    text += lines.text();
+    fields += kWeightsField;
+  }
+  text += fmt::format("\ntypedef struct {0}_context {{\n{1}}} {0}_context;\n", name, fields);
   return text + fmt::format(kClosing, fmt::format("{0}_run_with(const {0}_context *context", name));
 }
 

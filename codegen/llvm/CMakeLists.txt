@@ -8,7 +8,7 @@ endif()
 llvm_map_components_to_libnames(llvm_libraries
   OrcJIT Passes X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
 
-plait_layer(llvm codegen/llvm plait_ir)
+plait_layer(llvm codegen/llvm plait_c)
 target_include_directories(plait_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(plait_llvm PRIVATE ${llvm_libraries} Threads::Threads)
 

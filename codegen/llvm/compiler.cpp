@@ -141,10 +141,10 @@ std::vector<std::string> compile_objects(std::span<const Kernel> kernels, const 
 }
 
 std::string object_file(const Program& program, const Machine& machine, std::string_view name,
-                        int threads) {
+                        int threads, WeightsFile* weights) {
   Compiler compiler(machine);
   const auto module = compiler.build(program.kernels);
-  add_entry(program, name, threads, *module);
+  add_entry(program, name, threads, weights, *module);
   return compiler.translate(*module, llvm::CodeGenFileType::ObjectFile);
 }
 

@@ -35,8 +35,8 @@ std::vector<Buffer> results_to_stream(const Kernel& kernel) {
 
 class KernelEmitter {
  public:
-  KernelEmitter(llvm::Function& function, const Capabilities& cpu)
-      : function_(function), b_(function, cpu), memory_(b_), expressions_(b_, memory_) {}
+  KernelEmitter(llvm::Function& function, const Capabilities& cpu, const Stmt& body)
+      : function_(function), b_(function, cpu), memory_(b_), expressions_(b_, memory_, body) {}
 
   void emit(const Kernel& kernel) {
     Value* begin = function_.getArg(1);
@@ -254,7 +254,7 @@ std::string symbol_of(const Kernel& kernel, size_t position) {
 
 void emit_kernel(const Kernel& kernel, const std::string& symbol, const Capabilities& cpu,
                  llvm::Module& module) {
-  KernelEmitter(*declare_kernel(symbol, module), cpu).emit(kernel);
+  KernelEmitter(*declare_kernel(symbol, module), cpu, kernel.body).emit(kernel);
 }
 
 }  // namespace plait::codegen

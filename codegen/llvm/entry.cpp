@@ -15,10 +15,17 @@ using llvm::Value;
 
 class EntryEmitter {
  public:
-  EntryEmitter(const Program& program, llvm::Module& module)
-      : program_(program), module_(module), b_(module.getContext()), locate_(program) {}
+  EntryEmitter(const Program& program, int threads, WeightsFile* file, llvm::Module& module)
+      : program_(program),
+        is_threaded_(threads > 1),
+        file_(file),
+        module_(module),
+        b_(module.getContext()),
+        locate_(program) {}
 
-  void emit(const std::string& symbol, bool has_context) {
+  void emit(std::string_view name) {
+    const bool has_context = is_threaded_ || file_ != nullptr;
+    const std::string symbol = std::string(name) + (has_context ? "_run_with" : "_run");
     llvm::Type* pointer = b_.getPtrTy();
     auto* type = llvm::FunctionType::get(b_.getInt32Ty(), {pointer, pointer, pointer}, false);
     entry_ = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module_);
@@ -37,7 +44,7 @@ class EntryEmitter {
   }
 
  private:
-  // The members of the header's context, which are all pointers.
+  // The members of the header's context, which are all pointers. The weights come last.
   static constexpr size_t kArena = 0, kParallelFor = 1, kPool = 2;
 
   llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(b_.getContext(), "", entry_); }
@@ -51,6 +58,10 @@ class EntryEmitter {
   }
 
   Value* weights(const Buffer& constant) {
+    if (file_ != nullptr) {
+      Value* start = pointer_at(context_, (is_threaded_ ? kPool : kArena) + 1);
+      return b_.CreateConstGEP1_64(b_.getInt8Ty(), start, file_->add(constant->data));
+    }
     llvm::GlobalVariable*& global = weights_[constant];
     if (global != nullptr) return global;
     const llvm::StringRef bytes(reinterpret_cast<const char*>(constant->data.data.get()),
@@ -100,7 +111,7 @@ class EntryEmitter {
       Value* zero = b_.getInt64(0);
       return_on_failure(b_.CreateCall(function, {arguments_, zero, tasks, zero}), position);
     };
-    if (context_ == nullptr || kernel.task.extent() <= 1) return run_here();
+    if (!is_threaded_ || kernel.task.extent() <= 1) return run_here();
 
     Value* parallel_for = pointer_at(context_, kParallelFor);
     llvm::BasicBlock* in_parallel = branch_on(b_.CreateIsNull(parallel_for));
@@ -131,6 +142,8 @@ class EntryEmitter {
   }
 
   const Program& program_;
+  bool is_threaded_;
+  WeightsFile* file_;
   llvm::Module& module_;
   llvm::IRBuilder<> b_;
   Locator locate_;
@@ -141,7 +154,8 @@ class EntryEmitter {
 
 }  // namespace
 
-void add_entry(const Program& program, std::string_view name, int threads, llvm::Module& module) {
+void add_entry(const Program& program, std::string_view name, int threads, WeightsFile* weights,
+               llvm::Module& module) {
   for (llvm::Function& kernel : module) {
     if (!kernel.isDeclaration()) kernel.setLinkage(llvm::GlobalValue::InternalLinkage);
   }
@@ -150,9 +164,7 @@ void add_entry(const Program& program, std::string_view name, int threads, llvm:
       declared->setName(std::string(name) + '_' + function->name);
     }
   }
-  const bool has_context = threads > 1;
-  EntryEmitter(program, module)
-      .emit(std::string(name) + (has_context ? "_run_with" : "_run"), has_context);
+  EntryEmitter(program, threads, weights, module).emit(name);
 }
 
 }  // namespace plait::codegen

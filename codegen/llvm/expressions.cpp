@@ -25,6 +25,7 @@ ExpressionEmitter::Scope::Scope(ExpressionEmitter& emitter)
     : emitter_(emitter),
       sums_(emitter.sums_.size()),
       values_(emitter.values_.size()),
+      words_(emitter.words_.size()),
       bindings_(emitter.bindings_.size()),
       lane_(emitter.lane_),
       lanes_(emitter.lanes_) {}
@@ -32,13 +33,15 @@ ExpressionEmitter::Scope::Scope(ExpressionEmitter& emitter)
 ExpressionEmitter::Scope::~Scope() {
   emitter_.sums_.shrink_to(sums_);
   emitter_.values_.shrink_to(values_);
+  // A Vector loop is straight code, so the next one may use its words.
+  if (emitter_.lane_ == lane_) emitter_.words_.shrink_to(words_);
   emitter_.bindings_.resize(bindings_);
   emitter_.lane_ = lane_;
   emitter_.lanes_ = lanes_;
 }
 
-ExpressionEmitter::ExpressionEmitter(Builder& builder, Memory& memory)
-    : b_(builder), memory_(memory), failed_(builder.allocate(builder.getInt1Ty())) {
+ExpressionEmitter::ExpressionEmitter(Builder& builder, Memory& memory, const Stmt& body)
+    : b_(builder), memory_(memory), gathers_(body), failed_(builder.allocate(builder.getInt1Ty())) {
   b_.CreateStore(b_.getFalse(), failed_);
 }
 
@@ -116,7 +119,7 @@ Value* ExpressionEmitter::compute(const Expr& expr) {
       Value* narrow = index(expr->indices.front());
       return b_.CreateSExt(narrow, Builder::shaped_like(b_.getInt64Ty(), narrow));
     }
-    case ExprKind::Load: return memory_.load(expr->buffer, offset(expr->indices.front()), lanes_);
+    case ExprKind::Load: return load(expr);
     case ExprKind::Cast: return emit_cast(b_, expr->operands[0]->dtype, expr->dtype, operands[0]);
     case ExprKind::Apply: {
       const DType type = expr->operands[0]->dtype;
@@ -132,6 +135,18 @@ Value* ExpressionEmitter::compute(const Expr& expr) {
     }
     default: throw InternalError("a kernel holds a node that belongs to the graph");
   }
+}
+
+Value* ExpressionEmitter::load(const Expr& expr) {
+  const Index& at = expr->indices.front();
+  const std::optional<Word> word = gathers_.word_for(expr, lane_);
+  if (!word) return memory_.load(expr->buffer, offset(at), lanes_);
+  Value* words = words_.find(word->key);
+  if (words == nullptr) {
+    words = gather(b_, memory_, *word, offset(word->first), lanes_);
+    words_.insert(word->key, words);
+  }
+  return element_of_word(b_, words, at.constant() - word->first.constant(), expr->dtype);
 }
 
 Value* ExpressionEmitter::conditional(const Expr& expr) {

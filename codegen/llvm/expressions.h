@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "builder.h"
+#include "gathers.h"
 #include "memory.h"
 #include "plait/ir/expr.h"
 
@@ -32,7 +33,7 @@ struct Predicate {
 
 class ExpressionEmitter {
  public:
-  ExpressionEmitter(Builder& builder, Memory& memory);
+  ExpressionEmitter(Builder& builder, Memory& memory, const Stmt& body);
 
   /// A branch, a loop's body or a masked part of the code. What is emitted, bound or masked during
   /// its life does not hold after it.
@@ -45,7 +46,7 @@ class ExpressionEmitter {
 
    private:
     ExpressionEmitter& emitter_;
-    size_t sums_, values_, bindings_;
+    size_t sums_, values_, words_, bindings_;
     Var lane_;
     Lanes lanes_;
   };
@@ -83,16 +84,19 @@ class ExpressionEmitter {
   void collect_certain(const Expr& expr, DigestSet& certain);
   Value* node(const Expr& expr);
   Value* compute(const Expr& expr);
+  Value* load(const Expr& expr);
   Value* conditional(const Expr& expr);
   Value* blend(const Expr& expr, const Mask& taken);
 
   Builder& b_;
   Memory& memory_;
+  Gathers gathers_;
   llvm::AllocaInst* failed_;
   std::vector<std::pair<Var, Value*>> bindings_;  // Outermost first.
   Var lane_;
   Lanes lanes_;
   ValueCache sums_;    // Scalar index arithmetic, which reads no memory.
+  ValueCache words_;   // Gathered from what the kernel never writes.
   ValueCache values_;  // Everything else.
   /// For an If node, what both of its sides evaluate.
   std::unordered_map<Digest, DigestSet, Digest::Hash> common_;

@@ -181,6 +181,7 @@ Capabilities capabilities_of(const llvm::TargetMachine& target) {
           .mask_registers = subtarget.checkFeatures("+avx512bw,+avx512vl"),
           .masked_words = subtarget.checkFeatures("+avx"),
           .broadcast_operands = subtarget.checkFeatures("+avx512vl"),
+          .byte_permutes = subtarget.checkFeatures("+avx512vbmi"),
           .vector_dot = vector_dot_of(subtarget),
           .x86_vector_bits = x86_vector_bits(subtarget)};
 }

@@ -18,6 +18,7 @@ struct Capabilities {
   bool mask_registers = false;  // A masked load or store costs no more than a plain one.
   bool masked_words = false;    // Masked loads and stores of 32- and 64-bit elements, at some cost.
   bool broadcast_operands = false;  // Arithmetic can broadcast an operand from memory.
+  bool byte_permutes = false;       // Any 64 bytes of two registers, chosen at run time.
   bool nan_min_max = false;         // A minimum and a maximum that give NaN if either operand is.
   VectorDot vector_dot = VectorDot::None;
   int x86_vector_bits = 0;  // The widest that integer instructions take; 0 on other CPUs.
@@ -26,8 +27,5 @@ struct Capabilities {
 /// For one thread at a time.
 std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine);
 Capabilities capabilities_of(const llvm::TargetMachine& target);
-
-/// Throws Error, naming what is missing, unless this CPU can run `machine`'s code.
-void require_runnable(const Machine& machine);
 
 }  // namespace plait::codegen

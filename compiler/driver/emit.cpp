@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "deploy.h"
 #include "files.h"
+#include "generate.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/llvm.h"
 #include "plait/driver/pipeline.h"
@@ -12,18 +16,14 @@ namespace plait {
 namespace {
 
 std::vector<File> generate(const Graph& graph, const Options& options, const std::string& name) {
+  if (!options.runtime.empty()) return Deployment(graph, options).files(name);
   const Compilation compilation = run_pipeline(graph, options);
-  const Program& program = compilation.program;
-  const int threads = compilation.threads;
-  std::vector<File> files{{name + ".h", codegen::c_header(program, name, threads)}};
-  if (options.target == Target::C) {
-    files.push_back({name + ".c", codegen::c_source(program, compilation.machine.dot_unit, name,
-                                                    threads, codegen::Header::Included)});
-  } else {
-    files.push_back(
-        {name + ".o", codegen::object_file(program, compilation.machine, name, threads)});
-    const std::vector<ExternFunction> calls = extern_functions(program.kernels);
-    if (!calls.empty()) files.push_back({name + "_calls.c", codegen::c_calls(calls, name)});
+  codegen::WeightsFile weights;
+  codegen::WeightsFile* mapped = options.weights_file ? &weights : nullptr;
+  std::vector<File> files = generate_code(compilation, options.target, name, mapped);
+  files.insert(files.begin(), generate_header(compilation, name, mapped));
+  if (mapped != nullptr) {
+    std::ranges::move(codegen::weights_files(weights, name), std::back_inserter(files));
   }
   return files;
 }
@@ -49,6 +49,16 @@ std::vector<std::filesystem::path> emit(const Graph& graph, const Options& optio
   std::vector<std::filesystem::path> paths;
   for (const File& file : files) paths.push_back(directory / file.name);
   return paths;
+}
+
+Plan plan(const Graph& graph, const Options& options) {
+  if (options.runtime.empty()) {
+    const Compilation compilation = run_pipeline(graph, options);
+    return {compilation.program.inputs, compilation.program.outputs,
+            make_report(graph, compilation), compilation.schedule};
+  }
+  const Deployment deployment(graph, options);
+  return {deployment.inputs(), deployment.outputs(), deployment.report()};
 }
 
 }  // namespace plait

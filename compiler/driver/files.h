@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "plait/codegen/backend.h"
+
 namespace plait {
 
 /// A new folder that only this user can enter. It is removed with all that it holds.
@@ -21,10 +23,7 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
-struct File {
-  std::string name;
-  std::string contents;
-};
+using codegen::File;
 
 // These throw std::system_error, as TemporaryFolder does.
 

@@ -4,6 +4,7 @@
 
 #include <mutex>
 
+#include "deploy.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/llvm.h"
 #include "plait/codegen/locator.h"
@@ -24,32 +25,68 @@ struct Module::State {
   Runner runner;
   std::vector<std::optional<Alias>> aliases;
   bool has_device = false;
+  bool is_stub = false;  // The program then has only its ports.
   mutable std::mutex device;
+
+  void load_on_cpu(const Graph& graph, const Options& options);
+  void load_on_runtime(const Graph& graph, const Options& options);
 };
 
-Module compile(const Graph& graph, const Options& options) {
+void Module::State::load_on_cpu(const Graph& graph, const Options& options) {
   Compilation compilation = run_pipeline(graph, options);
-  auto state = std::make_shared<Module::State>();
-  state->machine = compilation.machine;
-  state->graph_text = to_string(compilation.fused, Constants::Abridged);
-  state->report = make_report(graph, compilation);
-  state->schedule = std::move(compilation.schedule);
-  state->program = std::move(compilation.program);
+  machine = compilation.machine;
+  graph_text = to_string(compilation.fused, Constants::Abridged);
+  report = make_report(graph, compilation);
+  schedule = std::move(compilation.schedule);
+  program = std::move(compilation.program);
   compilation.fused = {};  // Frees the weights from before packing.
-  if (options.target == Target::Llvm) gather_weights(state->program);
+  if (options.target == Target::Llvm) gather_weights(program);
 
-  const Program& program = state->program;
-  state->threads = compilation.threads;
-  state->has_device = !extern_functions(program.kernels).empty();
-  state->runner = options.target == Target::C
-                      ? load_as_c(program, state->threads, options.cpu == "native")
-                      : load_with_llvm(program, state->machine, state->threads);
+  threads = compilation.threads;
+  has_device = !extern_functions(program.kernels).empty();
+  runner = options.target == Target::C ? load_as_c(program, threads, options.cpu == "native")
+                                       : load_with_llvm(program, machine, threads);
   const codegen::Locator locate(program);
   for (const Port& output : program.outputs) {
     const auto [space, port, byte_offset] = locate(output.place);
-    state->aliases.emplace_back();
-    if (space == Space::Input) state->aliases.back() = {port, byte_offset};
+    aliases.emplace_back();
+    if (space == Space::Input) aliases.back() = {port, byte_offset};
   }
+}
+
+void Module::State::load_on_runtime(const Graph& graph, const Options& options) {
+  const Deployment deployment(graph, options);
+  const Partition& partition = deployment.partition();
+  if (!deployment.uses_device()) {
+    load_on_cpu(graph, options);
+    report.near_misses = partition.near_misses;
+    return;
+  }
+  report = deployment.report();
+  for (const auto* ports : {&partition.inputs, &partition.outputs}) {
+    for (const auto& [port, edge] : *ports) {
+      if (!edge) continue;
+      report.copies.push_back(
+          {"edge", port.bytes(),
+           fmt::format("'{}' is the caller's array, and {} uses only its own memory", port.name,
+                       options.runtime)});
+      report.copied_bytes += port.bytes();
+    }
+  }
+  if (options.no_copies) refuse_copies(report);
+  machine = codegen::find_machine(options.cpu);
+  codegen::require_runnable(machine);
+  program = {deployment.inputs(), deployment.outputs()};
+  for (const DevicePlan::Part& part : partition.plan.parts) graph_text += to_string(part.subgraph);
+  runner = load_stub(program, deployment.files("net"), options.include_dirs);
+  aliases.resize(program.outputs.size());
+  has_device = is_stub = true;
+}
+
+Module compile(const Graph& graph, const Options& options) {
+  auto state = std::make_shared<Module::State>();
+  options.runtime.empty() ? state->load_on_cpu(graph, options)
+                          : state->load_on_runtime(graph, options);
   Module module;
   module.state_ = std::move(state);
   return module;
@@ -73,6 +110,10 @@ std::vector<Work> Module::work() const { return count_work(state_->program); }
 std::string Module::source(std::string_view stage) const {
   const Program& program = state_->program;
   if (stage == "graph") return state_->graph_text;
+  if (state_->is_stub) {
+    fail(ErrorKind::Value, "received the stage '{}', expected graph, since a runtime runs it",
+         stage);
+  }
   if (stage == "tir") return to_string(program, Constants::Abridged);
   if (stage == "llvm") return codegen::llvm_text(program.kernels, state_->machine);
   if (stage == "asm") return codegen::assembly_text(program.kernels, state_->machine);
@@ -90,7 +131,7 @@ void Module::run(std::span<const void* const> inputs, std::span<void* const> out
     fail(ErrorKind::Value, "received {} inputs and {} outputs, expected {} and {}", inputs.size(),
          outputs.size(), program.inputs.size(), program.outputs.size());
   }
-  ensure(seconds.empty() || seconds.size() == program.calls.size(), "each call has a duration");
+  ensure(seconds.empty() || seconds.size() == report().kernels.size(), "each call has a duration");
   std::unique_lock turn(state_->device, std::defer_lock);
   if (state_->has_device) turn.lock();
   if (const std::optional<size_t> failed = state_->runner(inputs, outputs, seconds)) {

@@ -23,11 +23,7 @@ class PassRunner {
  public:
   explicit PassRunner(const std::vector<std::string>& disabled, PassObserver observer = {})
       : disabled_(disabled), observer_(std::move(observer)) {
-    for (const std::string& name : disabled) {
-      if (std::ranges::count(known_, name) > 0) continue;
-      fail(ErrorKind::Value, "received the pass '{}', expected one of {}", name,
-           fmt::join(known_, ", "));
-    }
+    check_pass_names(disabled);
   }
 
   bool is_on(std::string_view name) const {
@@ -176,16 +172,31 @@ void build_program(GroupedProgram grouped, const Options& options, const Evaluat
 }  // namespace
 
 std::vector<std::string> pass_names() {
-  return {"compose_views",     "sum_in_integers",  "fold_constants",
-          "offload",           "eliminate_common", "fuse",
-          "defer_softmax",     "fold_channels",    "fold_requantization",
-          "fold_scales",       "narrow_products",  "fold_zero_points",
-          "winograd",          "skip_padding",     "fold_concats",
-          "choose_layouts",    "form_chains",      "alias_views",
-          "interleave_strips", "reuse_inputs",     "split_domains",
-          "auto_schedule",     "pack_weights",     "partition_loops",
-          "clip_loops",        "add_prefetches",   "unroll_loops",
-          "shorten_tails",     "reuse_arena",      "overlap_outputs"};
+  return {"compose_views",    "sum_in_integers",
+          "fold_constants",   "offload",
+          "eliminate_common", "fuse",
+          "inline_taps",      "defer_softmax",
+          "fold_channels",    "fold_requantization",
+          "fold_scales",      "narrow_products",
+          "fold_zero_points", "winograd",
+          "skip_padding",     "fold_concats",
+          "choose_layouts",   "form_chains",
+          "alias_views",      "interleave_strips",
+          "reuse_inputs",     "split_domains",
+          "auto_schedule",    "pack_weights",
+          "partition_loops",  "clip_loops",
+          "add_prefetches",   "unroll_loops",
+          "shorten_tails",    "reuse_arena",
+          "overlap_outputs"};
+}
+
+void check_pass_names(const std::vector<std::string>& names) {
+  const std::vector<std::string> known = pass_names();
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) > 0) continue;
+    fail(ErrorKind::Value, "received the pass '{}', expected one of {}", name,
+         fmt::join(known, ", "));
+  }
 }
 
 Compilation run_pipeline(const Graph& source, const Options& options,
@@ -217,6 +228,7 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   }
   run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
   run.optional("fuse", [&] { graph = fuse(graph); });
+  run.optional("inline_taps", [&] { graph = inline_taps(graph); });
   run.optional("defer_softmax", [&] { graph = defer_softmax(graph); });
   // Each of these leaves new constants to work out.
   const auto folding = [&](const char* name, const std::function<Graph(const Graph&)>& pass) {

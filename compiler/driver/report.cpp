@@ -1,14 +1,16 @@
 #include "plait/driver/report.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <unordered_set>
 
+#include "plait/ir/error.h"
 #include "plait/passes/copies.h"
 #include "plait/passes/memory.h"
 #include "plait/passes/work.h"
 
 namespace plait {
-namespace {
 
 int64_t count_macs(const Graph& graph) {
   int64_t macs = 0;
@@ -17,8 +19,6 @@ int64_t count_macs(const Graph& graph) {
   }
   return macs;
 }
-
-}  // namespace
 
 Report make_report(const Graph& source, const Compilation& compilation) {
   const Program& program = compilation.program;
@@ -45,6 +45,14 @@ Report make_report(const Graph& source, const Compilation& compilation) {
     report.copied_bytes += copy.bytes;
   }
   return report;
+}
+
+void refuse_copies(const Report& report) {
+  std::string list;
+  for (const auto& [op, bytes, reason] : report.copies) {
+    list += fmt::format("\n  {} copies {} bytes: {}", op, bytes, reason);
+  }
+  if (!list.empty()) fail(ErrorKind::Copy, "no copies were allowed, but these remain:{}", list);
 }
 
 }  // namespace plait

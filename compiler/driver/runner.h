@@ -1,10 +1,11 @@
-// The two ways to load a program into this process.
+// The ways to load a program into this process.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <span>
 
+#include "plait/codegen/backend.h"
 #include "plait/ir/machine.h"
 #include "plait/ir/program.h"
 
@@ -24,5 +25,10 @@ Runner load_with_llvm(const Program& program, const Machine& machine, int thread
 
 /// Builds the program's C with $CC, or cc. With `is_native` it may use all of this CPU's features.
 Runner load_as_c(const Program& program, int threads, bool is_native);
+
+/// Builds the files of a stub named "net", and creates it. `ports` needs only its inputs and
+/// outputs. A failed run throws Error. Runs must take turns.
+Runner load_stub(const Program& ports, std::span<const codegen::File> files,
+                 const std::vector<std::string>& include_dirs);
 
 }  // namespace plait

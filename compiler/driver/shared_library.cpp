@@ -72,14 +72,22 @@ void run_compiler(std::vector<std::string> command, const fs::path& log) {
        std::string_view(dlerror()));
 }
 
+std::shared_ptr<void> link_and_load(std::vector<std::string> command,
+                                    const TemporaryFolder& folder) {
+  command.insert(command.end(), {"-O2", "-fPIC", "-shared", "-o", folder / "net.so", "-lm"});
+  run_compiler(std::move(command), folder / "log");
+  void* library = dlopen((folder / "net.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail_to_load();
+  return {library, dlclose};
+}
+
 std::shared_ptr<void> build(const std::string& source, const Device* device, bool is_native) try {
   const TemporaryFolder folder(fs::temp_directory_path());
   write_file(folder / "net.c", source);
   std::vector<std::string> command = compiler_command();
   if (is_native) command.emplace_back("-march=native");
   // Vendors' headers tend to use GNU C.
-  command.insert(command.end(), {device != nullptr ? "-std=gnu11" : "-std=c99", "-O2", "-fPIC",
-                                 "-shared", "-o", folder / "net.so", folder / "net.c"});
+  command.insert(command.end(), {device != nullptr ? "-std=gnu11" : "-std=c99", folder / "net.c"});
   if (device != nullptr) {
     // A call that does not fit its header would otherwise go through, and a function with the name
     // of one that this process has would lose to it.
@@ -90,11 +98,7 @@ std::shared_ptr<void> build(const std::string& source, const Device* device, boo
     command.insert(command.end(), device->sources.begin(), device->sources.end());
     for (const std::string& library : device->libraries) command.push_back("-l" + library);
   }
-  command.emplace_back("-lm");
-  run_compiler(std::move(command), folder / "log");
-  void* library = dlopen((folder / "net.so").c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) fail_to_load();
-  return {library, dlclose};
+  return link_and_load(std::move(command), folder);
 } catch (const std::system_error& error) {
   fail(ErrorKind::Unsupported, "cannot build C in the temporary folder: {}",
        error.code().message());
@@ -112,6 +116,18 @@ SharedLibrary::SharedLibrary(const std::string& source, std::span<const ExternFu
     fail(error.kind(), "{}: in a call, or in headers, sources or libraries: {}", device->file,
          error.what());
   }
+}
+
+SharedLibrary::SharedLibrary(const TemporaryFolder& folder, std::span<const File> files,
+                             const std::vector<std::string>& include_dirs) {
+  std::vector<std::string> command = compiler_command();
+  for (const std::string& headers : include_dirs) command.push_back("-I" + headers);
+  for (const File& file : files) {
+    const fs::path path = folder / file.name, type = path.extension();
+    if (type == ".c" || type == ".cpp" || type == ".o") command.push_back(path);
+  }
+  command.insert(command.end(), {"-Wl,-Bsymbolic", "-lstdc++", "-ldl"});
+  handle_ = link_and_load(std::move(command), folder);
 }
 
 void* SharedLibrary::find(const std::string& symbol) const {

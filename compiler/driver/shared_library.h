@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "files.h"
 #include "plait/ir/extern.h"
 
 namespace plait {
@@ -14,6 +15,9 @@ class SharedLibrary {
   /// `source` defines `calls`, and is built with what their device needs. With `is_native` it may
   /// use all of this CPU's features. Throws Error, with the compiler's words.
   SharedLibrary(const std::string& source, std::span<const ExternFunction> calls, bool is_native);
+  /// Of the C, C++ and objects among `files`, which are already in `folder`.
+  SharedLibrary(const TemporaryFolder& folder, std::span<const File> files,
+                const std::vector<std::string>& include_dirs);
 
   void* find(const std::string& symbol) const;
 

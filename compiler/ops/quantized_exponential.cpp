@@ -2,6 +2,7 @@
 // TFLite uses. "Qn" is an int32 with n integer bits. An operand has only 256 values, so exp is a
 // table, made by letting these expressions fold on literals.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "quantized_rescale.h"
@@ -96,7 +97,8 @@ int64_t logistic_of(int64_t value, const FixedInput& input, int integer_bits) {
 }  // namespace
 
 Tensor softmax(const Tensor& x, double scale) {
-  const Tag tag{"softmax", {{"axis", {std::ssize(x->shape) - 1}}}};
+  const Tag tag{"softmax",
+                {{"axis", {std::ssize(x->shape) - 1}}, {"scale", {std::bit_cast<int64_t>(scale)}}}};
   const Interval range = range_of(tag.op, x->dtype);
   const std::vector<bool> last = axis_mask(tag.op, std::vector<int64_t>{-1}, rank_of(x));
   const auto row = [](const Indices& at) { return Indices(at.begin(), at.end() - 1); };

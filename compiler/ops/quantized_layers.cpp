@@ -44,9 +44,7 @@ class Layer {
 
   Tensor finish(const Tensor& sums) const {
     // The body is fitted to these numbers. An accelerator needs them as they are.
-    Tag tag{
-        "requantize",
-        {{"zero_point", {result_.zero_point}}, {"range", {result_.range.min, result_.range.max}}}};
+    Tag tag = with_range({"requantize", {{"zero_point", {result_.zero_point}}}}, result_);
     for (const auto& [multiplier, range] : scalings_) {
       tag.attributes["multiplier"].push_back(multiplier.fraction);
       tag.attributes["shift"].push_back(multiplier.exponent);
@@ -205,7 +203,7 @@ Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& 
     return reduce(Op::Add, taps, read_or(x, window.source(at, taps), int32(0)));
   });
   const auto count = tap_counts(window, sums, kernel, false);
-  return define(sums->tag, shape, [&](const Indices& at) {
+  return define(with_range(sums->tag, result), shape, [&](const Indices& at) {
     const Expr sum = read(sums, at);
     const Expr half = right_shift(count(at), int32(1));
     return saturate((sum + select(less(sum, int32(0)), -half, half)) / count(at), result);

@@ -60,4 +60,10 @@ Interval range_of(std::string_view op, DType dtype);
 Interval centred_range(std::string_view op, const Operand& x);
 bool fits_int32(Interval range);
 
+/// For a runtime, which cannot read the clamp off a body that is fitted to its scales.
+inline Tag with_range(Tag tag, const Result& result) {
+  tag.attributes["range"] = {result.range.min, result.range.max};
+  return tag;
+}
+
 }  // namespace plait::ops::quantized

@@ -18,6 +18,8 @@ void bind_ir(py::module_& module);
 void bind_ops(py::module_& module);
 void bind_quantized(py::module_& parent);
 void bind_accelerator(py::module_& parent);
+void bind_preprocess(py::module_& module);
+void bind_subgraph(py::module_& parent);
 void bind_emit(py::module_& module);
 void bind_module(py::module_& module);
 

@@ -45,6 +45,8 @@ PYBIND11_MODULE(_core, module) {
   plait::python::bind_ops(module);
   plait::python::bind_quantized(module);
   plait::python::bind_accelerator(module);
+  plait::python::bind_preprocess(module);
+  plait::python::bind_subgraph(module);
   plait::python::bind_emit(module);
   plait::python::bind_module(module);
 }

@@ -1,9 +1,11 @@
 // Options, and writing a model's files.
 #include "plait/driver/emit.h"
 
+#include <pybind11/functional.h>
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings.h"
+#include "plait/ir/subgraph.h"
 #include "plait/passes/accelerator.h"
 
 namespace plait::python {
@@ -24,6 +26,12 @@ void bind_emit(py::module_& module) {
       .def_readwrite("io_in_arena", &Options::io_in_arena)
       .def_readwrite("ram_limit", &Options::ram_limit)
       .def_readwrite("accelerator", &Options::accelerator)
+      .def_readwrite("weights_file", &Options::weights_file)
+      .def_readwrite("runtime", &Options::runtime)
+      .def_readwrite("write_onnx", &Options::write_onnx)
+      .def_readwrite("include_dirs", &Options::include_dirs)
+      .def("set_edge_dtype",
+           [](Options& self, std::string_view name) { self.edge_dtype = parse_dtype(name); })
       .def("set_schedule",
            [](Options& self, std::string_view text) { self.schedules = parse_schedules(text); });
   module.def("emit", &emit, py::call_guard<py::gil_scoped_release>());

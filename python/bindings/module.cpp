@@ -1,7 +1,7 @@
 // Compiling, and what a module says of itself.
 #include "calls.h"
+#include "plait/driver/emit.h"
 #include "plait/driver/peak.h"
-#include "plait/driver/pipeline.h"
 
 namespace plait::python {
 namespace {
@@ -59,14 +59,12 @@ py::list describe_work(const Callable& callable) {
   return list;
 }
 
-// Generates no code, so the CPU need not be this machine's.
-py::tuple plan(const Graph& graph, const Options& options) {
-  const Compilation compilation = [&] {
+py::tuple describe_plan(const Graph& graph, const Options& options) {
+  const auto [inputs, outputs, report, schedule] = [&] {
     const py::gil_scoped_release unlocked;
-    return run_pipeline(graph, options);
+    return plan(graph, options);
   }();
-  return py::make_tuple(describe(compilation.program.inputs), describe(compilation.program.outputs),
-                        describe(make_report(graph, compilation)), compilation.schedule);
+  return py::make_tuple(describe(inputs), describe(outputs), describe(report), schedule);
 }
 
 }  // namespace
@@ -97,7 +95,7 @@ void bind_module(py::module_& module) {
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
       .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>());
-  module.def("plan", &plan);
+  module.def("plan", &describe_plan);
   module.def("pass_names", &pass_names);
 }
 

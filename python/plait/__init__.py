@@ -15,6 +15,7 @@ from plait._errors import CopyError, Error
 from plait._graph import Graph
 from plait._load import load
 from plait._module import Module, compile, passes
+from plait._preprocess import preprocess
 from plait._tensor import Tensor
 
 __version__ = _core.version
@@ -30,5 +31,6 @@ __all__ = [
     "load",
     "ops",
     "passes",
+    "preprocess",
     "te",
 ]

@@ -222,6 +222,69 @@ class accelerator:
 
 _Accelerator: TypeAlias = accelerator.Accelerator
 
+# Preprocessing
+
+class PixelFormat(_Enum):
+    rgb: ClassVar[PixelFormat]
+    bgr: ClassVar[PixelFormat]
+    nv12: ClassVar[PixelFormat]
+
+class Rectangle:
+    def __init__(self, top: int, left: int, height: int, width: int, /) -> None: ...
+
+class FrameOptions:
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        format: PixelFormat,
+        row_stride: int | None,
+        crop: Rectangle | None,
+        has_boxes: bool,
+        letterbox: bool,
+        fill: float,
+        is_bgr: bool,
+        mean: list[float],
+        deviation: list[float],
+        /,
+    ) -> None: ...
+
+def preprocess(
+    model: Graph, image: Tensor, options: FrameOptions, /
+) -> tuple[list[Tensor], list[Tensor]]: ...
+
+# A runtime's share of a graph
+
+class subgraph:
+    class Kind(_Enum): ...
+
+    class Value:
+        shape: list[int]
+        data: _Array | None
+
+    class Operation:
+        kind: subgraph.Kind
+        inputs: list[int]
+        output: int
+        low: float
+        high: float
+        kernel: list[int]
+        stride: list[int]
+        dilation: list[int]
+        before: list[int]
+        after: list[int]
+        groups: int
+        axes: list[int]
+        parameter: float
+
+    class Subgraph:
+        values: list[subgraph.Value]
+        operations: list[subgraph.Operation]
+        inputs: list[int]
+        outputs: list[int]
+
+_Subgraph: TypeAlias = subgraph.Subgraph
+
 # Compiling and running
 
 class Target(_Enum): ...
@@ -230,6 +293,10 @@ class Options:
     io_in_arena: bool
     ram_limit: int | None
     accelerator: _Accelerator
+    weights_file: bool
+    runtime: str
+    write_onnx: Callable[[_Subgraph], bytes]
+    include_dirs: list[str]
     def __init__(
         self,
         target: Target,
@@ -240,6 +307,7 @@ class Options:
         no_copies: bool,
         /,
     ) -> None: ...
+    def set_edge_dtype(self, name: str, /) -> None: ...
     def set_schedule(self, text: str, /) -> None: ...
 
 def plan(

@@ -7,15 +7,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy.typing as npt
+
 from plait import _arguments as check
 from plait import _core
 from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._options import as_graph, make_options, set_memory
+from plait._options import as_graph, make_options, set_device_dtype, set_memory
 
 if TYPE_CHECKING:
     import onnx
+
+
+def _write_onnx(subgraph: _core.subgraph.Subgraph) -> bytes:
+    # Only those who need onnx wait for its import.
+    from plait._onnx.writer import write_onnx
+
+    return write_onnx(subgraph)
 
 
 def emit(
@@ -34,6 +43,9 @@ def emit(
     schedule: str | None = None,
     io_in_arena: bool = False,
     ram_limit: int | None = None,
+    weights_file: bool = False,
+    generator: str | None = None,
+    device_dtype: npt.DTypeLike | None = None,
 ) -> list[Path]:
     """Writes a model as files that build with nothing else from Plait, and returns their paths.
 
@@ -43,12 +55,18 @@ def emit(
     Args:
         model: A `Graph`, or anything that `plait.load` takes.
         directory: Where to write. It is created if need be.
-        target: "c" for `name`.h and `name`.c, or "llvm" for `name`.h and `name`.o.
+        target: "c" for `name`.h and `name`.c, or "llvm" for `name`.h and `name`.o. "vulkan",
+            "nnapi", "hailo" and "sophon" write a stub that calls that runtime, with a CMake file
+            and a README.
         name: A C identifier that starts the names in the header, such as `net_run`.
         io_in_arena: Keeps the inputs and outputs in the arena, at offsets that the header gives.
             A run then overwrites the inputs.
         ram_limit: The most bytes that the arena may have. The fastest plan that fits is taken. If
             none does, the error gives the smallest size that would.
+        weights_file: Writes the CPU's weights to `name`.weights, to be mapped at run time.
+        generator: For a stub: "c", the default, or "llvm" to have the CPU's share as objects.
+        device_dtype: What the device's buffers hold: "uint8", the default, or "float32" for Hailo,
+            and "float32", the default, or "int8" for Sophon.
     """
     op = "emit"
     if not isinstance(directory, str | os.PathLike):
@@ -61,7 +79,10 @@ def emit(
         raise InvalidValueError(f"{op}: received the directory {directory!r}, expected a path")
     name = check.text(op, "name", name)
     options = make_options(
-        op, target, cpu, threads, disable, donate, no_copies, accelerator, schedule
+        op, target, cpu, threads, disable, donate, no_copies, accelerator, schedule, generator
     )
+    set_device_dtype(op, options, device_dtype)
+    options.weights_file = check.flag(op, "weights_file", weights_file)
+    options.write_onnx = _write_onnx
     set_memory(op, options, io_in_arena, ram_limit)
     return _core.emit(as_graph(op, model, shapes)._node, options, path, name)

@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 
 from plait import _arguments as check
-from plait import _core
+from plait import _core, _vulkan
 from plait._accelerator.load import AcceleratorLike
-from plait._errors import InvalidTypeError, InvalidValueError
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._graph import Graph
 from plait._options import as_graph, make_options
 
@@ -171,7 +171,8 @@ def compile(
 
     Args:
         model: What to compile.
-        target: "llvm", or "c" to build the C that `emit` writes, with `$CC` or `cc`.
+        target: "llvm", or "c" to build the C that `emit` writes, with `$CC` or `cc`. "vulkan"
+            builds and loads the stub, whose CPU stages have one thread.
         cpu: "native", "generic", or one of LLVM's names, such as "x86-64-v3".
         threads: How many share the work of a call; by default, one for each available CPU. The
             results do not depend on it.
@@ -184,7 +185,16 @@ def compile(
             a `plait.accelerator.Accelerator`.
         schedule: Steps to take the place of the automatic ones, in the form of `Module.schedule`.
     """
+    op = "compile"
+    generator = "llvm" if target == "vulkan" else None
     options = make_options(
-        "compile", target, cpu, threads, disable, donate, no_copies, accelerator, schedule
+        op, target, cpu, threads, disable, donate, no_copies, accelerator, schedule, generator
     )
-    return Module(_core.Module(as_graph("compile", model, shapes)._node, options))
+    if options.runtime == "vulkan":
+        options.include_dirs = [os.fspath(folder) for folder in _vulkan.prepare()]
+    elif options.runtime:
+        raise UnsupportedError(
+            f"{op}: received the target {target!r}, expected 'llvm', 'c' or 'vulkan'; "
+            "plait.emit writes its stub, to build for the device"
+        )
+    return Module(_core.Module(as_graph(op, model, shapes)._node, options))

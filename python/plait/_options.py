@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy.typing as npt
+
 from plait import _arguments as check
 from plait import _core
 from plait._accelerator.load import AcceleratorLike, load_accelerator
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     import onnx
 
 _MAX_THREADS = 256
+GENERATORS = ("c", "llvm")
+RUNTIMES = ("vulkan", "nnapi", "hailo", "sophon")
 
 
 def as_graph(
@@ -52,15 +56,27 @@ def make_options(
     no_copies: bool,
     accelerator: AcceleratorLike | None,
     schedule: str | None,
+    generator: str | None = None,
 ) -> _core.Options:
+    """`generator` makes the CPU's share, if `target` is a runtime."""
+    target = check.choice(op, "target", target, {name: name for name in GENERATORS + RUNTIMES})
+    if target in GENERATORS and generator is not None:
+        raise InvalidValueError(
+            f"{op}: received a generator for the target {target!r}, expected one only for "
+            f"{', '.join(RUNTIMES)}"
+        )
+    if generator is None:
+        generator = target if target in GENERATORS else "c"
     options = _core.Options(
-        check.choice(op, "target", target, _core.Target.__members__),
+        check.choice(op, "generator", generator, _core.Target.__members__),
         check.text(op, "cpu", cpu),
         _thread_count(op, threads),
         [check.text(op, "disable", name) for name in check.one_or_many(disable)],
         [check.text(op, "donate", name) for name in check.one_or_many(donate)],
         check.flag(op, "no_copies", no_copies),
     )
+    if target in RUNTIMES:
+        options.runtime = target
     if accelerator is not None:
         options.accelerator = load_accelerator(op, accelerator)._node
     if schedule is not None:
@@ -75,3 +91,11 @@ def set_memory(op: str, options: _core.Options, io_in_arena: bool, ram_limit: in
         if limit < 0:
             raise InvalidValueError(f"{op}: received the RAM limit {limit}, expected 0 or more")
         options.ram_limit = limit
+
+
+def set_device_dtype(op: str, options: _core.Options, dtype: npt.DTypeLike | None) -> None:
+    if dtype is None:
+        return
+    if not options.runtime:
+        raise InvalidValueError(f"{op}: received a device dtype, expected one only for a runtime")
+    options.set_edge_dtype(check.dtype(op, dtype))

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "plait/codegen/weights_file.h"
 #include "plait/ir/machine.h"
 #include "plait/ir/program.h"
 
@@ -14,14 +15,16 @@ namespace plait::codegen {
 void check_model_name(std::string_view name);
 
 /// The interface that both `c_source` and `object_file` implement: `name`_run, or with more than
-/// one thread `name`_run_with.
-std::string c_header(const Program& program, std::string_view name, int threads);
+/// one thread or with `weights`, `name`_run_with. Those two add the constants to `weights`, so they
+/// come first.
+std::string c_header(const Program& program, std::string_view name, int threads,
+                     const WeightsFile* weights = nullptr);
 
 /// Whether a source includes its header's file, or holds its text and so builds alone.
 enum class Header : uint8_t { Included, Embedded };
 /// With a `unit`, it uses that unit's instructions, and builds only for a CPU that has them.
 std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads,
-                     Header header);
+                     Header header, WeightsFile* weights = nullptr);
 
 /// The C that an `object_file` of the same `name` calls. Its functions are `name`_ and their own
 /// name.

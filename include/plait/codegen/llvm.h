@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "plait/codegen/weights_file.h"
 #include "plait/ir/machine.h"
 #include "plait/ir/program.h"
 
@@ -15,6 +16,8 @@ namespace plait::codegen {
 
 /// The model of "native", "generic" or one of LLVM's CPU names. Throws Error for any other.
 Machine find_machine(std::string_view cpu);
+/// Throws Error, naming what is missing, unless this CPU can run `machine`'s code.
+void require_runnable(const Machine& machine);
 
 /// Runs a kernel's tasks [begin, end), given a pointer for each parameter. Returns 0, or 1 if a
 /// checked index was out of range or an Invoke failed.
@@ -31,9 +34,10 @@ struct LoadedKernels {
 LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine,
                           const std::map<std::string, void*>& externs = {});
 
-/// A position-independent object that implements `c_header`, with the weights as read-only data.
+/// A position-independent object that implements `c_header`, with the weights as read-only data
+/// unless they go to a file.
 std::string object_file(const Program& program, const Machine& machine, std::string_view name,
-                        int threads);
+                        int threads, WeightsFile* weights = nullptr);
 
 /// Optimized LLVM IR, and assembly. These work for any machine.
 std::string llvm_text(std::span<const Kernel> kernels, const Machine& machine);

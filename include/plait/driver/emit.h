@@ -5,15 +5,24 @@
 #include <vector>
 
 #include "plait/driver/options.h"
+#include "plait/driver/report.h"
 #include "plait/ir/graph.h"
 
 namespace plait {
 
 /// Writes `name`.h, and `name`.c or `name`.o, and returns their paths. An object that calls an
-/// accelerator comes with `name`_calls.c. It creates `directory` if
-/// need be. If it throws, the directory is as it was.
+/// accelerator comes with `name`_calls.c, and a weights file or a runtime brings more. It creates
+/// `directory` if need be. If it throws, the directory is as it was.
 std::vector<std::filesystem::path> emit(const Graph& graph, const Options& options,
                                         const std::filesystem::path& directory,
                                         std::string_view name);
+
+/// What `emit` would write. No code is generated, so the CPU need not be this machine's.
+struct Plan {
+  std::vector<Port> inputs, outputs;
+  Report report;
+  std::string schedule;
+};
+Plan plan(const Graph& graph, const Options& options);
 
 }  // namespace plait

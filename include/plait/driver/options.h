@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,7 +11,9 @@
 
 namespace plait {
 
-/// Which generator makes the code.
+struct Subgraph;
+
+/// Which generator makes the CPU's code.
 enum class Target : uint8_t { Llvm, C };
 
 struct Options {
@@ -33,9 +36,22 @@ struct Options {
   std::shared_ptr<const accelerator::Accelerator> accelerator;
   /// These take the place of the automatic ones.
   Schedules schedules;
+  /// Whether emitted weights go to a file that is mapped at run time.
+  bool weights_file = false;
+
+  /// "vulkan", "nnapi", "hailo" or "sophon", to hand it the subgraphs that it takes.
+  std::string runtime;
+  /// What the device's buffers hold, for a runtime that offers a choice.
+  std::optional<DType> edge_dtype;
+  /// See codegen::OnnxWriter. Emitting for Hailo and Sophon needs one.
+  std::function<std::string(const Subgraph&)> write_onnx;
+  /// Where `compile` finds the runtime's headers.
+  std::vector<std::string> include_dirs;
 };
 
 /// The optimizing passes, in the order that they run. The result is right without any of them.
 std::vector<std::string> pass_names();
+/// Throws Error unless each is one of those.
+void check_pass_names(const std::vector<std::string>& names);
 
 }  // namespace plait

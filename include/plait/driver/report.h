@@ -31,9 +31,12 @@ struct Report {
   /// Multiply-accumulates in the graph as it was given, padding taps included.
   int64_t macs = 0;
   int64_t offloaded_macs = 0;
-  std::optional<std::vector<NearMiss>> near_misses;  // None if there is no accelerator.
+  std::optional<std::vector<NearMiss>> near_misses;  // None with no accelerator or runtime.
 };
 
 Report make_report(const Graph& source, const Compilation& compilation);
+int64_t count_macs(const Graph& graph);
+/// Throws Error if it lists any.
+void refuse_copies(const Report& report);
 
 }  // namespace plait

@@ -39,7 +39,7 @@ enum class OperationKind : uint8_t {
   Add,
   Subtract,
   Multiply,
-  Divide,   // Floats only, as are the next three.
+  Divide,  // Floats only, as are the next three.
   Maximum,
   Minimum,
   PRelu,  // (x, slope), where x has the result's shape and the slope is constant.
@@ -131,6 +131,8 @@ struct DevicePlan {
   };
   std::vector<Edge> edges;
   std::vector<Part> parts;
+  /// Above 1 only if the model keeps that many frames apart, along the first axis of every edge.
+  int64_t frames = 1;
 };
 
 }  // namespace plait

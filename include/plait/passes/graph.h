@@ -22,6 +22,7 @@ Graph fold_constants(const Graph& graph, const Evaluator& evaluate);
 Graph eliminate_common(const Graph& graph);
 /// Afterwards each computed tensor is one kernel, with at most one Reduce, under no condition.
 Graph fuse(const Graph& graph);
+Graph inline_taps(const Graph& graph);
 /// Changes rounding, and is an identity only while the scaled weights and the sums are finite.
 /// Leaves the scaling of the weights for fold_constants.
 Graph fold_scales(const Graph& graph);

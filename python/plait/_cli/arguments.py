@@ -7,11 +7,13 @@ from pathlib import Path
 
 import plait
 from plait._accelerator.load import shipped
+from plait._cli import preprocess
 from plait._cli.bench import bench
 from plait._cli.compile import compile
 from plait._cli.explain import explain
 from plait._cli.run import run
 from plait._cli.verify import verify
+from plait._options import GENERATORS, RUNTIMES
 
 
 def _named_file(text: str) -> tuple[str, Path]:
@@ -108,6 +110,17 @@ def _add_memory_options(parser: ArgumentParser) -> None:
     )
 
 
+def _add_runtime_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--generator", choices=GENERATORS, help="of the CPU's share of a stub (default: c)"
+    )
+    parser.add_argument(
+        "--device-dtype",
+        choices=("float32", "int8", "uint8"),
+        help="what the device's buffers hold (default: uint8 for hailo, float32 for sophon)",
+    )
+
+
 def _add_explain_options(parser: ArgumentParser) -> None:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -115,15 +128,25 @@ def _add_explain_options(parser: ArgumentParser) -> None:
         "--print-schedule", action="store_true", help="print each loop nest's steps instead"
     )
     parser.add_argument(
-        "--target", choices=("c", "llvm"), help="explain what `compile` writes, with its defaults"
+        "--target",
+        choices=GENERATORS + RUNTIMES,
+        help="explain what `compile` writes, with its defaults",
     )
+    _add_runtime_options(parser)
     _add_memory_options(parser)
     parser.set_defaults(cpu=None)
 
 
 def _add_compile_options(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--target", choices=("c", "llvm"), default="c", help="C99 (default), or an object file"
+        "--target",
+        choices=GENERATORS + RUNTIMES,
+        default="c",
+        help="C99 (default), an object file, or a stub that calls a runtime",
+    )
+    _add_runtime_options(parser)
+    parser.add_argument(
+        "--weights-file", action="store_true", help="put the weights in a file, mapped at run time"
     )
     parser.add_argument("-o", dest="directory", metavar="DIRECTORY", required=True)
     parser.add_argument("--name", default="net", help="of the files, and in C (default: net)")
@@ -140,7 +163,7 @@ def _add_compile_options(parser: ArgumentParser) -> None:
 def make_parser() -> ArgumentParser:
     # An abbreviation that works today would break when a later option shares its start.
     parser = ArgumentParser(
-        prog="plait", description="Compiles ONNX and TFLite models for CPUs.", allow_abbrev=False
+        prog="plait", description="Compiles ONNX and TFLite models.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"plait {plait.__version__}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -151,6 +174,9 @@ def make_parser() -> ArgumentParser:
         )
         subparser.set_defaults(command=command, input=[])
         _add_shared_options(subparser, is_portable=command is compile)
+        # The oracle of `verify` knows only the model.
+        if command is not verify:
+            preprocess.add_options(subparser)
         return subparser
 
     commands = {command: add(command) for command in (run, bench, explain, verify)}

@@ -6,7 +6,7 @@ from plait._cli.terminal import format_bytes, progress_bar, say
 
 
 def compile(arguments: Namespace) -> None:
-    """Write a model as C, or as an object file, with a header for your own program."""
+    """Write a model as C, an object file or a runtime's stub, for your own program."""
     job = Job(arguments)
     with progress_bar() as bar:
         bar.add_task("Compiling", total=None)
@@ -24,6 +24,9 @@ def compile(arguments: Namespace) -> None:
             schedule=job.schedule,
             io_in_arena=arguments.io_in_arena,
             ram_limit=arguments.ram_limit,
+            weights_file=arguments.weights_file,
+            generator=arguments.generator,
+            device_dtype=arguments.device_dtype,
         )
     for path in paths:
         say(f"wrote {path} ({format_bytes(path.stat().st_size)})")

@@ -6,7 +6,7 @@ from typing import Any
 from plait import _core
 from plait._cli.job import Job
 from plait._cli.terminal import format_bytes, format_shape, print_table, progress_bar, say
-from plait._options import make_options, set_memory
+from plait._options import make_options, set_device_dtype, set_memory
 
 
 def explain(arguments: Namespace) -> None:
@@ -22,7 +22,8 @@ def explain(arguments: Namespace) -> None:
         print(json.dumps(report, indent=2))
         return
 
-    columns = 4 if job.accelerator else 3
+    has_device = "near_misses" in report
+    columns = 4 if has_device else 3
     print_table(
         [">#", "kernel", "operators fused", "device"][:columns],
         (
@@ -33,7 +34,7 @@ def explain(arguments: Namespace) -> None:
     print()
     if report.get("near_misses"):
         print_table(
-            ["near miss", "primitive", "reason"],
+            ["near miss", "primitive" if job.accelerator else "runtime", "reason"],
             ([miss["name"], miss["primitive"], miss["reason"]] for miss in report["near_misses"]),
         )
         print()
@@ -54,7 +55,7 @@ def explain(arguments: Namespace) -> None:
     say(f"kernels        {len(report['kernels'])}")
     say(f"copied         {format_bytes(report['copied_bytes'])}")
     say(f"multiply-adds  {report['macs']:,}")
-    if job.accelerator:
+    if has_device:
         share = report["offloaded_macs"] / max(report["macs"], 1)
         say(f"offloaded      {report['offloaded_macs']:,} ({share:.1%})")
 
@@ -77,7 +78,9 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
         arguments.no_copies,
         job.accelerator,
         job.schedule,
+        arguments.generator,
     )
+    set_device_dtype("explain", options, arguments.device_dtype)
     set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit)
     return options
 

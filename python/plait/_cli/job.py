@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 import plait
 from plait._accelerator.load import load_accelerator
+from plait._cli import preprocess
 from plait._cli.terminal import note, progress_bar
 from plait._errors import InvalidValueError
 from plait._load import is_tflite
@@ -26,6 +27,8 @@ class Job:
         self._given = {name: _read_array(path) for name, path in files.items()}
         # An input's file settles its free dimensions.
         self._shapes = {name: array.shape for name, array in self._given.items()}
+        if getattr(arguments, "frame", None):
+            self._shapes = {}  # Those files are not the model's inputs.
         self._shapes |= _by_name("--shape", arguments.shape)
         path = arguments.model
         self.model: Any = path if is_tflite(path) else read_model(path)
@@ -38,7 +41,11 @@ class Job:
             self.schedule = arguments.schedule.read_text("utf-8-sig", errors="replace")
 
     def graph(self) -> plait.Graph:
-        return plait.load(self.model, self._shapes, self._arguments.outputs)
+        return self._graph(self._arguments.outputs)
+
+    def _graph(self, outputs: Sequence[str] | None) -> plait.Graph:
+        graph = plait.load(self.model, self._shapes, outputs)
+        return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
 
     def compile(self) -> plait.Module:
         """The model as the options describe it. Only this has --no-copies and --schedule."""
@@ -62,7 +69,7 @@ class Job:
         schedule: str | None = None,
     ) -> plait.Module:
         return plait.compile(
-            plait.load(self.model, self._shapes, outputs),
+            self._graph(outputs),
             cpu=self._arguments.cpu,
             threads=self._arguments.threads,
             disable=disable,

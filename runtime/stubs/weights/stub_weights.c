@@ -14,47 +14,40 @@
 
 #include "stub.h"
 
-enum { kVersion = 1, kAlignment = 64 };
+enum { kVersion = 1 };
 
 struct header {
   char magic[8];
   uint64_t version, bytes, fingerprint, reserved[4];
 };
 
-static int check(const char* subject, const void* data, size_t bytes, stub_error* error) {
+static int check(const char* path, const void* data, size_t bytes, stub_error* error) {
   struct header header;
   if (bytes < sizeof header) {
-    return stub_fail(error, "%s is cut: it has %zu bytes, expected %llu", subject, bytes,
+    return stub_fail(error, "%s is cut: it has %zu bytes, expected %llu", path, bytes,
                      (unsigned long long)STUB_WEIGHTS_BYTES);
   }
   memcpy(&header, data, sizeof header);
   if (memcmp(header.magic, "PLAITWTS", sizeof header.magic) != 0) {
-    return stub_fail(error, "%s is not a Plait weights file", subject);
+    return stub_fail(error, "%s is not a Plait weights file", path);
   }
   if (header.version != kVersion) {
-    return stub_fail(error, "%s has format version %llu, expected %d", subject,
+    return stub_fail(error, "%s has format version %llu, expected %d", path,
                      (unsigned long long)header.version, kVersion);
   }
   if (header.fingerprint != STUB_WEIGHTS_FINGERPRINT || header.bytes != STUB_WEIGHTS_BYTES) {
     return stub_fail(error,
                      "%s does not match this code: it is for another model, or other options. Its "
                      "fingerprint is %016llx, expected %016llx",
-                     subject, (unsigned long long)header.fingerprint,
+                     path, (unsigned long long)header.fingerprint,
                      (unsigned long long)STUB_WEIGHTS_FINGERPRINT);
   }
   if (bytes != header.bytes) {
-    return stub_fail(error, "%s is %s: it has %zu bytes, expected %llu", subject,
+    return stub_fail(error, "%s is %s: it has %zu bytes, expected %llu", path,
                      bytes < header.bytes ? "cut" : "too long", bytes,
                      (unsigned long long)header.bytes);
   }
   return 0;
-}
-
-int stub_check_weights(const void* data, size_t bytes, stub_error* error) {
-  if (!data || (uintptr_t)data % kAlignment != 0) {
-    return stub_fail(error, "the weights are at %p, expected a multiple of %d", data, kAlignment);
-  }
-  return check("the block of weights", data, bytes, error);
 }
 
 static int map(const char* path, stub_weights* weights, stub_error* error) {

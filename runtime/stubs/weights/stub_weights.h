@@ -24,9 +24,6 @@ int stub_map_weights(const char* path, stub_weights* weights, stub_error* error)
 /* Does nothing if `weights` is zeroed, as a failure or an earlier call leaves it. */
 void stub_unmap_weights(stub_weights* weights);
 
-/* For weights that are already in memory, such as flash: the same checks, with no file. */
-int stub_check_weights(const void* data, size_t bytes, stub_error* error);
-
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,166 @@
+#include "deploy.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "evaluate.h"
+#include "generate.h"
+#include "plait/codegen/locator.h"
+#include "plait/ir/error.h"
+#include "plait/ir/verify.h"
+
+namespace plait {
+namespace {
+
+void check_options(const Options& options) {
+  const std::pair<bool, const char*> unavailable[] = {
+      {options.threads > 1, "several threads"},
+      {!options.donate.empty(), "an input to donate"},
+      {options.io_in_arena, "inputs and outputs in the arena"},
+      {options.ram_limit.has_value(), "a RAM limit"},
+      {options.accelerator != nullptr, "an accelerator's description"},
+      {!options.schedules.empty(), "a schedule"}};
+  for (const auto& [is_given, what] : unavailable) {
+    if (!is_given) continue;
+    fail(ErrorKind::Unsupported, "received {} for the target '{}', which only llvm and c take",
+         what, options.runtime);
+  }
+}
+
+codegen::Backend backend_for(const Options& options) {
+  check_options(options);
+  codegen::Backend backend = codegen::find_backend(options.runtime);
+  if (!options.edge_dtype) return backend;
+  if (std::ranges::count(backend.edge_dtypes, *options.edge_dtype) == 0) {
+    std::vector<std::string_view> names;
+    for (const DType dtype : backend.edge_dtypes) names.push_back(name_of(dtype));
+    if (names.empty()) names.emplace_back("none, since its buffers have the model's types");
+    fail(ErrorKind::Value, "received the device dtype {} for the target '{}', expected {}",
+         name_of(*options.edge_dtype), options.runtime, fmt::join(names, " or "));
+  }
+  backend.runtime.edge_dtype = *options.edge_dtype;
+  return backend;
+}
+
+Options stage_options(const Options& options, const CpuStage& stage) {
+  Options result{.target = options.target,
+                 .cpu = options.cpu,
+                 .threads = 1,
+                 .disable = options.disable,
+                 .donate = stage.donated};
+  // A strided edge is written in place, which is not an optimization.
+  if (!stage.donated.empty()) std::erase(result.disable, "reuse_inputs");
+  return result;
+}
+
+std::vector<Port> plain_ports(const std::vector<StubPort>& ports) {
+  std::vector<Port> result;
+  std::ranges::transform(ports, std::back_inserter(result), &StubPort::port);
+  return result;
+}
+
+}  // namespace
+
+std::vector<Port> Deployment::inputs() const { return plain_ports(partition_.inputs); }
+std::vector<Port> Deployment::outputs() const { return plain_ports(partition_.outputs); }
+
+Deployment::Deployment(const Graph& graph, const Options& options)
+    : options_(options), backend_(backend_for(options)) {
+  verify(graph);
+  check_pass_names(options.disable);
+  partition_ = plait::partition(graph, backend_.runtime, evaluate_constants,
+                                std::ranges::count(options.disable, "fold_scales") == 0);
+  report_ = {.macs = count_macs(graph),
+             .offloaded_macs = partition_.offloaded_macs,
+             .near_misses = partition_.near_misses};
+  for (const CpuStage& stage : partition_.stages) {
+    if (!stages_.empty()) report_part(stages_.size() - 1);
+    stages_.emplace_back();
+    if (stage.graph.outputs.empty()) continue;
+    stages_.back() = run_pipeline(stage.graph, stage_options(options, stage));
+    report_stage(stages_.size() - 1);
+  }
+  report_.arena_bytes += partition_.carried_bytes;
+  for (const Report::CopyEntry& copy : report_.copies) report_.copied_bytes += copy.bytes;
+  if (options.no_copies) refuse_copies(report_);
+}
+
+void Deployment::report_stage(size_t stage) {
+  const CpuStage& cpu = partition_.stages[stage];
+  const Program& program = stages_[stage]->program;
+  const Report part = make_report(cpu.graph, *stages_[stage]);
+  std::ranges::copy(part.kernels, std::back_inserter(report_.kernels));
+  std::ranges::copy(part.copies, std::back_inserter(report_.copies));
+  report_.arena_bytes = std::max(report_.arena_bytes, part.arena_bytes);
+  report_.weight_bytes += part.weight_bytes;
+
+  const codegen::Locator locate(program);
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const Port& output = program.outputs[i];
+    const codegen::Position position = locate(output.place);
+    const bool is_view = position.space == Space::Input;
+    const bool is_in_place = is_view && cpu.wiring.inputs[position.port] == cpu.wiring.outputs[i];
+    ensure(is_in_place || i >= cpu.donated.size(), "a strided edge is written in place");
+    if (!is_view || is_in_place) continue;
+    report_.copies.push_back(
+        {"edge", output.bytes(),
+         fmt::format("'{}' is needed in a second buffer", cpu.graph.outputs[i].tensor->name)});
+  }
+}
+
+void Deployment::report_part(size_t part) {
+  const Subgraph& subgraph = partition_.plan.parts[part].subgraph;
+  const std::string& device = backend_.runtime.name;
+  report_.kernels.push_back(
+      {fmt::format("subgraph {}", part), partition_.summaries[part].ops, device});
+  for (const Value& value : subgraph.values) report_.weight_bytes += value.data ? value.bytes() : 0;
+  for (const Operation& operation : subgraph.operations) {
+    if (operation.kind != OperationKind::Transpose) continue;
+    report_.copies.push_back(
+        {"transpose", subgraph.result(operation).bytes(),
+         fmt::format("subgraph {} needs a tensor in two layouts, so {} is asked to transpose it",
+                     part, device)});
+  }
+}
+
+std::optional<ops::Preprocessing> Deployment::preprocessing() const {
+  const std::vector<Tensor>& operands = partition_.summaries[0].operands;
+  const bool is_all = operands.size() == 1 && partition_.stages[0].graph.outputs.size() == 1;
+  return is_all ? ops::preprocessing_of(operands[0]) : std::nullopt;
+}
+
+std::vector<codegen::File> Deployment::files(const std::string& name) const {
+  if (!uses_device()) {
+    std::string reasons;
+    for (const NearMiss& miss : partition_.near_misses) {
+      reasons += fmt::format("\n  '{}' ({}): {}", miss.tensor, miss.op, miss.reason);
+    }
+    fail(ErrorKind::Unsupported, "{} would run none of this model; the target c or llvm suits it{}",
+         options_.runtime, reasons);
+  }
+  codegen::WeightsFile weights;
+  const codegen::StubRequest request{name, partition_.plan, weights, options_.write_onnx,
+                                     preprocessing()};
+  std::vector<codegen::File> files = backend_.generate(request);
+
+  codegen::StubLayout layout{.inputs = partition_.inputs,
+                             .outputs = partition_.outputs,
+                             .carried_bytes = partition_.carried_bytes,
+                             .stages_map_weights = options_.weights_file};
+  codegen::WeightsFile* mapped = options_.weights_file ? &weights : nullptr;
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    layout.stages.emplace_back();
+    if (!stages_[i]) continue;
+    layout.stages[i] = {fmt::format("{}_cpu{}", name, i), partition_.stages[i].wiring,
+                        stages_[i]->program.arena_bytes};
+    std::ranges::move(generate_code(*stages_[i], options_.target, layout.stages[i].name, mapped),
+                      std::back_inserter(files));
+  }
+  for (size_t i = 0; i < stages_.size(); ++i) {
+    if (stages_[i]) files.push_back(generate_header(*stages_[i], layout.stages[i].name, mapped));
+  }
+  return codegen::complete_stub(std::move(files), backend_.runtime, request, layout);
+}
+
+}  // namespace plait
