@@ -89,7 +89,6 @@ std::string write_tables(const std::vector<Model>& models, const std::string& na
                     indices(model.outputs)},
                    "},");
   }
-  if (models.empty()) summaries.add("{0},");  // C has no empty arrays.
   add_table(lines, fmt::format("const {0}_nnapi_model {0}_nnapi_models", name), summaries);
 
   // NNAPI keeps only 32 bits of an offset.

@@ -147,7 +147,6 @@ int stub_device_open(const char* directory, const stub_options* options,
   stub_device* device = *opened =
       calloc(1, sizeof *device + (size_t)stub_subgraph_count * sizeof device->parts[0]);
   if (!device) return stub_fail(error, "out of memory");
-  if (stub_subgraph_count == 0) return 0;
   device->regions = calloc((size_t)stub_edge_count, sizeof *device->regions);
   if (!device->regions) return stub_fail(error, "out of memory");
 
