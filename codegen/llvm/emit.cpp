@@ -71,7 +71,7 @@ class KernelEmitter {
         break;
       case StmtKind::Store:
         emit_store(*stmt);
-        expressions_.forget_loads();
+        expressions_.forget_loads_of(stmt->buffer);
         break;
       case StmtKind::Prefetch:
         memory_.prefetch(stmt->buffer, expressions_.offset(stmt->index));

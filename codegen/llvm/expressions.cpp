@@ -60,6 +60,16 @@ bool ExpressionEmitter::narrow(const Mask& mask) {
   return lanes_.active.bits != 0;
 }
 
+void ExpressionEmitter::forget_loads() {
+  values_.shrink_to(0);
+  words_.shrink_to(0);
+}
+
+void ExpressionEmitter::forget_loads_of(const Buffer& stored) {
+  values_.shrink_to(0);
+  if (gathers_.depend_on(stored)) words_.shrink_to(0);
+}
+
 Value* ExpressionEmitter::has_failed() { return b_.CreateLoad(b_.getInt1Ty(), failed_); }
 
 // A node that is emitted inside one side of an If cannot be used outside it. So whatever is certain

@@ -56,8 +56,10 @@ class ExpressionEmitter {
   /// Returns whether a lane may still be active. Nothing is emitted where none is.
   bool narrow(const Mask& mask);
   const Lanes& lanes() const { return lanes_; }
-  /// After a store, which may have changed what any load gives.
-  void forget_loads() { values_.shrink_to(0); }
+  /// Before a Scope that holds stores, and after whatever may have changed what any load gives.
+  void forget_loads();
+  /// After a store. Words that were gathered from other buffers still hold.
+  void forget_loads_of(const Buffer& stored);
 
   Value* value(const Expr& expr);
   /// An i64 if it is a scalar. A vector is as narrow as the range allows.
@@ -96,7 +98,7 @@ class ExpressionEmitter {
   Var lane_;
   Lanes lanes_;
   ValueCache sums_;    // Scalar index arithmetic, which reads no memory.
-  ValueCache words_;   // Gathered from what the kernel never writes.
+  ValueCache words_;   // What Gathers shares among loads.
   ValueCache values_;  // Everything else.
   /// For an If node, what both of its sides evaluate.
   std::unordered_map<Digest, DigestSet, Digest::Hash> common_;

@@ -17,21 +17,16 @@ constexpr int64_t kMinStride = 5;
 // Offsets in bytes, and the differences between them, then fit 32 bits.
 constexpr int64_t kMaxOffset = int64_t{1} << 27;
 
-// A word outlives the stores between its uses, so the kernel must not write what it depends on.
 bool is_gather(const Expr& load, const Var& lane) {
   const Index& offset = load->indices[0];
   const int size = byte_size(load->dtype);
   const std::optional<int64_t> stride = offset.stride(lane);
-  if ((stride && (size > 1 || std::abs(*stride) < kMinStride)) || size >= kMaxWordBytes ||
-      load->dtype == DType::Bool || load->buffer->space != Space::Input ||
-      load->buffer->bytes() < kMaxWordBytes || load->buffer->size > kMaxOffset ||
-      std::abs(offset.constant()) > kMaxOffset || offset.range().min < 0 ||
-      offset.range().max > kMaxOffset) {
-    return false;
-  }
-  return std::ranges::all_of(find_all(load, ExprKind::Load), [](const Expr& used) {
-    return used->buffer->space == Space::Input || used->buffer->space == Space::Constant;
-  });
+  const bool is_scattered = !stride || (size == 1 && std::abs(*stride) >= kMinStride);
+  return is_scattered && size < kMaxWordBytes && load->dtype != DType::Bool &&
+         load->buffer->space == Space::Input && load->buffer->bytes() >= kMaxWordBytes &&
+         offset.range().min >= 0 &&
+         std::max({offset.range().max, std::abs(offset.constant()), load->buffer->size}) <=
+             kMaxOffset;
 }
 
 /// Everything here counts in bytes.
@@ -165,6 +160,7 @@ Gathers::Gathers(const Stmt& body) {
     if (stmt->kind != StmtKind::Store || !lane || !depends_on(stmt->value, lane)) return;
     for (const Expr& load : find_all(stmt->value, ExprKind::Load)) {
       if (!is_gather(load, lane)) continue;
+      for (const Expr& used : find_all(load, ExprKind::Load)) sources_.insert(used->buffer);
       lanes_.try_emplace(lane.extent(), lane);
       families_[family_of(load, lane)].insert(load->indices[0].constant());
     }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "builder.h"
 #include "memory.h"
@@ -30,10 +31,13 @@ class Gathers {
 
   /// The word that `load` is best taken from, in a Vector loop over `lane`.
   std::optional<Word> word_for(const Expr& load, const Var& lane) const;
+  /// Whether any word, or its place, is read from `buffer`.
+  bool depend_on(const Buffer& buffer) const { return sources_.contains(buffer); }
 
  private:
   Digest family_of(const Expr& load, const Var& lane) const;
 
+  std::unordered_set<Buffer> sources_;
   std::map<int64_t, Var> lanes_;  // One name for all the Vector loops of an extent.
   /// A family's offsets differ only in these constants.
   std::unordered_map<Digest, std::set<int64_t>, Digest::Hash> families_;

@@ -95,24 +95,39 @@ struct ResizedAxis {
     return to_index(read(constant("resize.positions", table), {i}), from);
   }
 
-  /// How far each element lies beyond the position below it.
-  Tensor fractions(DType dtype) const {
+  /// How far each element lies beyond the position below it, or beyond `last` if that is less.
+  Tensor fractions(DType dtype, int64_t last) const {
     const Array table = Array::allocate(dtype, {to});
     for (int64_t entry = 0; entry < to; ++entry) {
       const double at = coordinate(entry);
-      table.set(entry, Scalar::from_float(dtype, at - std::floor(at)));
+      table.set(entry, Scalar::from_float(
+                           dtype, at - std::min(std::floor(at), static_cast<double>(last))));
     }
     return constant("resize.fractions", table);
   }
 };
 
-Tensor interpolate(const Tag& tag, const Tensor& x, size_t along, const ResizedAxis& axis) {
+/// Whether `x` only rearranges the bytes of an image, and casts them.
+bool is_made_of_bytes(Tensor x) {
+  while (x->kind == TensorKind::Compute && byte_size(x->dtype) > 1) {
+    const Expr& source = x->body->kind == ExprKind::Cast ? x->body->operands[0] : x->body;
+    if (source->kind != ExprKind::Read) return false;
+    x = Tensor(source->tensor);
+  }
+  return byte_size(x->dtype) == 1;
+}
+
+/// With `is_finite`, a weight of zero hides an element. The two that are read can then be
+/// neighbours even at the far edge, so that one load fetches both.
+Tensor interpolate(const Tag& tag, const Tensor& x, size_t along, const ResizedAxis& axis,
+                   bool is_finite) {
+  const int64_t last = axis.from - (is_finite && axis.from > 1 ? 2 : 1);
   Shape shape = x->shape;
   shape[along] = axis.to;
   const DType type = arithmetic_type(x->dtype);
   return define(tag, shape, type, [&](Indices at) {
-    const Expr fraction = read(axis.fractions(type), {at[along]});
-    at[along] = axis.position(at[along], Rounding::Floor);
+    const Expr fraction = read(axis.fractions(type, last), {at[along]});
+    at[along] = min(axis.position(at[along], Rounding::Floor), last);
     const Expr low = widen(read(x, at));
     at[along] = min(at[along] + 1, axis.from - 1);
     return (low * (literal(type, 1) - fraction)) + (widen(read(x, at)) * fraction);
@@ -153,7 +168,8 @@ Tensor resize_axes(const Tensor& x, const std::vector<ResizedAxis>& axes,
   // Innermost first: that step cannot read whole vectors, so it should see the fewest rows.
   std::ranges::reverse(changed);
   Tensor result = x;
-  for (const size_t d : changed) result = interpolate(tag, result, d, axes[d]);
+  const bool is_finite = is_made_of_bytes(x);
+  for (const size_t d : changed) result = interpolate(tag, result, d, axes[d], is_finite);
   return cast(result, x->dtype);
 }
 

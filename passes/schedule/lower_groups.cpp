@@ -8,6 +8,7 @@
 #include "plait/ir/error.h"
 #include "plait/passes/loops.h"
 #include "plait/passes/work.h"
+#include "schedule/pixel_schedule.h"
 #include "schedule/schedule_text.h"
 #include "schedule/transpose_schedule.h"
 
@@ -22,6 +23,7 @@ ScheduledStages schedule(const Nest& nest, const std::optional<ScheduleOptions>&
   if (!options) return {stages, plain_schedule(stages)};
   if (auto dots = schedule_for_dot_unit(stages, options->machine.dot_unit)) return *dots;
   if (auto squares = schedule_transposition(stages, *options)) return *squares;
+  if (auto pixels = schedule_pixels(stages, *options)) return *pixels;
   return {stages, auto_schedule(stages, *options)};
 }
 
