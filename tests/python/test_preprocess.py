@@ -23,9 +23,9 @@ def random_frames(module):
     return np.random.default_rng(0).integers(256, size=module.inputs[0].shape, dtype=np.uint8)
 
 
-def assert_is_one_pass(module):
+def assert_is_one_pass(module, arena_bytes=0):
     assert len(module.report["kernels"]) == 1
-    assert module.report["arena_bytes"] == 0
+    assert module.report["arena_bytes"] <= arena_bytes
 
 
 CASES = {
@@ -100,6 +100,19 @@ def test_boxes_arrive_at_run_time_and_are_clamped(target, cpu, format, letterbox
         expected = prepared(frame, (18, 21), crop=crop, **options)
         np.testing.assert_allclose(image.transpose(1, 2, 0), expected, rtol=0, atol=2e-3)
     assert_is_one_pass(module)
+
+
+@pytest.mark.parametrize("target", ["llvm", "c"])
+def test_threads_keep_their_own_tables_of_a_box(target):
+    options = dict(width=200, height=90, letterbox=True, fill=9)
+    graph = plait.preprocess(identity((2, 75, 600, 3)), crop="boxes", **options)
+    module = plait.compile(graph, target, threads=3)
+    frames, boxes = random_frames(module), [(3, 50, 200, 70), (20, 0, 150, 90)]
+    expected = [
+        prepared(x, (75, 600), crop=box, **options) for x, box in zip(frames, boxes, strict=True)
+    ]
+    np.testing.assert_allclose(module(frames, np.float32(boxes)), expected, rtol=0, atol=5e-3)
+    assert_is_one_pass(module, arena_bytes=3 * 600 * 16)
 
 
 def test_other_inputs_stay_and_each_image_can_have_its_frames():
