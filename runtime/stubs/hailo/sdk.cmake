@@ -1,5 +1,3 @@
-enable_language(CXX)
 find_package(HailoRT REQUIRED)
 find_package(Threads REQUIRED)
-target_compile_features(stub_model PRIVATE cxx_std_17)
 target_link_libraries(stub_model PRIVATE HailoRT::libhailort Threads::Threads)

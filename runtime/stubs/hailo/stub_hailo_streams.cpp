@@ -149,11 +149,12 @@ hailo_vstream_info_t claim(const hailort::Hef& hef, std::vector<hailo_vstream_in
 
 std::vector<Stream> match_streams(const hailort::Hef& hef, int subgraph) {
   const std::vector<std::string> networks = hef.get_network_groups_names();
-  if (networks != std::vector<std::string>{kNetworks[subgraph]}) {
+  if (networks != std::vector<std::string>{stub_hailo_networks[subgraph]}) {
     fail(
         "received %zu network(s), named '%s', expected only '%s'; make the file again with "
         "stub_compile.py",
-        networks.size(), networks.empty() ? "" : networks[0].c_str(), kNetworks[subgraph]);
+        networks.size(), networks.empty() ? "" : networks[0].c_str(),
+        stub_hailo_networks[subgraph]);
   }
   const auto on_device = take(hef.get_all_stream_infos(), "Hef::get_all_stream_infos");
   std::vector<Stream> streams;

@@ -9,10 +9,10 @@
 #include "stub_device.h"
 #include "stub_hailo_status.h"
 
-namespace stub_hailo {
-
 // For each subgraph, the name of its network. It holds a digest of the subgraph's ONNX file.
-extern const char* const kNetworks[];
+extern "C" const char* const stub_hailo_networks[];
+
+namespace stub_hailo {
 
 // Of one frame, so `strides.frame` is not set.
 struct Layout {
