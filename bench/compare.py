@@ -20,12 +20,13 @@ from plait._cli.arguments import positive
 from plait._cli.job import random_inputs
 from plait._cli.terminal import format_seconds
 from plait._onnx.reference import relative_error
+from preprocess import preprocess
 from schedule import schedule
 from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
 
-NAMES = [*MODELS, "te", "views", "limits", "schedule", "fusion", "passes"]
+NAMES = [*MODELS, "te", "views", "limits", "schedule", "preprocess", "fusion", "passes"]
 SPEED = ">speed (quartiles)"
 
 
@@ -85,7 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--cpu",
         default="native",
-        help="what models, limits and schedule are compiled for; peers stay native",
+        help="what models, limits, schedule and preprocess are compiled for; peers stay native",
     )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
@@ -133,6 +134,8 @@ def main() -> None:
         limits(arguments.cpu, rounds)
     if "schedule" in names:
         schedule(arguments.cpu, counts, rounds)
+    if "preprocess" in names:
+        preprocess(arguments.cpu, rounds)
     if "fusion" in names:
         fusion(arguments.flags, arguments.plot)
     if "passes" in names:

@@ -28,9 +28,8 @@ void describe_port(const Port& port, const std::string& prefix, Lines& lines) {
 
 void describe_weights(const WeightsFile& weights, const std::string& prefix, Lines& lines) {
   lines.add("");
-  lines.comment("Of the weights file. With no bytes, there is none.");
-  lines.add(
-      fmt::format("#define {}_WEIGHTS_BYTES {}", prefix, weights.is_empty() ? 0 : weights.bytes()));
+  lines.comment("Of the weights file.");
+  lines.add(fmt::format("#define {}_WEIGHTS_BYTES {}", prefix, weights.bytes()));
   lines.add(fmt::format("#define {}_WEIGHTS_FINGERPRINT UINT64_C({:#018x})", prefix,
                         weights.fingerprint()));
 }

@@ -61,7 +61,7 @@ Backend find_backend(std::string_view name) {
 
 std::vector<File> weights_files(const WeightsFile& weights, std::string_view name) {
   std::vector<File> files = instantiate("weights", name);
-  if (!weights.is_empty()) files.push_back({fmt::format("{}.weights", name), weights.contents()});
+  files.push_back({fmt::format("{}.weights", name), weights.contents()});
   return files;
 }
 
@@ -78,6 +78,7 @@ std::vector<File> complete_stub(std::vector<File> files, const Runtime& runtime,
   append(all, std::move(shim));
   append(all, std::move(files));
   append(all, weights_files(request.weights, name));
+  if (request.weights.is_empty()) all.pop_back();
   std::ranges::sort(all, {}, &File::name);
   all.push_back({"CMakeLists.txt", project_of(all, name) + sdk});
   all.push_back({"README.md", std::move(readme)});

@@ -191,6 +191,7 @@ std::string ports_header(const Runtime& runtime, const StubRequest& request,
   lines.add("");
   define("INTERNAL_EDGES", std::ssize(request.plan.edges));
   define("INTERNAL_SLOTS", static_cast<int64_t>(slots));
+  define("INTERNAL_HAS_WEIGHTS", request.weights.is_empty() ? 0 : 1);
   define("INTERNAL_IS_STRIDED", runtime.has_strided_edges ? 1 : 0);
   lines.add("\n#endif");
   return lines.text();

@@ -9,6 +9,7 @@
 #include "plait/codegen/locator.h"
 #include "plait/ir/error.h"
 #include "plait/ir/verify.h"
+#include "plait/passes/copies.h"
 
 namespace plait {
 namespace {
@@ -54,6 +55,16 @@ Options stage_options(const Options& options, const CpuStage& stage) {
   return result;
 }
 
+bool uses_edge(const Call& call, const std::vector<Port>& ports, const std::vector<Slot>& slots) {
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (slots[i].kind == Slot::Kind::Edge &&
+        std::ranges::count(call.arguments, ports[i].place.buffer, &Argument::buffer) > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::vector<Port> plain_ports(const std::vector<StubPort>& ports) {
   std::vector<Port> result;
   std::ranges::transform(ports, std::back_inserter(result), &StubPort::port);
@@ -91,7 +102,17 @@ void Deployment::report_stage(size_t stage) {
   const Program& program = stages_[stage]->program;
   const Report part = make_report(cpu.graph, *stages_[stage]);
   std::ranges::copy(part.kernels, std::back_inserter(report_.kernels));
-  std::ranges::copy(part.copies, std::back_inserter(report_.copies));
+  for (const Copy& copy : find_copies(program)) {
+    const Call& call = program.calls[copy.call];
+    const bool is_at_edge = uses_edge(call, program.inputs, cpu.wiring.inputs) ||
+                            uses_edge(call, program.outputs, cpu.wiring.outputs);
+    report_.copies.push_back(
+        {call.ops.back(), copy.bytes,
+         is_at_edge ? fmt::format("{} has '{}' in a layout or a buffer of its own, and the CPU has "
+                                  "no work on it to fuse the move with",
+                                  options_.runtime, call.tensor)
+                    : copy.reason});
+  }
   report_.arena_bytes = std::max(report_.arena_bytes, part.arena_bytes);
   report_.weight_bytes += part.weight_bytes;
 

@@ -43,6 +43,8 @@ Choice linearize(const Candidate& candidate, const std::function<Expr(const Expr
 bool resembles(const Primitive& primitive, const Expr& body, const Miss& reason) {
   const Expr meant = find_reduction(primitive.result().body);
   if (reason.progress > Progress::Formula || !meant) return reason.progress > Progress::Formula;
+  // A sum of what a table gives, as in a quantized softmax, is like no primitive's.
+  if (std::ranges::any_of(indices_in(body), &Index::is_checked)) return false;
   const auto has_two_tensors = [](const Expr& sum) {
     const auto is_tensor = [](const Expr& element) { return !element->indices.empty(); };
     return std::ranges::count_if(find_all(sum, ExprKind::Read), is_tensor) > 1;

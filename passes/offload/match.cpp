@@ -203,8 +203,11 @@ class Matcher {
       const int64_t bytes =
           element_count(extents_of(matched.view.axes)) * byte_size(element->dtype);
       match.rearranged += bytes * match.repeats();
-      if (!is_tiled && element->buffer->space != Space::Arena)
-        match.copied_operands += bytes * match.repeats();
+      // A producer can write another layout, but not just a part of its result.
+      const Buffer& source = element->buffer;
+      const bool is_free =
+          source->space == Space::Arena && bytes * match.repeats() >= source->bytes();
+      if (!is_tiled && !is_free) match.copied_operands += bytes * match.repeats();
     }
     const Operand& result = primitive_.result();
     const std::vector<Var> axes(match.axes.begin(), match.axes.begin() + std::ssize(result.shape));

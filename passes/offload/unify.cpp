@@ -320,8 +320,10 @@ class Unifier {
         conditions.insert(conditions.end(), padding.conditions.begin(), padding.conditions.end());
         return;
       }
-      reason = fmt::format("its padding has the value {}, where the primitive pads '{}' with {}",
-                           spell(padding.outside), operand.name(), spell(value));
+      const bool is_mixed = is_same_number(value, padding.outside);
+      reason = fmt::format("its padding has {}, where the primitive pads '{}' with {}",
+                           is_mixed ? "several values" : "the value " + spell(padding.outside),
+                           operand.name(), spell(value));
     }
     throw Miss(Progress::Axes, reason.empty() ? "it has a condition that is no padding" : reason);
   }

@@ -19,6 +19,13 @@ Tensor map(const Tensor& x, const std::string& op,
   return compute(x->name, x->shape, [&](const Indices& at) { return function(read(x, at)); }, {op});
 }
 
+Tensor named_after(const Tensor& original, const Tensor& tensor) {
+  if (!tensor->body || tensor->name == original->name) return tensor;
+  TensorNode node = *tensor;
+  node.name = original->name;
+  return make_tensor(std::move(node));
+}
+
 Expr real(double value) { return literal(DType::Float32, value); }
 
 Tensor dequantized(const Tensor& x, const Expr& scale, const Expr& zero_point) {
@@ -71,7 +78,7 @@ Tensor EdgeAccess::write(const Tensor& tensor, const std::vector<int64_t>& order
       return quantized(ops::clip(x, by.low, by.high), edge.stored, by.scale, by.zero_point);
     });
   }
-  if (!is_strided) return value;
+  if (!is_strided) return named_after(tensor, value);
 
   // Rows are outermost in every layout, and a frame's channels are mostly side by side.
   std::vector<Var> axes = make_axes(value->shape);
@@ -103,7 +110,7 @@ Tensor EdgeAccess::read(const Tensor& original, const std::vector<int64_t>& orde
                        real(static_cast<double>(quantization->zero_point)));
     });
   }
-  return ops::reshape(ops::transpose(value, order), original->shape);
+  return named_after(original, ops::reshape(ops::transpose(value, order), original->shape));
 }
 
 }  // namespace plait::partitioning

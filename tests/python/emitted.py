@@ -74,9 +74,10 @@ class Program:
         self.emulator = emulator
         self.macros = macros(folder / "net.h")
         model = next(path for path in (folder / "net.c", folder / "net.o") if path.exists())
+        mapping = [*folder.glob("net_weights.c"), *folder.glob("net_error.c")]
         self.path = folder / "harness"
         flags = [*STRICT, *flags, f"-DSKEW={int(SANITIZERS[0] not in flags)}", "-I", folder]
-        execute(compiler, *flags, HARNESS, model, "-lm", "-o", self.path)
+        execute(compiler, *flags, HARNESS, model, *mapping, "-lm", "-o", self.path)
 
     def run(self, inputs, like, share=False, pool=True):
         """Returns the outputs, shaped as `like`. Sets `status`, `launches` and `inputs_afterwards`.
@@ -86,13 +87,14 @@ class Program:
         arguments = [*self._place("INPUT", inputs, False), *self._place("OUTPUT", like, share)]
         # Looking for leaks is most of a short run, and the model calls no allocator.
         environment = {"ASAN_OPTIONS": "detect_leaks=0"} | ({} if pool else {"NO_POOL": "1"})
+        environment["WEIGHTS"] = str(self.folder / "net.weights")
         done = subprocess.run(
             [*self.emulator, self.path, *map(str, arguments)],
             input=b"".join(x.tobytes() for x in inputs),
             env=environment,
             capture_output=True,
         )
-        assert (done.returncode, done.stderr.decode(errors="replace")) == (0, "")
+        assert (done.returncode, done.stderr) == (0, b""), done.stderr.decode(errors="replace")
         arrays, offset = [], 0
         for x in [np.zeros(2, np.intc), *inputs, *like]:
             arrays.append(np.frombuffer(done.stdout, x.dtype, x.size, offset).reshape(x.shape))

@@ -31,7 +31,7 @@ struct StubLayout {
 std::vector<File> complete_stub(std::vector<File> files, const Runtime& runtime,
                                 const StubRequest& request, const StubLayout& layout);
 
-/// `name`.weights, unless `weights` is empty, and the C that maps it.
+/// The C that maps `name`.weights, and then that file.
 std::vector<File> weights_files(const WeightsFile& weights, std::string_view name);
 
 }  // namespace plait::codegen

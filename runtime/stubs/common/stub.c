@@ -67,8 +67,8 @@ static int64_t reach_of(const stub_edge* edge, const stub_strides* strides) {
 static int open_all(const char* directory, const stub_options* options, stub_handle* handle,
                     stub_error* error) {
   char path[STUB_PATH_BYTES];
-  if (STUB_WEIGHTS_BYTES > 0 && (stub_join_path(path, directory, "stub.weights", error) ||
-                                 stub_map_weights(path, &handle->weights, error))) {
+  if (STUB_INTERNAL_HAS_WEIGHTS && (stub_join_path(path, directory, "stub.weights", error) ||
+                                    stub_map_weights(path, &handle->weights, error))) {
     return 1;
   }
   if (stub_device_open(directory, options, &handle->weights, handle->mappings, &handle->device,
