@@ -38,6 +38,8 @@ RULES = {
     "compilation freed": "a compilation outlives its executions and bursts",
     "model freed": "a model outlives its compilations",
     "memory freed": "a memory outlives its models and executions",
+    "left open": "shared memory is closed",
+    "left mapped": "shared memory is unmapped",
 }
 
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "../standin.h"
 #include "stub_nnapi_library.h"
@@ -117,5 +118,7 @@ int main(int count, char** arguments) {
   ANeuralNetworksCompilation_free(compilation);
   ANeuralNetworksModel_free(model);
   ANeuralNetworksMemory_free(memory);
+  if (!is("left open")) close(descriptor);
+  if (!is("left mapped")) munmap(block, kBytes);
   return 0;
 }
