@@ -10,9 +10,10 @@
 namespace plait::codegen {
 namespace {
 
+/// TOSA's integers have a signedness of 0 in SPIR-V, which Vulkan pairs with the UINT formats.
 std::string_view format_of(DType dtype) {
   if (dtype == DType::Float32) return "VK_FORMAT_R32_SFLOAT";
-  return dtype == DType::Int8 ? "VK_FORMAT_R8_SINT" : "VK_FORMAT_R32_SINT";
+  return dtype == DType::Int8 ? "VK_FORMAT_R8_UINT" : "VK_FORMAT_R32_UINT";
 }
 
 std::string little_endian(const std::vector<uint32_t>& words) {

@@ -110,7 +110,7 @@ Id lower_unclamped(const Site& site) {
     case Maximum: return binary(Opcode::Maximum);
     case Minimum: return binary(Opcode::Minimum);
     case PRelu: return lower_prelu(site);
-    case Clamp: return is_quantized ? requantized(site) : site.tensor();
+    case Clamp: return site.tensor();
     case Sigmoid: return function(Opcode::Sigmoid, [](double x) { return 1 / (1 + std::exp(-x)); });
     case Tanh: return function(Opcode::Tanh, [](double x) { return std::tanh(x); });
     case Exp: return function(Opcode::Exp, [](double x) { return std::exp(x); });

@@ -47,7 +47,6 @@ Id lower_quantized_product(const Site& site);
 Id lower_quantized_mean(const Site& site);
 Id lower_quantized_softmax(const Site& site);
 Id lower_quantized_function(const Site& site, double (*function)(double));
-Id requantized(const Site& site);
 /// The longest row whose sum fits.
 inline constexpr int64_t kMostSoftmaxTerms = 4095;
 

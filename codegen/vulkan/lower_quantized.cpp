@@ -106,12 +106,4 @@ Id lower_quantized_function(const Site& site, double (*function)(double)) {
                 {site.tensor(), b.constant(array_of(DType::Int8, {kByteValues}, table))});
 }
 
-Id requantized(const Site& site) {
-  const double ratio = scale_of(site.operand()) / scale_of(site.result());
-  const int64_t from = zero_point_of(site.operand());
-  const int64_t to = zero_point_of(site.result());
-  if (ratio == 1 && from == to) return site.tensor();
-  return site.builder.rescale(site.tensor(), from, Scaling::of(ratio), DType::Int8, to);
-}
-
 }  // namespace plait::codegen::tosa

@@ -46,7 +46,8 @@ struct stub_options {
   const stub_vulkan_memory *inputs, *outputs;
 };
 
-/* Linear and packed. Shaders, transfers and data graphs may use it. */
+/* Linear and packed. Shaders, transfers and data graphs may use it. Its format is R32_SFLOAT, or
+   R8_UINT even for int8, since TOSA's integers have no sign of their own. */
 typedef struct stub_vulkan_tensor {
   VkTensorARM tensor;
   VkTensorViewARM view;

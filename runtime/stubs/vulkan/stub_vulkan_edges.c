@@ -8,13 +8,10 @@ static const VkMemoryPropertyFlags coherent =
     VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
 
 VkTensorDescriptionARM stub_vulkan_describe(const stub_edge* edge) {
-  static const VkFormat formats[] = {[STUB_FLOAT32] = VK_FORMAT_R32_SFLOAT,
-                                     [STUB_INT8] = VK_FORMAT_R8_SINT,
-                                     [STUB_UINT8] = VK_FORMAT_R8_UINT};
   return (VkTensorDescriptionARM){
       .sType = VK_STRUCTURE_TYPE_TENSOR_DESCRIPTION_ARM,
       .tiling = VK_TENSOR_TILING_LINEAR_ARM,
-      .format = formats[edge->type],
+      .format = edge->type == STUB_FLOAT32 ? VK_FORMAT_R32_SFLOAT : VK_FORMAT_R8_UINT,
       .dimensionCount = (uint32_t)edge->rank,
       .pDimensions = edge->shape,
       .usage = VK_TENSOR_USAGE_DATA_GRAPH_BIT_ARM | VK_TENSOR_USAGE_SHADER_BIT_ARM |
