@@ -5,7 +5,8 @@
 //
 // At batch 1 weights come from memory, once. Left to the hardware, the first tile of each panel
 // would wait for all of it while the memory idles during the others. A tensor that is too large for
-// the cache is fetched too where it is walked in runs too short for the hardware to notice.
+// the cache is fetched too where it is walked in runs too short for the hardware to notice, or
+// gathered from a band of rows at once.
 #include <algorithm>
 
 #include "plait/ir/rewrite.h"
@@ -55,7 +56,7 @@ class Prefetcher {
     for (const Stmt& child : stmt->children) {
       const Expr weights = is_loop ? weights_of_step(child) : Expr();
       Stmt hints = weights ? hints_for_panel(weights) : block({});
-      if (is_loop && !weights) hints = hints_for_short_run(child);
+      if (is_loop && !weights) hints = block({hints_for_short_run(child), hints_for_band(child)});
       children.push_back(block({hints, with_hints(child)}));
     }
     if (is_loop) loops_.pop_back();
@@ -130,6 +131,39 @@ class Prefetcher {
     }
     const Var& runs = loops_[loops_.size() - 2];
     return hints_for_vectors(vector, {{runs, Index(runs) + kRunsAhead}});
+  }
+
+  // schedule_pixels ends in loops over bands, vectors of columns and a band's rows. Each vector
+  // asks for its bytes in the next band.
+  Stmt hints_for_band(Stmt tile) const {
+    VarSet spread;
+    for (; tile->kind == StmtKind::Guard || is_in_tile(tile); tile = Stmt(tile->body())) {
+      if (tile->var) spread.push_back(tile->var);
+    }
+    if (tile->kind != StmtKind::Store || tile->combine || spread.empty() || loops_.size() < 3) {
+      return block({});
+    }
+    const Var& band = loops_[loops_.size() - 3];
+    std::vector<Index> starts;
+    std::vector<Stmt> hints;
+    for (const Expr& load : find_all(tile->value, ExprKind::Load)) {
+      const Index& offset = load->indices[0];
+      if (byte_size(load->dtype) > 1 || !leaves_cache(load->buffer) || offset.is_checked() ||
+          offset.stride(spread.back()) || !offset.depends_on(band)) {
+        continue;
+      }
+      const Span run = span_of(offset, spread);
+      const auto is_near = [&](const Index& start) {
+        return (start - run.min).is_constant() &&
+               std::abs((start - run.min).constant()) < kAlignment;
+      };
+      if (run.extent > kMaxShortRun * kAlignment || std::ranges::any_of(starts, is_near)) continue;
+      starts.push_back(run.min);
+      const Index ahead = substitute(run.min, {{band, Index(band) + 1}});
+      for (int64_t i = 0; i < run.extent; i += kAlignment)
+        hints.push_back(prefetch(load->buffer, ahead + i));
+    }
+    return block(hints);
   }
 
   // A transposition loads a square and stores it.

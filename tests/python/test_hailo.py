@@ -125,6 +125,17 @@ def test_layouts_are_those_of_hailort(way, generator, published_model, tmp_path)
     assert done.copied == 0
 
 
+def test_inputs_are_rounded_as_hailort_does(tmp_path):
+    b, x = Builder(), np.float32([[0.25, 0.75, 1.25, -100, 500]])
+    stub = HailoStub(plait.load(b.model(dense(b, b.input(x), 5, 1))), tmp_path)
+    # A scale of 0.5 and a zero point of 10. The bytes are what HailoRT 4.23 makes of `x`.
+    vars(stub.stream("input0")).update(low=-5, high=122.5, script=[10, 12, 12, 0, 255, 0, 0, 0])
+    stub.save()
+    stub.run([[x]])
+    with pytest.raises(AssertionError, match="the bytes that the test expects"):
+        stub.run([[x + np.float32(0.01)]])
+
+
 @pytest.mark.parametrize(
     ("orders", "mode", "generator"),
     [

@@ -30,17 +30,28 @@ def assert_is_one_pass(module, arena_bytes=0):
 
 CASES = {
     "down": dict(width=101, height=67, **IMAGENET),
-    "up": dict(width=13, height=9, format="bgr", mean=127.5, std=127.5),
+    "up": {"width": 13, "height": 9, "format": "bgr", "mean": 127.5, "std": 127.5},
     "same": dict(width=37, height=22, channels="bgr", **IMAGENET),
-    "half": dict(width=74, height=44, format="bgr", channels="bgr"),
-    "one pixel": dict(width=1, height=1),
-    "stride and crop": dict(width=90, height=50, row_stride=277, crop=(7, 3, 90, 41)),
+    "half": {"width": 74, "height": 44, "format": "bgr", "channels": "bgr"},
+    "one pixel": {"width": 1, "height": 1},
+    "stride and crop": {"width": 90, "height": 50, "row_stride": 277, "crop": (7, 3, 90, 41)},
     "wide letterbox": dict(width=120, height=31, letterbox=True, fill=114, **IMAGENET),
-    "tall letterbox": dict(width=64, height=90, crop=(5, 0, 30, 90), letterbox=True, fill=7),
+    "tall letterbox": {
+        "width": 64,
+        "height": 90,
+        "crop": (5, 0, 30, 90),
+        "letterbox": True,
+        "fill": 7,
+    },
     "nv12": dict(width=86, height=48, format="nv12", **IMAGENET),
-    "nv12, odd crop": dict(
-        width=40, height=30, format="nv12", row_stride=64, crop=(3, 5, 40, 30), channels="bgr"
-    ),
+    "nv12, odd crop": {
+        "width": 40,
+        "height": 30,
+        "format": "nv12",
+        "row_stride": 64,
+        "crop": (3, 5, 40, 30),
+        "channels": "bgr",
+    },
 }
 
 
@@ -90,7 +101,7 @@ BOXES = [
 @pytest.mark.parametrize("format", ["bgr", "nv12"])
 @pytest.mark.parametrize("letterbox", [False, True])
 def test_boxes_arrive_at_run_time_and_are_clamped(target, cpu, format, letterbox):
-    options = dict(width=60, height=40, format=format, letterbox=letterbox, fill=114)
+    options = {"width": 60, "height": 40, "format": format, "letterbox": letterbox, "fill": 114}
     graph = plait.preprocess(identity((len(BOXES), 3, 18, 21)), crop="boxes", **options)
     module = plait.compile(graph, target, cpu=cpu)
     assert [port.name for port in module.inputs] == ["frames", "boxes"]
@@ -104,7 +115,7 @@ def test_boxes_arrive_at_run_time_and_are_clamped(target, cpu, format, letterbox
 
 @pytest.mark.parametrize("target", ["llvm", "c"])
 def test_threads_keep_their_own_tables_of_a_box(target):
-    options = dict(width=200, height=90, letterbox=True, fill=9)
+    options = {"width": 200, "height": 90, "letterbox": True, "fill": 9}
     graph = plait.preprocess(identity((2, 75, 600, 3)), crop="boxes", **options)
     module = plait.compile(graph, target, threads=3)
     frames, boxes = random_frames(module), [(3, 50, 200, 70), (20, 0, 150, 90)]
@@ -134,22 +145,22 @@ def test_other_inputs_stay_and_each_image_can_have_its_frames():
 @pytest.mark.parametrize(
     "options, message",
     [
-        (dict(width=0), "frames 0 wide and 20 high, expected 1 to 16384"),
-        (dict(height=2.5), "float for height, expected an integer"),
-        (dict(format="yuyv"), "'yuyv' for format, expected 'rgb' or 'bgr' or 'nv12'"),
-        (dict(format="nv12", width=31), "NV12 frames of 31x20, expected an even"),
-        (dict(row_stride=89), "row_stride 89, expected at least 90"),
-        (dict(row_stride=2**62), r"expected at most 2\^46 elements"),
-        (dict(crop=(0, 0, 31, 20)), "crop of 31x20 at left 0 and top 0, expected .* 30x20"),
-        (dict(crop=(5, 5, 5, 9)), r"\(5, 5, 5, 9\) for crop, expected \(left, top"),
-        (dict(crop=(1, 2, 3)), "for crop"),
-        (dict(crop="box"), "'box' for crop, expected 'boxes'"),
-        (dict(letterbox=True, fill=np.nan), "fill nan, expected 0 to 255"),
-        (dict(mean=(1, 2)), "2 numbers for mean, expected one or three"),
-        (dict(std=(1, 0, 1)), "std 0, expected finite numbers, and a positive std"),
-        (dict(mean=np.inf), "mean inf"),
-        (dict(channels="grb"), "'grb' for channels"),
-        (dict(input="x"), "'x' for input, expected 'image'"),
+        ({"width": 0}, "frames 0 wide and 20 high, expected 1 to 16384"),
+        ({"height": 2.5}, "float for height, expected an integer"),
+        ({"format": "yuyv"}, "'yuyv' for format, expected 'rgb' or 'bgr' or 'nv12'"),
+        ({"format": "nv12", "width": 31}, "NV12 frames of 31x20, expected an even"),
+        ({"row_stride": 89}, "row_stride 89, expected at least 90"),
+        ({"row_stride": 2**62}, r"expected at most 2\^46 elements"),
+        ({"crop": (0, 0, 31, 20)}, "crop of 31x20 at left 0 and top 0, expected .* 30x20"),
+        ({"crop": (5, 5, 5, 9)}, r"\(5, 5, 5, 9\) for crop, expected \(left, top"),
+        ({"crop": (1, 2, 3)}, "for crop"),
+        ({"crop": "box"}, "'box' for crop, expected 'boxes'"),
+        ({"letterbox": True, "fill": np.nan}, "fill nan, expected 0 to 255"),
+        ({"mean": (1, 2)}, "2 numbers for mean, expected one or three"),
+        ({"std": (1, 0, 1)}, "std 0, expected finite numbers, and a positive std"),
+        ({"mean": np.inf}, "mean inf"),
+        ({"channels": "grb"}, "'grb' for channels"),
+        ({"input": "x"}, "'x' for input, expected 'image'"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
@@ -177,7 +188,14 @@ def test_flags():
         )
     )
     frames = random_frames(module)
-    frame = dict(width=40, height=20, format="nv12", crop=(2, 1, 39, 20), letterbox=True, fill=114)
+    frame = {
+        "width": 40,
+        "height": 20,
+        "format": "nv12",
+        "crop": (2, 1, 39, 20),
+        "letterbox": True,
+        "fill": 114,
+    }
     expected = prepared(frames[0], (12, 12), **frame, channels="bgr", mean=(1, 2, 3), std=4)
     assert frames.shape == (1, 30, 48)
     np.testing.assert_allclose(module(frames)[0], expected, rtol=0, atol=1e-3)
