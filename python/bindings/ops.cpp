@@ -1,10 +1,12 @@
 // The operators, with the same names and parameters as in C++.
 #include "bindings.h"
+#include "plait/ops/conv_transpose.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
 #include "plait/ops/nn.h"
 #include "plait/ops/reduction.h"
 #include "plait/ops/resize.h"
+#include "plait/ops/scan.h"
 #include "plait/ops/view.h"
 
 namespace plait::python {
@@ -46,6 +48,7 @@ void bind_views(py::module_& module) {
   module.def("pad", py::overload_cast<const Tensor&, Widths, const Tensor&>(&pad));
   module.def("pad", py::overload_cast<const Tensor&, Widths, Border>(&pad));
   module.def("take", &take).def("strided_set", &strided_set).def("scatter", &scatter);
+  module.def("gather", &gather).def("scatter_at", &scatter_at);
 }
 
 void bind_layers(py::module_& module) {
@@ -58,7 +61,7 @@ void bind_layers(py::module_& module) {
   py::class_<PoolOptions>(module, "PoolOptions")
       .def(py::init<Shape, std::vector<Slide>, bool, Layout>());
 
-  module.def("matmul", &matmul).def("conv", &conv);
+  module.def("matmul", &matmul).def("conv", &conv).def("conv_transpose", &conv_transpose);
   module.def("max_pool", &max_pool).def("avg_pool", &avg_pool);
   module.def("softmax", &softmax).def("log_softmax", &log_softmax);
   module.def("batch_norm", &batch_norm).def("layer_norm", &layer_norm);
@@ -92,6 +95,7 @@ void bind_ops(py::module_& module) {
   bind_views(module);
   bind_layers(module);
   bind_resize(module);
+  module.def("scan", &scan);
 }
 
 }  // namespace plait::python

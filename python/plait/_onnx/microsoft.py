@@ -1,7 +1,5 @@
 """The quantized operators of ONNX Runtime's own domain, which its QOperator format writes."""
 
-from collections.abc import Callable
-
 from plait import ops
 from plait._errors import InvalidValueError
 from plait._onnx import elementwise, layers, quantized, reductions
@@ -27,24 +25,6 @@ def _unary(converter: Converter) -> Converter:
     ) -> Tensor:
         y = _single(converter, node, dequantize(x, x_scale, x_zero_point))
         return quantize(y, y_scale, y_zero_point, x.dtype)
-
-    return convert
-
-
-def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Converter:
-    def convert(
-        _node: Node,
-        a: Tensor,
-        a_scale: Tensor,
-        a_zero_point: Tensor | None,
-        b: Tensor,
-        b_scale: Tensor,
-        b_zero_point: Tensor | None,
-        y_scale: Tensor,
-        y_zero_point: Tensor | None = None,
-    ) -> Tensor:
-        y = function(dequantize(a, a_scale, a_zero_point), dequantize(b, b_scale, b_zero_point))
-        return quantize(y, y_scale, y_zero_point, a.dtype)
 
     return convert
 
@@ -90,9 +70,8 @@ def _gemm(
     y_zero_point: Tensor | None = None,
 ) -> Tensor:
     columns = per_axis(0 if node.attribute("transB") else 1)
-    y = layers.gemm(
-        node, dequantize(a, a_scale, a_zero_point), dequantize(b, b_scale, b_zero_point, columns)
-    )
+    factors = dequantize(a, a_scale, a_zero_point), dequantize(b, b_scale, b_zero_point, columns)
+    y = _single(layers.CONVERTERS["Gemm"], node, *factors)
     if bias is not None:
         scale = ops.multiply(ops.multiply(a_scale, b_scale), node.attribute("alpha"))
         if bias.shape[-1:] != y.shape[-1:]:
@@ -107,14 +86,14 @@ def _gemm(
 _OPERATORS: dict[str, Converter] = {
     "DequantizeLinear": quantized.CONVERTERS["DequantizeLinear"],
     "QGemm": _gemm,
-    "QLinearAdd": _binary(ops.add),
+    "QLinearAdd": quantized.linear_binary(ops.add),
     "QLinearAveragePool": _unary(_in_either_layout(layers.CONVERTERS["AveragePool"])),
     "QLinearConcat": _concat,
     "QLinearGlobalAveragePool": _unary(
         _in_either_layout(reductions.CONVERTERS["GlobalAveragePool"])
     ),
     "QLinearLeakyRelu": _unary(elementwise.CONVERTERS["LeakyRelu"]),
-    "QLinearMul": _binary(ops.multiply),
+    "QLinearMul": quantized.linear_binary(ops.multiply),
     "QLinearSigmoid": _unary(elementwise.CONVERTERS["Sigmoid"]),
     "QLinearSoftmax": _unary(_softmax),
     "QuantizeLinear": quantized.CONVERTERS["QuantizeLinear"],

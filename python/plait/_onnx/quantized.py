@@ -1,10 +1,12 @@
 """The standard's quantized operators. A QLinear one dequantizes, computes and quantizes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from plait import ops
 from plait._errors import InvalidValueError
-from plait._onnx import layers
+from plait._onnx.layers.convolution import conv
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node, plain
 from plait._onnx.quantization import (
@@ -47,7 +49,7 @@ def _dequantize(node: Node, q: Tensor, scale: Tensor, zero_point: Tensor | None 
     return values if values.dtype == dtype else ops.cast(values, dtype)
 
 
-def _dynamic_quantize(x: Tensor) -> list[Tensor]:
+def dynamic_quantize(x: Tensor) -> list[Tensor]:
     low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
     # A tensor of zeros has no range; the standard's reference gives it a scale of 1.
     scale = ops.where(ops.equal(high, low), 1, ops.divide(ops.subtract(high, low), 255))
@@ -71,24 +73,32 @@ def _linear_conv(
     filters = dequantize(w, w_scale, w_zero_point, per_axis(0))
     if bias is not None:
         bias = dequantize(bias, ops.multiply(x_scale, w_scale), None, per_axis(0))
-    return quantize(
-        layers.conv(node, image, filters, bias), y_scale, y_zero_point, y_zero_point.dtype
-    )
+    return quantize(conv(node, image, filters, bias), y_scale, y_zero_point, y_zero_point.dtype)
 
 
-def _linear_matmul(
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero_point: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero_point: Tensor,
-    y_scale: Tensor,
-    y_zero_point: Tensor,
-) -> Tensor:
-    rows = dequantize(a, a_scale, a_zero_point, per_line(-2))
-    columns = dequantize(b, b_scale, b_zero_point, per_line(-1))
-    return quantize(ops.matmul(rows, columns), y_scale, y_zero_point, y_zero_point.dtype)
+def linear_binary(
+    function: Callable[[Tensor, Tensor], Tensor],
+    left: Spread = per_tensor,
+    right: Spread = per_tensor,
+) -> Converter:
+    def convert(
+        _node: Node,
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero_point: Tensor | None,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero_point: Tensor | None,
+        y_scale: Tensor,
+        y_zero_point: Tensor | None = None,
+    ) -> Tensor:
+        y = function(
+            dequantize(a, a_scale, a_zero_point, left), dequantize(b, b_scale, b_zero_point, right)
+        )
+        dtype = a.dtype if y_zero_point is None else y_zero_point.dtype
+        return quantize(y, y_scale, y_zero_point, dtype)
+
+    return convert
 
 
 def _integer_conv(
@@ -98,7 +108,7 @@ def _integer_conv(
     x_zero_point: Tensor | None = None,
     w_zero_point: Tensor | None = None,
 ) -> Tensor:
-    return layers.conv(node, centered(x, x_zero_point), centered(w, w_zero_point, per_axis(0)))
+    return conv(node, centered(x, x_zero_point), centered(w, w_zero_point, per_axis(0)))
 
 
 def _integer_matmul(
@@ -112,9 +122,9 @@ def _integer_matmul(
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": _integer_conv,
     "DequantizeLinear": _dequantize,
-    "DynamicQuantizeLinear": lambda _node, x: _dynamic_quantize(x),
+    "DynamicQuantizeLinear": lambda _node, x: dynamic_quantize(x),
     "MatMulInteger": plain(_integer_matmul),
     "QLinearConv": _linear_conv,
-    "QLinearMatMul": plain(_linear_matmul),
+    "QLinearMatMul": linear_binary(ops.matmul, per_line(-2), per_line(-1)),
     "QuantizeLinear": _quantize,
 }

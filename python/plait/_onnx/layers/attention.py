@@ -1,0 +1,132 @@
+"""Attention as a product, a softmax and a product, of which `form_chains` makes one kernel."""
+
+import functools
+import math
+
+import numpy as np
+
+from plait import ops
+from plait._errors import InvalidValueError
+from plait._importing import require_rank
+from plait._onnx.halves import widen
+from plait._onnx.layers.operands import divided, require_floats, require_shape
+from plait._onnx.model import dtype_of
+from plait._onnx.node import Converter, Node
+from plait._tensor import Tensor
+
+
+def _in_heads(node: Node, x: Tensor, attribute: str) -> Tensor:
+    """With the axes batch, head, position and feature."""
+    require_floats(x)
+    heads = node.attribute(attribute, x.shape[1] if x.ndim == 4 else 0)
+    if x.ndim == 4:
+        require_shape(x, (x.shape[0], heads, *x.shape[2:]))
+        return x
+    size = divided(x.shape[2], "features", attribute, heads)
+    return ops.transpose(ops.reshape(x, (*x.shape[:2], heads, size)), (0, 2, 1, 3))
+
+
+def _for_each_query_head(x: Tensor, heads: int) -> Tensor:
+    batch, shared, *rest = x.shape
+    repeats = divided(heads, "heads of the queries", "kv_num_heads", shared)
+    if repeats == 1:
+        return x
+    copies = ops.broadcast_to(ops.expand_dims(x, 2), (batch, shared, repeats, *rest))
+    return ops.reshape(copies, (batch, heads, *rest))
+
+
+def _padded_mask(node: Node, mask: Tensor, keys: int) -> Tensor:
+    """From opset 24, a short mask hides the keys beyond it."""
+    if node.opset < 24 or mask.ndim == 0 or mask.shape[-1] >= keys:
+        return mask
+    widths = [*[(0, 0)] * (mask.ndim - 1), (0, keys - mask.shape[-1])]
+    return ops.pad(mask, widths, False if mask.dtype.kind == "b" else -math.inf)
+
+
+def _visibility(node: Node, scores: Tensor, past: int, lengths: Tensor | None) -> list[Tensor]:
+    """The conditions on positions under which a query sees a key."""
+    batch, _, queries, keys = scores.shape
+    key, query = ops.constant(np.arange(keys)), ops.constant(np.arange(queries)[:, None] + past)
+    conditions = []
+    if lengths is not None:
+        require_shape(lengths, (batch,))
+        ends = ops.reshape(lengths, (batch, 1, 1, 1))
+        query += ends - queries
+        conditions.append(key < ends)
+    if node.attribute("is_causal"):
+        conditions.append(key <= query)
+    for name, distance in (("left_window_size", query - key), ("right_window_size", key - query)):
+        reach = node.attribute(name, -1)
+        if reach < -1:
+            raise InvalidValueError(f"{name!r} is {reach}; expected -1 or more")
+        if reach >= 0:
+            conditions.append(distance <= reach)
+    return conditions
+
+
+def _bias(node: Node, scores: Tensor, mask: Tensor | None, visible: list[Tensor]) -> Tensor | None:
+    bias = None
+    if mask is not None and mask.dtype.kind == "b":
+        visible = [*visible, _padded_mask(node, mask, scores.shape[-1])]
+    elif mask is not None:
+        bias = _padded_mask(node, mask.astype(scores.dtype), scores.shape[-1])
+    if visible:
+        seen = np.zeros((), scores.dtype) if bias is None else bias
+        bias = ops.where(functools.reduce(ops.logical_and, visible), seen, -math.inf)
+    if bias is None:
+        return None
+    ops.broadcast_to(bias, scores.shape)  # Refuses a mask that does not fit.
+    return bias if bias.ndim else ops.reshape(bias, 1)
+
+
+def _attention(
+    node: Node,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    past_keys: Tensor | None = None,
+    past_values: Tensor | None = None,
+    lengths: Tensor | None = None,
+) -> list[Tensor]:
+    require_rank(q, 3, 4)
+    require_rank(k, q.ndim)
+    require_rank(v, q.ndim)
+    queries = _in_heads(node, q, "q_num_heads")
+    keys, values = (_in_heads(node, x, "kv_num_heads") for x in (k, v))
+    batch, heads, count, size = queries.shape
+    require_shape(keys, (batch, *values.shape[1:3], size))
+    require_shape(values, (batch, *values.shape[1:]))
+    past = 0
+    if past_keys is not None and past_values is not None and lengths is None:
+        keys = ops.concatenate([past_keys, keys], 2)
+        values = ops.concatenate([past_values, values], 2)
+        past = past_keys.shape[2]
+    elif past_keys is not None or past_values is not None:
+        raise InvalidValueError(
+            "it has 'past_key' or 'past_value'; expected both, and no 'nonpad_kv_seqlen'"
+        )
+
+    columns = ops.transpose(_for_each_query_head(widen(keys), heads), (0, 1, 3, 2))
+    scores = (widen(queries) @ columns) * node.attribute("scale", max(size, 1) ** -0.5)
+    cap = node.attribute("softcap")
+    capped = ops.tanh(scores / cap) * cap if cap > 0 else scores
+    visible = _visibility(node, scores, past, lengths)
+    bias = _bias(node, scores, mask, visible)
+    logits = capped if bias is None else capped + bias
+    precision = node.attribute("softmax_precision")
+    is_double = precision and dtype_of(precision, "its softmax") == "float64"
+    weights = ops.softmax(logits.astype("float64") if is_double else logits).astype(scores.dtype)
+    y = weights @ _for_each_query_head(values.astype(scores.dtype), heads)
+
+    # A query that sees no key gives zeros. Causality alone always leaves it the first.
+    if bias is not None and (mask is not None or len(visible) > bool(node.attribute("is_causal"))):
+        is_blind = ops.max(bias, -1, keepdims=True) == -math.inf
+        y, weights = ops.where(is_blind, 0, y), ops.where(is_blind, 0, weights)
+    if q.ndim == 3:
+        y = ops.reshape(ops.transpose(y, (0, 2, 1, 3)), (batch, count, heads * y.shape[-1]))
+    stage = (scores, capped, logits, weights)[node.choice("qk_matmul_output_mode", [0, 1, 2, 3])]
+    return [y.astype(q.dtype), keys, values, stage.astype(q.dtype)]
+
+
+CONVERTERS: dict[str, Converter] = {"Attention": _attention}

@@ -1,0 +1,37 @@
+"""Matrix products."""
+
+from plait import ops
+from plait._importing import require_rank
+from plait._onnx.halves import rounding_once
+from plait._onnx.layers.operands import require_shape
+from plait._onnx.node import Converter, Node, plain
+from plait._tensor import Tensor
+
+
+@rounding_once
+def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    alpha, beta = node.attribute("alpha"), node.attribute("beta", 1.0)
+
+    def operand(matrix: Tensor, transposed: str) -> Tensor:
+        require_rank(matrix, 2)
+        return ops.transpose(matrix) if node.attribute(transposed) else matrix
+
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        if x.dtype.kind != "f":
+            # Whole factors keep integers exact. With others, the result is truncated.
+            if all(float(value).is_integer() for value in (alpha, beta)):
+                factor = int(factor)
+            else:
+                x = x.astype("float64")
+        return x if factor == 1 else ops.multiply(x, factor)
+
+    product = scaled(operand(a, "transA") @ operand(b, "transB"), alpha)
+    if c is None or beta == 0:
+        return product
+    result = ops.add(product, scaled(c, beta))
+    if result.shape != product.shape:
+        require_shape(c, product.shape)
+    return result
+
+
+CONVERTERS: dict[str, Converter] = {"Gemm": _gemm, "MatMul": plain(ops.matmul)}

@@ -1,0 +1,213 @@
+"""Resize and Upsample. A mode that `ops.resize` lacks becomes a table of taps for each axis."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _core, ops, te
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._onnx.halves import widen
+from plait._onnx.layers import cubic
+from plait._onnx.node import Converter, Node
+from plait._tensor import Expr, Tensor
+
+_CROP = "tf_crop_and_resize"
+_ROUNDINGS = {
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_MAX_TABLE = 2**26
+
+
+class _Axis(NamedTuple):
+    source: int
+    target: int
+    scale: float | None = None  # None is exactly target / source.
+    region: tuple[float, float] = (0.0, 1.0)
+
+    def is_unchanged(self) -> bool:
+        return self.source == self.target and self.scale in (None, 1) and self.region == (0, 1)
+
+    def stretch(self) -> float:
+        return self.scale or self.target / self.source
+
+    def coordinates(self, mode: str) -> NDArray[Any]:
+        """Where each element of the result lies in the input."""
+        at = np.arange(self.target, dtype=np.float64)
+        if mode in (_CROP, "align_corners"):
+            start, end = (edge * (self.source - 1) for edge in self.region)
+            if self.target == 1:
+                return at + ((start + end) / 2 if mode == _CROP else 0)
+            return start + at * (end - start) / (self.target - 1)
+        if mode == "pytorch_half_pixel" and self.target == 1:
+            return at
+        if mode != "asymmetric":
+            at += 0.5
+        at = at / self.scale if self.scale else at * self.source / self.target
+        if mode == "half_pixel_symmetric":
+            at += (self.source - self.target / self.stretch()) / 2
+        return at if mode in ("asymmetric", "tf_half_pixel_for_nn") else at - 0.5
+
+
+class _Method(NamedTuple):
+    mode: str
+    coordinates: str
+    rounding: str
+    antialias: bool = False
+    excludes_outside: bool = False
+    cubic_slope: float = -0.75
+    outside_value: float = 0.0
+
+    def taps(self, axis: _Axis, at: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        """For each coordinate, a row of positions and a row of their weights."""
+        shrink = min(axis.stretch(), 1) if self.antialias else 1
+        radius = math.ceil((2 if self.mode == "cubic" else 1) / shrink)
+        _require_small(2 * radius * axis.target)
+        positions = np.floor(at)[:, None] + np.arange(1 - radius, 1 + radius)
+        distance = np.abs(positions - at[:, None]) * shrink
+        if self.mode == "cubic":
+            far = cubic.far(np.minimum(distance, 2), self.cubic_slope)
+            weights = np.where(distance <= 1, cubic.near(distance, self.cubic_slope), far)
+        else:
+            weights = np.maximum(1 - distance, 0)
+        if self.excludes_outside:
+            weights *= (positions >= 0) & (positions < axis.source)
+        total = weights.sum(axis=1, keepdims=True)
+        return positions, weights / np.where(total == 0, 1, total)
+
+
+def _require_small(entries: int) -> None:
+    if entries > _MAX_TABLE:
+        raise UnsupportedError(f"an axis has {entries} weights; expected at most {_MAX_TABLE}")
+
+
+def _resample(x: Tensor, along: int, axis: _Axis, method: _Method) -> Tensor:
+    at = axis.coordinates(method.coordinates)
+    if method.mode == "nearest":
+        nearest = np.clip(_ROUNDINGS[method.rounding](at), 0, axis.source - 1)
+        return ops.take(x, nearest.astype(np.int64), along)
+    rows, values = method.taps(axis, at)
+    positions = ops.constant(np.clip(rows, 0, axis.source - 1), "int32", "resize.positions")
+    weights = ops.constant(values, x.dtype, "resize.weights")
+    tap = te.reduce_axis(rows.shape[1])
+
+    def element(*index: Expr) -> Expr:
+        source = (*index[:along], positions[index[along], tap], *index[along + 1 :])
+        return te.sum(x[source] * weights[index[along], tap], tap)
+
+    return te.compute((*x.shape[:along], axis.target, *x.shape[along + 1 :]), element, "resample")
+
+
+def _by_tables(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
+    shape = tuple(axis.target for axis in axes)
+    if min(shape, default=0) < 0 or (x.size == 0 and math.prod(shape) > 0):
+        raise InvalidValueError(f"received shape {x.shape}; expected to fill shape {shape} from it")
+    if math.prod(shape) == 0:
+        return ops.broadcast_to(np.zeros((), x.dtype), shape)
+    changed = [(along, axis) for along, axis in enumerate(axes) if not axis.is_unchanged()]
+    # Innermost first: that step cannot read whole vectors, so it should see the fewest rows.
+    for along, axis in reversed(changed):
+        _require_small(axis.target)
+        x = _resample(x, along, axis, method)
+    for along, axis in changed if method.coordinates == _CROP else []:
+        at = axis.coordinates(_CROP).reshape(-1, *[1] * (x.ndim - 1 - along))
+        fill = ops.cast(method.outside_value, x.dtype)
+        x = ops.where((at < 0) | (at > axis.source - 1), fill, x)
+    return x
+
+
+def _interpolate(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
+    mode, coordinates, rounding = method[:3]
+    is_plain = mode == "nearest" or (mode == "linear" and not method.antialias)
+    if is_plain and coordinates in _core.Coordinates.__members__:
+        options: dict[str, Any] = {"mode": mode, "coordinates": coordinates, "rounding": rounding}
+        if all(axis.scale is None for axis in axes):
+            return ops.resize(x, [axis.target for axis in axes], **options)
+        scales = [axis.scale or 1.0 for axis in axes]
+        if all(int(a.source * scale) == a.target for a, scale in zip(axes, scales, strict=True)):
+            return ops.resize(x, scales=scales, **options)
+    return _by_tables(x if mode == "nearest" else widen(x), axes, method).astype(x.dtype)
+
+
+def _resized(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
+    if method.mode == "nearest" or x.dtype.kind == "f":
+        return _interpolate(x, axes, method)
+    if x.dtype.kind == "b":
+        raise InvalidTypeError(f"{x.name!r} has type bool; expected numbers for {method.mode!r}")
+    y = _interpolate(x.astype("float64"), axes, method)
+    if method.antialias or method.mode == "cubic":
+        return ops.round(y).astype(x.dtype)
+    # ONNX Runtime truncates. Rounding far below the point first keeps a whole number whole.
+    return ops.divide(ops.round(y * 2**16), 2**16).astype(x.dtype)
+
+
+def _floats(node: Node, name: str, count: int) -> list[float]:
+    value = node.static(name)
+    values: list[float] = [] if value is None else value.ravel().tolist()
+    if len(values) != count:
+        raise InvalidValueError(f"{name!r} is {values}; expected {count} values")
+    if not all(map(math.isfinite, values)):
+        raise InvalidValueError(f"{name!r} is {values}; expected finite values")
+    return values
+
+
+def _by_scales(node: Node, extents: list[int]) -> list[_Axis]:
+    scales = _floats(node, "scales", len(extents))
+    if min(scales, default=1) <= 0:
+        raise InvalidValueError(f"'scales' is {scales}; expected positive values")
+    return [_Axis(n, int(n * scale), scale) for n, scale in zip(extents, scales, strict=True)]
+
+
+def _by_sizes(node: Node, extents: list[int]) -> list[_Axis]:
+    axes = list(map(_Axis, extents, node.ints("sizes", len(extents))))
+    policy = node.choice("keep_aspect_ratio_policy", ["stretch", "not_larger", "not_smaller"])
+    if policy == "stretch":
+        return axes
+    if 0 in extents:
+        raise InvalidValueError(f"received extents {extents}; expected none to be 0 for {policy!r}")
+    scale = (min if policy == "not_larger" else max)(axis.stretch() for axis in axes)
+    return [_Axis(extent, math.floor(extent * scale + 0.5), scale) for extent in extents]
+
+
+def _upsample(node: Node, x: Tensor, _scales: Tensor | None = None) -> Tensor:
+    """Upsample, and Resize in opset 10, which leave the rounding open: this is ONNX Runtime's."""
+    mode, axes = node.choice("mode", ["nearest", "linear"]), _by_scales(node, list(x.shape))
+    if mode == "linear":
+        return _resized(x, axes, _Method(mode, "asymmetric", "floor"))
+    for rounding, limit in (("ceil", min), ("floor", max)):
+        part = [limit(axis.stretch(), 1.0) for axis in axes]
+        if any(scale != 1 for scale in part):
+            x = ops.resize(x, scales=part, coordinates="asymmetric", rounding=rounding)
+    return x
+
+
+def _resize(node: Node, x: Tensor, *_arguments: Tensor | None) -> Tensor:
+    if node.opset < 11:
+        return _upsample(node, x)
+    method = _Method(
+        node.choice("mode", ["nearest", "linear", "cubic"]),
+        node.choice(
+            "coordinate_transformation_mode",
+            [*_core.Coordinates.__members__, "tf_half_pixel_for_nn", _CROP],
+        ),
+        node.choice("nearest_mode", list(_ROUNDINGS)),
+        bool(node.attribute("antialias")),
+        bool(node.attribute("exclude_outside")),
+        node.attribute("cubic_coeff_a"),
+        node.attribute("extrapolation_value"),
+    )
+    node.ignore("keep_aspect_ratio_policy")  # It concerns only `sizes`.
+    listed = node.axes(x.ndim) or range(x.ndim)
+    given = (_by_sizes if node.ints("sizes") else _by_scales)(node, [x.shape[d] for d in listed])
+    if method.coordinates == _CROP:
+        edges = _floats(node, "roi", 2 * len(given))
+        given = [a._replace(region=(edges[i], edges[len(given) + i])) for i, a in enumerate(given)]
+    axes = dict(zip(listed, given, strict=True))
+    return _resized(x, [axes.get(d, _Axis(n, n)) for d, n in enumerate(x.shape)], method)
+
+
+CONVERTERS: dict[str, Converter] = {"Resize": _resize, "Upsample": _upsample}

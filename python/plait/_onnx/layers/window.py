@@ -1,0 +1,82 @@
+"""The attributes that say how a window slides over the axes after the batch and the channels."""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+
+from plait._errors import InvalidValueError
+from plait._onnx.node import Node
+from plait._tensor import Expr
+from plait._windows import Slide
+
+
+def positive_ints(node: Node, name: str, count: int, fill: int | None = None) -> list[int]:
+    values = node.ints(name, count, fill)
+    if min(values) < 1:
+        raise InvalidValueError(f"{name!r} is {values}; expected positive values")
+    return values
+
+
+def auto_pad(node: Node) -> str:
+    mode: str = node.choice("auto_pad", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
+    return mode
+
+
+def given_slides(node: Node, rank: int) -> list[Slide]:
+    """With only the padding that `pads` gives."""
+    pads = node.ints("pads", 2 * rank, 0)
+    if min(pads) < 0:
+        raise InvalidValueError(f"'pads' is {pads}; expected no negative value")
+    if auto_pad(node) != "NOTSET" and any(pads):
+        raise InvalidValueError(
+            f"received auto_pad={auto_pad(node)!r} and pads={pads}; expected only one"
+        )
+    strides, dilations = (positive_ints(node, name, rank, 1) for name in ("strides", "dilations"))
+    return list(map(Slide, strides, dilations, pads[:rank], pads[rank:]))
+
+
+def span(kernel: int, slide: Slide) -> int:
+    return (kernel - 1) * slide.dilation + 1
+
+
+def with_padding(node: Node, slide: Slide, total: int) -> Slide:
+    """Shares `total` between the two ends. A negative one all goes to the far end."""
+    before = max(total // 2 if auto_pad(node) == "SAME_UPPER" else total - total // 2, 0)
+    return slide._replace(before=before, after=total - before)
+
+
+def slides_over(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> list[Slide]:
+    slides = given_slides(node, len(extents))
+    if not auto_pad(node).startswith("SAME"):
+        return slides
+    return [
+        with_padding(node, slide, max(span(taps, slide) - 1 - (extent - 1) % slide.stride, 0))
+        for slide, extent, taps in zip(slides, extents, kernel, strict=True)
+    ]
+
+
+def window_counts(
+    extents: Sequence[int], kernel: Sequence[int], slides: Sequence[Slide]
+) -> list[int]:
+    counts = [
+        (slide.before + extent + slide.after - span(taps, slide)) // slide.stride + 1
+        for slide, extent, taps in zip(slides, extents, kernel, strict=True)
+    ]
+    if min(counts) < 1:
+        raise InvalidValueError(
+            f"received a kernel of {tuple(kernel)}; expected it to fit {tuple(extents)}, padded"
+        )
+    return counts
+
+
+def tap_position(slide: Slide, window: Expr, tap: Expr) -> Expr:
+    position: Expr = window * slide.stride + tap * slide.dilation - slide.before
+    return position
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return functools.reduce(operator.and_, conditions)
+
+
+def inside(positions: Sequence[Expr], extents: Sequence[int]) -> Expr:
+    return all_of((at >= 0) & (at < extent) for at, extent in zip(positions, extents, strict=True))
