@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "support.h"
+#include "transcendental.h"
 
 namespace plait::ops {
 namespace {
@@ -53,6 +54,14 @@ Expr integer_power(const Expr& base, const Expr& exponent) {
 Expr any_power(Operands x) {
   if (is_integer(x[0]->dtype)) return integer_power(x[0], x[1]);
   return x[1] == like(x[1], 2) ? x[0] * x[0] : apply(Op::Pow, x[0], x[1]);
+}
+
+/// Even a zero has the sign of the divisor.
+Expr floor_remainder(Operands x) {
+  Expr rest = floor_mod(x[0], x[1]);
+  if (!is_float(rest->dtype)) return rest;
+  const Expr zero = like(rest, 0);
+  return select(equal(rest, zero), select(less(x[1], zero), -zero, zero), rest);
 }
 
 Expr sign_of(Operands x) {
@@ -106,8 +115,7 @@ constexpr Elementwise minimum{"minimum", 2, Any, primitive<Op::Min>};
 constexpr Elementwise maximum{"maximum", 2, Any, primitive<Op::Max>};
 constexpr Elementwise floor_divide{"floor_divide", 2, Numbers,
                                    [](Operands x) { return floor_div(x[0], x[1]); }};
-constexpr Elementwise remainder{"remainder", 2, Numbers,
-                                [](Operands x) { return floor_mod(x[0], x[1]); }};
+constexpr Elementwise remainder{"remainder", 2, Numbers, floor_remainder};
 constexpr Elementwise truncate_divide{"truncate_divide", 2, Numbers, primitive<Op::Div>};
 constexpr Elementwise fmod{"fmod", 2, Numbers, primitive<Op::Rem>};
 
@@ -164,7 +172,10 @@ const Elementwise& elementwise(std::string_view name) {
       &left_shift,  &right_shift,   &negative,     &abs,         &sign,
       &floor,       &ceil,          &round,        &isnan,       &relu,
       &clip,        &sqrt,          &exp,          &log,         &tanh,
-      &erf,         &sin,           &cos,          &sigmoid};
+      &erf,         &sin,           &cos,          &sigmoid,     &log1p,
+      &expm1,       &softplus,      &tan,          &arcsin,      &arccos,
+      &arctan,      &sinh,          &cosh,         &arcsinh,     &arccosh,
+      &arctanh};
   const auto* found = std::ranges::find(kAll, name, &Elementwise::name);
   if (found == kAll.end()) fail(ErrorKind::Value, "no element-wise function is named '{}'", name);
   return **found;

@@ -66,6 +66,34 @@ PositionMap positions_in(const char* op, const Tensor& indices, const Tensor& x,
   };
 }
 
+/// The shape of x[indices...].
+Shape selected_shape(const char* op, const Tensor& x, const std::vector<Tensor>& indices) {
+  if (indices.size() > rank_of(x)) {
+    fail(ErrorKind::Index, "{}: received {} subscripts, expected at most {} for shape {}", op,
+         indices.size(), rank_of(x), to_string(x->shape));
+  }
+  Shape shape;
+  for (const Tensor& positions : indices) {
+    check_domain(op, positions->dtype, Domain::Integers);
+    shape = broadcast_shapes(op, shape, positions->shape);
+  }
+  shape.insert(shape.end(), x->shape.begin() + std::ssize(indices), x->shape.end());
+  return shape;
+}
+
+/// Where in `x` the element `at` of x[indices...] is.
+Indices selected_element(const char* op, const Tensor& x, const std::vector<Tensor>& indices,
+                         const Indices& at) {
+  const auto whole_axes = at.end() - (std::ssize(x->shape) - std::ssize(indices));
+  Indices element;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    const Indices entry = broadcast_indices(indices[axis]->shape, {at.begin(), whole_axes});
+    element.push_back(positions_in(op, indices[axis], x, axis)(entry));
+  }
+  element.insert(element.end(), whole_axes, at.end());
+  return element;
+}
+
 /// Where an update that takes `count` steps of `stride` along `axis` begins.
 Index first_position(const Tensor& x, size_t axis, const Offset& begin, int64_t count,
                      int64_t stride) {
@@ -163,6 +191,35 @@ Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, in
   destination[along] = positions_in("scatter", indices, x, along)(at);
   return update("scatter", x, axes, destination, broadcast_read(updates, at),
                 {"scatter", {{"axis", {static_cast<int64_t>(along)}}}});
+}
+
+Tensor gather(const Tensor& x, const std::vector<Tensor>& indices) {
+  return view({"gather"}, x, selected_shape("gather", x, indices),
+              [&](const Indices& at) { return selected_element("gather", x, indices, at); });
+}
+
+Tensor scatter_at(const Tensor& x, const std::vector<Tensor>& indices, const Tensor& updates,
+                  std::optional<Op> combine) {
+  check_same_dtype("scatter", x->dtype, updates->dtype);
+  if (const Shape shape = selected_shape("scatter", x, indices); updates->shape != shape) {
+    fail(ErrorKind::Value, "scatter: received updates of shape {}, expected {}",
+         to_string(updates->shape), to_string(shape));
+  }
+  if (combine == Op::Add || combine == Op::Mul) check_domain("scatter", x->dtype, Domain::Numbers);
+  if (updates->size() == 0) return x;
+
+  const DType working = combine ? arithmetic_type(x->dtype) : x->dtype;
+  const std::vector<Var> axes = make_axes(updates->shape);
+  const Indices at = as_indices(axes);
+  return cast(make_tensor({.kind = TensorKind::Update,
+                           .name = "scatter",
+                           .axes = axes,
+                           .body = cast(working, read(updates, at)),
+                           .base = cast(x, working),
+                           .destination = selected_element("scatter", x, indices, at),
+                           .combine = combine,
+                           .tag = {"scatter"}}),
+              x->dtype);
 }
 
 }  // namespace plait::ops

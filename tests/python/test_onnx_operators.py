@@ -77,9 +77,18 @@ ELEMENTWISE = [
     case("Dropout", X, np.float32(0.5), np.False_, results=2),
     *(case(op, X, **a) for op in ["Elu", "HardSigmoid", "LeakyRelu"] for a in [{}, {"alpha": 1.5}]),
     *(case("Gelu", X, opset=20, approximate=kind) for kind in ["none", "tanh"]),
+    *(case(op, X, opset=9) for op in ["Asinh", "Atan", "Cosh", "Sinh", "Softplus", "Softsign"]),
+    *(case(op, Y / 4, opset=9) for op in ["Acos", "Asin", "Atanh", "Tan"]),
+    case("Acosh", POSITIVE + 1),
+    case("Mish", X, opset=18),
+    *(case(op, X, opset=24, alpha=0.7) for op in ["Celu", "Swish", "ThresholdedRelu"]),
+    case("Selu", X, opset=7, alpha=1.5, gamma=-2.0),
+    *(case("Shrink", x, lambd=1.5, bias=2.5) for x in [X, N]),
+    *(case("IsInf", EDGES, **a) for a in [{}, {"detect_positive": 0}, {"detect_negative": 0}]),
+    case("BitCast", N, opset=26, to=TensorProto.UINT32),
 ]
 
-REDUCERS = ["L1", "L2", "LogSum", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
+REDUCERS = ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"]
 REDUCTIONS = [
     *(case(f"Reduce{op}", POSITIVE, opset=11, axes=[0, -1], keepdims=0) for op in REDUCERS),
     *(case(f"Reduce{op}", POSITIVE, ints(1), opset=18) for op in REDUCERS),
@@ -95,9 +104,12 @@ REDUCTIONS = [
     *(case(op, x) for op in ["GlobalAveragePool", "GlobalMaxPool"] for x in [IMAGE, SIGNAL]),
     *(
         case(op, X, opset=opset, **axis)
-        for op, opset, axis in product(["Softmax", "LogSoftmax"], [12, 13], [{}, {"axis": 0}])
+        for op, opset, axis in product(
+            ["Softmax", "LogSoftmax", "Hardmax"], [12, 13], [{}, {"axis": 0}]
+        )
     ),
     case("Softmax", X, opset=9, axis=2),
+    case("Det", floats(2, 3, 3)),
 ]
 
 WINDOWS = [
@@ -207,6 +219,19 @@ VIEWS = [
     case("ScatterND", X, Fed(ints([1, -1], [0, 1])), Fed(floats(2, 4))),
     case("ScatterND", X, ints([[1, 0, 2]], [[0, 2, -4]]), floats(2, 1)),
     *(case("DepthToSpace", floats(1, 8, 2, 3), blocksize=2, mode=m) for m in ["DCR", "CRD"]),
+    case("SpaceToDepth", floats(2, 3, 4, 6), opset=7, blocksize=2),
+    case("Scatter", floats(3, 4), Fed(ints([1, 2, 0])), floats(1, 3), opset=9),
+    case("GatherElements", X, Fed(np.int32([[[1, -1]]])), opset=11, axis=-1),
+    case("GatherND", X, Fed(ints([1, -1], [0, 2])), opset=11),
+    *(
+        case("TensorScatter", X, Fed(floats(2, 2, 4)), Fed(ints(1, start)), opset=24, mode=mode)
+        for mode, start in [("linear", 0), ("circular", 5)]
+    ),
+    case("ReverseSequence", X, Fed(ints(3, 2)), batch_axis=0, time_axis=1),
+    case("OneHot", np.float32([[1.5, -2, 7]]), np.float32(3), Fed(scales(2, 5)), axis=-2),
+    *(case("Trilu", X, k, upper=up) for k, up in [(np.int64(-1), 1), (Fed(np.array(1)), 0)]),
+    case("EyeLike", floats(3, 4), k=-1, dtype=TensorProto.INT32),
+    case("Einsum", X, Fed(floats(4, 3)), equation="...ij,ji->..."),
 ]
 
 CASES = ELEMENTWISE + REDUCTIONS + LAYERS + VIEWS
@@ -245,10 +270,17 @@ REFUSALS = [
     (case("Conv", floats(1, 1, 2, 2, 2), floats(1, 1, 1, 1, 1)), "expected rank 3 or 4"),
     (case("Conv", IMAGE, floats(2, 4, 3, 3), kernel_shape=[2, 2]), r"weights' \[3, 3\]"),
     (case("Conv", IMAGE, floats(2, 4, 3, 3), pads=[1, 1]), "expected 4 values"),
-    (case("ScatterElements", N, ints(0), N[:1], reduction="add"), "reduction='add'"),
+    (case("ScatterElements", N, ints(0), N[:1], reduction="max"), "reduction='max'"),
+    (case("GatherND", X, ints([0, 3])), "index 3"),
+    (case("ScatterND", X, ints([2]), X[:1]), "index 2"),
+    (case("BitCast", X, opset=26, to=TensorProto.INT32), "integers of one width"),
+    (case("Einsum", X, X, equation="ijk,ikj"), "one extent for 'k'"),
+    (case("Einsum", X, equation="ij"), "a label for each axis"),
+    (case("Einsum", X, equation="ijk->il"), "distinct labels"),
+    (case("Pad", N, ints(-4, -3)), "no less than nothing"),
     (case("ScatterND", X, ints([0, 1]), floats(1, 3)), r"updates \(1, 3\)"),
     (case("Cast", X, to=TensorProto.BFLOAT16), "bfloat16"),
-    (case("Constant", value_string="text"), "expected dense numbers"),
+    (case("Constant", value_string="text"), "expected numbers"),
     (case("Reshape", X, Fed(ints(6, 4))), "'shape' depends on the values"),
     (case("Reshape", X, ints(24, 1, 1, 0)), "copies an axis"),
     (case("Split", X, results=2, axis=1), "add up to 3"),

@@ -1,6 +1,7 @@
 // Reads and writes at positions that may be known only at run time, where they are checked.
 #pragma once
 
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -22,5 +23,14 @@ Tensor strided_set(const Tensor& x, const Tensor& update, const std::vector<Offs
 /// ONNX's ScatterElements: for axis 0, `x` with x[indices[i, j], j] replaced by updates[i, j].
 /// Negative indices count from the end. Of several updates to one element, the last wins.
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis);
+
+/// NumPy's x[indices[0], indices[1], ...]: a tensor of positions for each of the first axes. They
+/// broadcast together, and are treated as by `take`.
+Tensor gather(const Tensor& x, const std::vector<Tensor>& indices);
+
+/// `x`, with `updates` in place of what `gather` would read. With `combine`, which is Add, Mul, Min
+/// or Max, each is combined with what is there, as by NumPy's add.at. Otherwise the last one wins.
+Tensor scatter_at(const Tensor& x, const std::vector<Tensor>& indices, const Tensor& updates,
+                  std::optional<Op> combine);
 
 }  // namespace plait::ops

@@ -8,14 +8,32 @@ import numpy as np
 
 from plait import ops
 from plait._errors import UnsupportedError
-from plait._internal import truncate_divide
+from plait._internal import constant_value, truncate_divide
+from plait._onnx.halves import rounding_once, widen
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node, plain
-from plait._tensor import Tensor
+from plait._tensor import Tensor, apply
 
 
 def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Converter:
     return lambda _node, *inputs: reduce(function, inputs)
+
+
+def _function(name: str) -> Callable[[Tensor], Tensor]:
+    """An element-wise function that `ops` does not export."""
+    return lambda x: apply(name, x)
+
+
+_expm1, _softplus = _function("expm1"), _function("softplus")
+
+
+def _bit_cast(node: Node, x: Tensor) -> Tensor:
+    dtype = dtype_of(node.attribute("to"), "its result")
+    # Arithmetic cannot see the bits of a NaN, nor keep a bool that is neither 0 nor 1.
+    is_exact = x.dtype.kind != "f" and dtype.kind in "iu" and dtype.itemsize == x.dtype.itemsize
+    if dtype != x.dtype and not is_exact:
+        raise UnsupportedError(f"received {x.dtype} and {dtype}, expected integers of one width")
+    return x.astype(dtype)
 
 
 def _cast(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
@@ -27,7 +45,7 @@ def _cast(node: Node, x: Tensor, like: Tensor | None = None) -> Tensor:
 def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     if node.opset < 11:
         bounds: list[float] = [node.attribute("min"), node.attribute("max")]
-        return ops.clip(x, *bounds)
+        return ops.clip(widen(x), *bounds).astype(x.dtype)
     return ops.clip(x, low, high)
 
 
@@ -38,6 +56,19 @@ def _dropout(node: Node, x: Tensor, *_options: Tensor | None) -> list[Tensor]:
         raise UnsupportedError("training_mode is true; expected a model exported for inference")
     # Earlier opsets do not say what the mask holds at inference.
     return [x] if node.opset < 12 else [x, ops.broadcast_to(np.array(True), x.shape)]
+
+
+def _exponential_unit(x: Tensor, alpha: float, exponent: Tensor) -> Tensor:
+    return ops.where(x < 0, ops.multiply(_expm1(exponent), alpha), x)
+
+
+def _celu(node: Node, x: Tensor) -> Tensor:
+    return _exponential_unit(x, node.attribute("alpha"), x / node.attribute("alpha"))
+
+
+def _selu(node: Node, x: Tensor) -> Tensor:
+    unit = _exponential_unit(x, node.attribute("alpha"), x)
+    return ops.multiply(unit, float(node.attribute("gamma")))
 
 
 def _gelu(node: Node, x: Tensor) -> Tensor:
@@ -53,16 +84,35 @@ def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
     return ops.clip(ops.add(ops.multiply(x, alpha), beta), 0, 1)
 
 
+def _is_inf(node: Node, x: Tensor) -> Tensor:
+    positive, negative = (bool(node.attribute(f"detect_{s}")) for s in ("positive", "negative"))
+    return ops.logical_or((x == math.inf) & positive, (x == -math.inf) & negative)
+
+
 def _mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
     return ops.fmod(a, b) if node.choice("fmod", [0, 1]) else ops.remainder(a, b)
 
 
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
-    if base.dtype.kind != "f" and exponent.dtype.kind == "f":
-        raise UnsupportedError(
-            f"the base is {base.dtype} and the exponent {exponent.dtype}; expected a float base"
-        )
-    return ops.power(base, ops.cast(exponent, base.dtype))
+    # A literal exponent, such as 2, turns into multiplications.
+    known = constant_value(exponent) if exponent.size == 1 else None
+    if known is not None:
+        with np.errstate(all="ignore"):
+            narrowed = known.astype(base.dtype)
+        if narrowed.item() == known.item() and (base.dtype.kind == "f" or known.dtype.kind != "f"):
+            return ops.power(base, narrowed)
+    # Narrowing the exponent could drop its fraction or change its parity.
+    shared = np.promote_types(base.dtype, exponent.dtype)
+    if "f" not in (base.dtype.kind, exponent.dtype.kind) and shared.kind == "f":
+        shared = np.dtype(np.uint64)
+    return ops.power(base.astype(shared), exponent.astype(shared)).astype(base.dtype)
+
+
+def _shrink(node: Node, x: Tensor) -> Tensor:
+    bias, limit = node.attribute("bias"), node.attribute("lambd")
+    real = widen(x) if x.dtype.kind == "f" else x.astype(np.float64)
+    shrunk = ops.where(real < -limit, real + bias, ops.where(real > limit, real - bias, 0))
+    return ops.cast(shrunk, x.dtype)
 
 
 def _shift(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -72,8 +122,15 @@ def _shift(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 CONVERTERS: dict[str, Converter] = {
     "Abs": plain(ops.abs),
+    "Acos": plain(_function("arccos")),
+    "Acosh": plain(_function("arccosh")),
     "Add": plain(ops.add),
     "And": plain(ops.logical_and),
+    "Asin": plain(_function("arcsin")),
+    "Asinh": plain(_function("arcsinh")),
+    "Atan": plain(_function("arctan")),
+    "Atanh": plain(_function("arctanh")),
+    "BitCast": _bit_cast,
     "BitShift": _shift,
     "BitwiseAnd": plain(ops.bitwise_and),
     "BitwiseNot": plain(ops.invert),
@@ -82,31 +139,37 @@ CONVERTERS: dict[str, Converter] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Ceil": plain(ops.ceil),
+    "Celu": rounding_once(_celu),
     "Clip": _clip,
     "Cos": plain(ops.cos),
+    "Cosh": plain(_function("cosh")),
     "Div": plain(truncate_divide),
     "Dropout": _dropout,
-    "Elu": lambda node, x: ops.where(x < 0, node.attribute("alpha") * (ops.exp(x) - 1), x),
+    "Elu": rounding_once(lambda node, x: _exponential_unit(x, node.attribute("alpha"), x)),
     "Equal": plain(ops.equal),
     "Erf": plain(ops.erf),
     "Exp": plain(ops.exp),
+    "Expm1": plain(_expm1),
     "Floor": plain(ops.floor),
-    "Gelu": _gelu,
+    "Gelu": rounding_once(_gelu),
     "Greater": plain(ops.greater),
     "GreaterOrEqual": plain(ops.greater_equal),
-    "HardSigmoid": lambda node, x: _hard_sigmoid(
-        x, node.attribute("alpha"), node.attribute("beta")
+    "HardSigmoid": rounding_once(
+        lambda node, x: _hard_sigmoid(x, node.attribute("alpha"), node.attribute("beta"))
     ),
-    "HardSwish": plain(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
+    "HardSwish": rounding_once(plain(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5))),
     "Identity": plain(lambda x: x),
+    "IsInf": _is_inf,
     "IsNaN": plain(ops.isnan),
-    "LeakyRelu": lambda node, x: ops.where(x < 0, node.attribute("alpha") * x, x),
+    "LeakyRelu": rounding_once(lambda node, x: ops.where(x < 0, node.attribute("alpha") * x, x)),
     "Less": plain(ops.less),
     "LessOrEqual": plain(ops.less_equal),
     "Log": plain(ops.log),
+    "Log1p": plain(_function("log1p")),
     "Max": _variadic(ops.maximum),
-    "Mean": plain(lambda *inputs: ops.divide(reduce(ops.add, inputs), len(inputs))),
+    "Mean": rounding_once(plain(lambda *inputs: ops.divide(reduce(ops.add, inputs), len(inputs)))),
     "Min": _variadic(ops.minimum),
+    "Mish": rounding_once(plain(lambda x: x * ops.tanh(_softplus(x)))),
     "Mod": _mod,
     "Mul": plain(ops.multiply),
     "Neg": plain(ops.negative),
@@ -117,13 +180,21 @@ CONVERTERS: dict[str, Converter] = {
     "Reciprocal": plain(lambda x: 1 / x),
     "Relu": plain(ops.relu),
     "Round": plain(ops.round),
+    "Selu": rounding_once(_selu),
+    "Shrink": _shrink,
     "Sigmoid": plain(ops.sigmoid),
     "Sign": plain(ops.sign),
     "Sin": plain(ops.sin),
+    "Sinh": plain(_function("sinh")),
+    "Softplus": plain(_softplus),
+    "Softsign": rounding_once(plain(lambda x: x / (1 + abs(x)))),
     "Sqrt": plain(ops.sqrt),
     "Sub": plain(ops.subtract),
-    "Sum": _variadic(ops.add),
+    "Sum": rounding_once(_variadic(ops.add)),
+    "Swish": rounding_once(lambda node, x: x * ops.sigmoid(node.attribute("alpha") * x)),
+    "Tan": plain(_function("tan")),
     "Tanh": plain(ops.tanh),
+    "ThresholdedRelu": rounding_once(lambda node, x: ops.where(x > node.attribute("alpha"), x, 0)),
     "Where": plain(ops.where),
     "Xor": plain(ops.logical_xor),
 }

@@ -2,18 +2,97 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeAlias
 
-from plait import ops
+import numpy as np
+
+from plait import ops, te
+from plait._errors import InvalidValueError
+from plait._indexing import every_position, gather
+from plait._internal import truncate_divide
+from plait._onnx.halves import rounding_once, widen
 from plait._onnx.node import Converter, Node
 from plait._tensor import Tensor
 
+# Called with the tensor, the axes, and whether to keep them.
+_Reduce: TypeAlias = Callable[[Tensor, list[int], bool], Tensor]
 
-def _reduction(function: Callable[[Tensor, list[int], bool], Tensor]) -> Converter:
+
+def _reduction(function: _Reduce) -> Converter:
     def convert(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
         every_axis = [] if node.attribute("noop_with_empty_axes") else list(range(x.ndim))
         return function(x, node.axes(x.ndim) or every_axis, bool(node.attribute("keepdims")))
 
     return convert
+
+
+def _in_floats(function: _Reduce) -> _Reduce:
+    """Only the result is rounded to float16, or truncated to an integer."""
+
+    def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+        real = widen(x) if x.dtype.kind == "f" else x.astype(np.float64)
+        return function(real, axes, keep).astype(x.dtype)
+
+    return reduce
+
+
+def _extreme(function: _Reduce, of_nothing: float) -> _Reduce:
+    def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+        if all(x.shape[axis] for axis in axes):
+            return function(x, axes, keep)
+        # Casting an infinity saturates, except to bool.
+        value = ops.cast(of_nothing > 0 if x.dtype == np.bool_ else of_nothing, x.dtype)
+        shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
+        return ops.squeeze(ops.broadcast_to(value, shape), [] if keep else axes)
+
+    return reduce
+
+
+_max, _min = _extreme(ops.max, -math.inf), _extreme(ops.min, math.inf)
+
+
+def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    if x.dtype.kind == "f":
+        return ops.mean(x, axes, keep)
+    total = ops.sum(x.astype(np.uint64 if x.dtype.kind == "u" else np.int64), axes, keep)
+    return truncate_divide(total, math.prod(x.shape[axis] for axis in axes)).astype(x.dtype)
+
+
+def _sum_of_squares(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    wide = widen(x)
+    return ops.sum(wide * wide, axes, keep).astype(x.dtype)
+
+
+def _log_sum_exp(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    peak = _max(x, axes, True)
+    shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
+    total = ops.sum(ops.exp(ops.subtract(x, shift)), axes, True)
+    return ops.squeeze(ops.add(ops.log(total), shift), [] if keep else axes)
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    if x.size == 0:
+        return x
+    positions = te.compute(x.shape, lambda *at: at[axis])
+    return ops.equal(positions, ops.argmax(x, axis, True)).astype(x.dtype)
+
+
+def _determinant(_node: Node, x: Tensor) -> Tensor:
+    """Gaussian elimination with partial pivoting. Each step drops a row and a column."""
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise InvalidValueError(f"received shape {x.shape}, expected square matrices")
+    batch = x.shape[:-2]
+    result = ops.broadcast_to(np.ones((), x.dtype), batch)
+    for size in range(x.shape[-1], 0, -1):
+        chosen = ops.argmax(ops.abs(x[..., 0]), -1)
+        row = gather(x, [*every_position(batch), chosen])[..., None, :]
+        result *= ops.where(chosen == 0, row[..., 0, 0], -row[..., 0, 0])
+        is_swapped = chosen[..., None, None] == np.arange(1, size)[:, None]
+        rest = ops.where(is_swapped, x[..., :1, :], x[..., 1:, :])
+        # Under a pivot of 0 there are only zeros, and nothing to eliminate.
+        pivot = ops.where(row[..., :1] == 0, 1, row[..., :1])
+        x = rest[..., 1:] - rest[..., :1] / pivot * row[..., 1:]
+    return result
 
 
 def _arg_reduction(function: Callable[[Tensor, int, bool], Tensor]) -> Converter:
@@ -26,7 +105,7 @@ def _arg_reduction(function: Callable[[Tensor, int, bool], Tensor]) -> Converter
     return convert
 
 
-def _global_pool(function: Callable[[Tensor, list[int], bool], Tensor]) -> Converter:
+def _global_pool(function: _Reduce) -> Converter:
     return lambda _node, x: function(x, list(range(2, x.ndim)), True)
 
 
@@ -45,17 +124,20 @@ def _softmax(function: Callable[[Tensor, int], Tensor]) -> Converter:
 CONVERTERS: dict[str, Converter] = {
     "ArgMax": _arg_reduction(ops.argmax),
     "ArgMin": _arg_reduction(ops.argmin),
+    "Det": rounding_once(_determinant),
     "GlobalAveragePool": _global_pool(ops.mean),
     "GlobalMaxPool": _global_pool(ops.max),
+    "Hardmax": _softmax(_hardmax),
     "LogSoftmax": _softmax(ops.log_softmax),
     "ReduceL1": _reduction(lambda x, axes, keep: ops.sum(ops.abs(x), axes, keep)),
-    "ReduceL2": _reduction(lambda x, axes, keep: ops.sqrt(ops.sum(x * x, axes, keep))),
-    "ReduceLogSum": _reduction(lambda x, axes, keep: ops.log(ops.sum(x, axes, keep))),
-    "ReduceMax": _reduction(ops.max),
-    "ReduceMean": _reduction(ops.mean),
-    "ReduceMin": _reduction(ops.min),
+    "ReduceL2": _reduction(_in_floats(lambda *arguments: ops.sqrt(_sum_of_squares(*arguments)))),
+    "ReduceLogSum": _reduction(_in_floats(lambda *arguments: ops.log(ops.sum(*arguments)))),
+    "ReduceLogSumExp": _reduction(_in_floats(_log_sum_exp)),
+    "ReduceMax": _reduction(_max),
+    "ReduceMean": _reduction(_mean),
+    "ReduceMin": _reduction(_min),
     "ReduceProd": _reduction(ops.prod),
     "ReduceSum": _reduction(ops.sum),
-    "ReduceSumSquare": _reduction(lambda x, axes, keep: ops.sum(x * x, axes, keep)),
+    "ReduceSumSquare": _reduction(_sum_of_squares),
     "Softmax": _softmax(ops.softmax),
 }

@@ -1,61 +1,13 @@
-"""Operators that rearrange elements, and those that make constants and shapes."""
+"""Operators that rearrange elements."""
 
 import math
 from itertools import accumulate
 
-import numpy as np
-
-from plait import ops, te
-from plait._errors import InvalidValueError, UnsupportedError
+from plait import ops
+from plait._errors import InvalidValueError
 from plait._importing import require_rank
-from plait._internal import constant_value
-from plait._onnx.model import array_of
-from plait._onnx.node import Converter, Node, plain
+from plait._onnx.node import Converter, Node
 from plait._tensor import Tensor
-
-_LITERAL_TYPES = {
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
-
-
-def _constant(node: Node) -> Tensor:
-    if (tensor := node.attribute("value")) is not None:
-        return ops.constant(array_of(tensor))
-    for name, dtype in _LITERAL_TYPES.items():
-        if (value := node.attribute(name)) is not None:
-            return ops.constant(np.array(value, dtype))
-    raise UnsupportedError("its value is sparse, text or missing; expected dense numbers")
-
-
-def _constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
-    tensor = node.attribute("value")
-    value = ops.constant(np.zeros((), np.float32) if tensor is None else array_of(tensor))
-    return ops.broadcast_to(ops.reshape(value, ()), node.ints("input"))
-
-
-def _range(node: Node, first: Tensor, *_arguments: Tensor) -> Tensor:
-    def scalar(name: str) -> float:
-        value = node.static(name)
-        if value is None or value.size != 1 or not np.isfinite(value).all():
-            raise InvalidValueError(f"{name!r} is {value}; expected one finite number")
-        number: float = value.item()
-        return number
-
-    start, limit, delta = scalar("start"), scalar("limit"), scalar("delta")
-    if delta == 0:
-        raise InvalidValueError("'delta' is 0; expected a step")
-    count = max(math.ceil((limit - start) / delta), 0)
-    steps = te.compute((count,), lambda i: i).astype(type(start))
-    return ops.add(ops.multiply(steps, delta), start).astype(first.dtype)
-
-
-def _shape(node: Node, x: Tensor) -> Tensor:
-    return ops.constant(
-        np.array(x.shape[node.attribute("start") : node.attribute("end")], np.int64)
-    )
 
 
 def _reshape(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
@@ -128,8 +80,11 @@ def _pad(
     pads = node.ints("pads", 2 * len(axes))
     widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        widths[axis] = (max(before, 0), max(after, 0))
-        # A negative width crops.
+        extent = before + x.shape[axis] + after
+        if extent < 0:
+            raise InvalidValueError(f"'pads' is {pads}; expected no less than nothing of {x.shape}")
+        # A negative width crops, and what it takes beyond the tensor comes off the other border.
+        widths[axis] = (min(max(before, 0), extent), min(max(after, 0), extent))
         kept[axis] = slice(max(-before, 0), min(after, 0) or None)
     if any(width < 0 for width in pads):
         x = x[tuple(kept)]
@@ -137,62 +92,43 @@ def _pad(
     return ops.pad(x, widths, fill, mode)
 
 
-def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
-    # Indices that come from shape arithmetic are checked now, and a single one is a view.
-    known = constant_value(indices)
-    return ops.take(x, indices if known is None else known, node.axis(x.ndim))
-
-
-def _scatter_nd(_node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-    depth = indices.shape[-1] if indices.ndim else 0
-    if not 1 <= depth <= x.ndim or updates.shape != indices.shape[:-1] + x.shape[depth:]:
-        raise InvalidValueError(
-            f"received indices {indices.shape} and updates {updates.shape}; "
-            f"expected the coordinates and the values of slices of {x.shape}"
-        )
-    # Looking each coordinate up in a table wraps it and checks it against its own axis.
-    rows = sum(
-        ops.take(np.arange(extent) * math.prod(x.shape[axis + 1 : depth]), indices[..., axis], 0)
-        for axis, extent in enumerate(x.shape[:depth])
-    )
-    count, width = math.prod(indices.shape[:-1]), math.prod(x.shape[depth:])
-    scattered = ops.scatter(
-        ops.reshape(x, (math.prod(x.shape[:depth]), width)),
-        ops.broadcast_to(ops.reshape(rows, (count, 1)), (count, width)),
-        ops.reshape(updates, (count, width)),
-    )
-    return ops.reshape(scattered, x.shape)
+def _block(node: Node, x: Tensor) -> tuple[int, bool]:
+    """The side of a block, and whether a position within it varies slower than the channel."""
+    require_rank(x, 4)
+    side = node.attribute("blocksize")
+    if side < 1:
+        raise InvalidValueError(f"'blocksize' is {side}; expected a positive number")
+    return side, node.choice("mode", ["DCR", "CRD"]) == "DCR"
 
 
 def _depth_to_space(node: Node, x: Tensor) -> Tensor:
-    require_rank(x, 4)
-    block, (batch, _, height, width) = node.attribute("blocksize"), x.shape
-    if node.choice("mode", ["DCR", "CRD"]) == "DCR":
-        channels, order = (block, block, -1), (0, 3, 4, 1, 5, 2)
+    (side, is_outer), (batch, depth, height, width) = _block(node, x), x.shape
+    channels = depth // side**2
+    if is_outer:
+        parts, order = (side, side, channels), (0, 3, 4, 1, 5, 2)
     else:
-        channels, order = (-1, block, block), (0, 1, 4, 2, 5, 3)
-    blocks = ops.transpose(ops.reshape(x, (batch, *channels, height, width)), order)
-    return ops.reshape(blocks, (batch, -1, height * block, width * block))
+        parts, order = (channels, side, side), (0, 1, 4, 2, 5, 3)
+    blocks = ops.transpose(ops.reshape(x, (batch, *parts, height, width)), order)
+    return ops.reshape(blocks, (batch, channels, height * side, width * side))
+
+
+def _space_to_depth(node: Node, x: Tensor) -> Tensor:
+    (side, is_outer), (batch, channels, height, width) = _block(node, x), x.shape
+    rows, columns = height // side, width // side
+    blocks = ops.reshape(x, (batch, channels, rows, side, columns, side))
+    order = (0, 3, 5, 1, 2, 4) if is_outer else (0, 1, 3, 5, 2, 4)
+    return ops.reshape(ops.transpose(blocks, order), (batch, channels * side**2, rows, columns))
 
 
 CONVERTERS: dict[str, Converter] = {
     "Concat": lambda node, *inputs: ops.concatenate(inputs, node.attribute("axis")),
-    "Constant": _constant,
-    "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Expand": _expand,
     "Flatten": _flatten,
-    "Gather": _gather,
     "Pad": _pad,
-    "Range": _range,
     "Reshape": _reshape,
-    "ScatterElements": lambda node, x, indices, updates: ops.scatter(
-        x, indices, updates, node.axis(x.ndim)
-    ),
-    "ScatterND": _scatter_nd,
-    "Shape": _shape,
-    "Size": plain(lambda x: ops.constant(np.array(x.size, np.int64))),
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": lambda node, x, *_: ops.squeeze(x, node.axes(x.ndim) or None),
     "Tile": _tile,

@@ -1,0 +1,120 @@
+"""Operators that make constants, shapes and patterns."""
+
+import math
+from typing import Any
+
+import numpy as np
+import onnx
+
+from plait import ops, te
+from plait._errors import InvalidValueError, UnsupportedError
+from plait._importing import require_rank
+from plait._indexing import scatter_at
+from plait._internal import constant_value
+from plait._onnx.model import array_of, dtype_of
+from plait._onnx.node import Converter, Node, normalize_axis, plain
+from plait._tensor import Tensor
+
+_LITERAL_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
+
+
+def _densify(sparse: onnx.SparseTensorProto) -> Tensor:
+    values, indices = ops.constant(array_of(sparse.values)), array_of(sparse.indices)
+    zeros = ops.broadcast_to(np.zeros((), values.dtype), list(sparse.dims))
+    if indices.ndim == 2:
+        return scatter_at(zeros, list(indices.T), values)
+    return ops.reshape(scatter_at(ops.reshape(zeros, -1), [indices], values), zeros.shape)
+
+
+def _constant(node: Node) -> Tensor:
+    if (tensor := node.attribute("value")) is not None:
+        return ops.constant(array_of(tensor))
+    if (sparse := node.attribute("sparse_value")) is not None:
+        return _densify(sparse)
+    for name, dtype in _LITERAL_TYPES.items():
+        if (value := node.attribute(name)) is not None:
+            return ops.constant(np.array(value, dtype))
+    raise UnsupportedError("its value is text or missing; expected numbers")
+
+
+def _constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
+    tensor = node.attribute("value")
+    value = ops.constant(np.zeros((), np.float32) if tensor is None else array_of(tensor))
+    return ops.broadcast_to(ops.reshape(value, ()), node.ints("input"))
+
+
+def _number(node: Node, name: str) -> Any:
+    value = node.static(name)
+    if value is None or value.size != 1 or not np.isfinite(value).all():
+        raise InvalidValueError(f"{name!r} is {value}; expected one finite number")
+    return value.item()
+
+
+def _range(node: Node, first: Tensor, *_arguments: Tensor) -> Tensor:
+    node.ignore("stash_type")  # Every float is computed in float64.
+    start, limit, delta = (_number(node, name) for name in ("start", "limit", "delta"))
+    if delta == 0:
+        raise InvalidValueError("'delta' is 0; expected a step")
+    count = (limit - start) / delta if first.dtype.kind == "f" else -((start - limit) // delta)
+    if count == math.inf:
+        raise InvalidValueError(f"it has endless steps of {delta}; expected a finite number")
+    steps = te.compute((math.ceil(max(count, 0)),), lambda i: i).astype(type(start))
+    return ops.add(ops.multiply(steps, delta), start).astype(first.dtype)
+
+
+def _shape(node: Node, x: Tensor) -> Tensor:
+    return ops.constant(
+        np.array(x.shape[node.attribute("start") : node.attribute("end")], np.int64)
+    )
+
+
+def _eye_like(node: Node, x: Tensor) -> Tensor:
+    require_rank(x, 2)
+    offset, element_type = node.attribute("k"), node.attribute("dtype")
+    dtype = x.dtype if element_type is None else dtype_of(element_type, "its result")
+    return te.compute(x.shape, lambda i, j: j - i == offset).astype(dtype)
+
+
+def _trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
+    if x.ndim < 2:
+        raise InvalidValueError(f"received shape {x.shape}, expected one or more matrices")
+    offset = ops.constant(0) if k is None else ops.reshape(k, ())
+    # A known offset bounds the loops, where another is compared with each position.
+    known = constant_value(offset)
+    diagonal = offset if known is None else known.item()
+    compare = ops.greater_equal if node.attribute("upper") else ops.less_equal
+    return te.compute(
+        x.shape, lambda *at: te.if_then_else(compare(at[-1] - at[-2], diagonal), x[at], 0)
+    )
+
+
+def _one_hot(node: Node, indices: Tensor, _depth: Tensor, values: Tensor) -> Tensor:
+    depth = int(_number(node, "depth"))
+    if depth < 1 or values.shape != (2,):
+        raise InvalidValueError(
+            f"received depth {depth} and values of shape {values.shape}, "
+            "expected a positive depth and two values"
+        )
+    axis = normalize_axis(node.attribute("axis"), indices.ndim + 1)
+    hot = ops.expand_dims(indices.astype(np.int64), axis)
+    if node.opset >= 11 and indices.dtype.kind != "u":
+        hot = ops.where(hot < 0, hot + depth, hot)
+    classes = te.compute((depth, *[1] * (indices.ndim - axis)), lambda *at: at[0])
+    return ops.where(hot == classes, values[1], values[0])
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "EyeLike": _eye_like,
+    "OneHot": _one_hot,
+    "Range": _range,
+    "Shape": _shape,
+    "Size": plain(lambda x: ops.constant(np.array(x.size, np.int64))),
+    "Trilu": _trilu,
+}
