@@ -4,14 +4,15 @@
 
 #include <algorithm>
 
-#include "evaluate.h"
 #include "plait/codegen/llvm.h"
+#include "plait/driver/evaluate.h"
 #include "plait/ir/error.h"
 #include "plait/ir/verify.h"
 #include "plait/passes/copies.h"
 #include "plait/passes/graph.h"
 #include "plait/passes/loops.h"
 #include "plait/passes/memory.h"
+#include "plait/passes/scans.h"
 #include "plait/passes/schedule.h"
 #include "plait/passes/strips.h"
 #include "plait/runtime/executable.h"
@@ -49,6 +50,7 @@ void check_donations(const Graph& graph, const std::vector<std::string>& donated
   std::vector<std::string> names;
   names.reserve(graph.inputs.size());
   for (const Tensor& input : graph.inputs) names.push_back(input->name);
+  names.resize(names.size() - graph.initial_state.size());
   for (const std::string& name : donated) {
     if (std::ranges::count(names, name) > 0) continue;
     fail(ErrorKind::Value, "received '{}' to donate, expected one of the inputs: {}", name,
@@ -57,6 +59,7 @@ void check_donations(const Graph& graph, const std::vector<std::string>& donated
 }
 
 void describe_ports(const Graph& source, Program& program) {
+  program.initial_state = source.initial_state;
   const std::unordered_map<Buffer, int64_t> alignments = invoked_buffers(program);
   for (std::vector<Port>* ports : {&program.inputs, &program.outputs}) {
     for (Port& port : *ports) {
@@ -113,19 +116,106 @@ std::vector<Array> leave_blank(const Graph& graph) {
   return arrays;
 }
 
+// C may be for a chip that has neither caches, nor memory to spare, nor a float unit.
+bool is_large(const Options& options, const Machine& machine) {
+  return options.target == Target::Llvm && !is_short_of_memory(options, machine);
+}
+
+std::optional<ScheduleOptions> scheduling(const Options& options, const Machine& machine,
+                                          int threads, const PassRunner& run) {
+  if (!run.is_on("auto_schedule")) return std::nullopt;
+  return ScheduleOptions{machine, threads, run.is_on("pack_weights"),
+                         options.target == Target::Llvm};
+}
+
+GroupedProgram compile_step(const Graph& step, const Options& options, const Machine& machine);
+
+// The passes, in order, are those of the next four functions.
+Graph optimize_graph(const Graph& source, const Options& options, PassRunner& run,
+                     Compilation& result) {
+  const Machine& machine = result.machine;
+  Graph graph;
+  run.required("isolate_reductions", [&] { graph = isolate_reductions(source); });
+  run.optional("compose_views", [&] { graph = compose_views(graph); });
+  run.optional("sum_in_integers", [&] { graph = sum_in_integers(graph); });
+  run.optional("fold_constants", [&] { graph = fold_constants(graph, evaluate_constants); });
+  run.required("lower_scans", [&] {
+    graph = lower_scans(
+        graph, [&](const Graph& step) { return compile_step(step, options, machine); },
+        scheduling(options, machine, 1, run));
+  });
+  if (options.accelerator) {
+    result.near_misses.emplace();
+    run.optional("offload", [&] {
+      Offloaded offloaded =
+          offload(graph, *options.accelerator, evaluate_constants, run.is_on("fold_scales"));
+      graph = run.is_on("compose_views") ? compose_views(offloaded.graph) : offloaded.graph;
+      result.near_misses = std::move(offloaded.near_misses);
+      result.offloaded_macs = offloaded.macs;
+    });
+  }
+  run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
+  run.optional("fuse", [&] { graph = fuse(graph); });
+  run.optional("inline_taps", [&] { graph = inline_taps(graph); });
+  run.optional("defer_softmax", [&] { graph = defer_softmax(graph); });
+  // Each of these leaves new constants to work out.
+  const auto folding = [&](const char* name, const std::function<Graph(const Graph&)>& pass) {
+    if (!run.is_on("fold_constants")) return;
+    run.optional(name, [&] { graph = fold_constants(pass(graph), evaluate_constants); });
+  };
+  folding("fold_channels", fold_channels);
+  folding("fold_requantization", fold_requantization);
+  folding("fold_scales", fold_scales);
+  if (is_large(options, machine)) {
+    folding("narrow_products", [&](const Graph& wide) {
+      const Graph narrow = narrow_products(wide, machine.vector_dot);
+      return run.is_on("fuse") ? fuse(narrow) : narrow;
+    });
+  }
+  folding("fold_zero_points", [&](const Graph& shifted) {
+    return fold_zero_points(
+        shifted, machine.dot_unit != DotUnit::None || machine.vector_dot >= VectorDot::MixedBytes);
+  });
+  if (is_large(options, machine)) {
+    folding("winograd", [&](const Graph& direct) {
+      return winograd(direct, machine, constant_bytes(source), evaluate_constants);
+    });
+  }
+  run.optional("skip_padding", [&] { graph = skip_padding(graph); });
+  run.optional("fold_concats", [&] { graph = fold_concats(graph); });
+  run.required("separate_outputs", [&] { graph = separate_outputs(graph); });
+  return graph;
+}
+
+GroupedProgram form_nests(const Graph& graph, const Options& options, const Machine& machine,
+                          PassRunner& run) {
+  Layouts layouts;
+  Places places;
+  GroupedProgram grouped;
+  run.optional("choose_layouts", [&] { layouts = choose_layouts(graph); });
+  std::vector<Chain> chains;
+  if (is_large(options, machine)) {
+    run.optional("form_chains", [&] { chains = form_chains(graph, machine, layouts); });
+  }
+  run.required("place_tensors",
+               [&] { places = place_tensors(graph, layouts, run.is_on("alias_views")); });
+  run.required("form_groups", [&] { grouped = form_groups(graph, places, chains); });
+  return grouped;
+}
+
+GroupedProgram refine_nests(GroupedProgram grouped, const Options& options, PassRunner& run) {
+  run.optional("reuse_inputs", [&] { grouped = reuse_inputs(std::move(grouped), options.donate); });
+  run.optional("split_domains", [&] { grouped = split_domains(std::move(grouped)); });
+  run.required("drop_self_copies", [&] { grouped = drop_self_copies(std::move(grouped)); });
+  return grouped;
+}
+
 // The second half of the pipeline, which choose_strips also tries on its candidates.
 void build_program(GroupedProgram grouped, const Options& options, const Evaluator& evaluate,
                    PassRunner& run, Compilation& result) {
   const Machine& machine = result.machine;
   const int threads = result.threads;
-  run.optional("reuse_inputs", [&] { grouped = reuse_inputs(std::move(grouped), options.donate); });
-  run.optional("split_domains", [&] { grouped = split_domains(std::move(grouped)); });
-  run.required("drop_self_copies", [&] { grouped = drop_self_copies(std::move(grouped)); });
-
-  std::optional<ScheduleOptions> automatic;
-  if (run.is_on("auto_schedule")) {
-    automatic = {machine, threads, run.is_on("pack_weights"), options.target == Target::Llvm};
-  }
+  grouped = refine_nests(std::move(grouped), options, run);
   ByHand by_hand{options.schedules};
   if (options.accelerator) {
     by_hand.tensorize = [&](const InnerLoops& loops, const std::string& primitive) {
@@ -135,7 +225,8 @@ void build_program(GroupedProgram grouped, const Options& options, const Evaluat
   std::vector<LoweredGroup> lowered;
   Program& program = result.program;
   run.required("schedule_and_lower", [&] {
-    LoweredProgram loops = lower_groups(grouped.groups, automatic, by_hand);
+    LoweredProgram loops =
+        lower_groups(grouped.groups, scheduling(options, machine, threads, run), by_hand);
     lowered = std::move(loops.groups);
     result.schedule = std::move(loops.schedule);
     result.offloaded_macs += loops.tensorized_macs;
@@ -167,6 +258,16 @@ void build_program(GroupedProgram grouped, const Options& options, const Evaluat
         plan_arena(std::move(program), {run.is_on("reuse_arena"), run.is_on("overlap_outputs"),
                                         is_short_of_memory(options, machine)});
   });
+}
+
+// The passes on loops see a step later, as part of its scan's kernel.
+GroupedProgram compile_step(const Graph& step, const Options& options, const Machine& machine) {
+  const Options own{
+      .target = options.target, .disable = options.disable, .ram_limit = options.ram_limit};
+  PassRunner run(options.disable);
+  Compilation result{machine};
+  return refine_nests(form_nests(optimize_graph(step, own, run, result), own, machine, run), own,
+                      run);
 }
 
 }  // namespace
@@ -203,70 +304,16 @@ Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer) {
   PassRunner run(options.disable, observer);
   Machine machine = codegen::find_machine(options.cpu);
-  const bool is_llvm = options.target == Target::Llvm;
-  if (!is_llvm) machine.vector_dot = VectorDot::None;
-  // C may be for a chip that has neither caches, nor memory to spare, nor a float unit.
-  const bool is_large = is_llvm && !is_short_of_memory(options, machine);
+  if (options.target != Target::Llvm) machine.vector_dot = VectorDot::None;
   Compilation result{machine, thread_count(options.threads)};
   run.required("verify_graph", [&] { verify(source); });
   check_donations(source, options.donate);
 
-  Graph graph;
-  run.required("isolate_reductions", [&] { graph = isolate_reductions(source); });
-  run.optional("compose_views", [&] { graph = compose_views(graph); });
-  run.optional("sum_in_integers", [&] { graph = sum_in_integers(graph); });
-  run.optional("fold_constants", [&] { graph = fold_constants(graph, evaluate_constants); });
-  if (options.accelerator) {
-    result.near_misses.emplace();
-    run.optional("offload", [&] {
-      Offloaded offloaded =
-          offload(graph, *options.accelerator, evaluate_constants, run.is_on("fold_scales"));
-      graph = run.is_on("compose_views") ? compose_views(offloaded.graph) : offloaded.graph;
-      result.near_misses = std::move(offloaded.near_misses);
-      result.offloaded_macs = offloaded.macs;
-    });
+  Graph graph = optimize_graph(source, options, run, result);
+  GroupedProgram grouped = form_nests(graph, options, machine, run);
+  if (options.io_in_arena) {
+    grouped = move_ports_to_arena(std::move(grouped), source.initial_state.size());
   }
-  run.optional("eliminate_common", [&] { graph = eliminate_common(graph); });
-  run.optional("fuse", [&] { graph = fuse(graph); });
-  run.optional("inline_taps", [&] { graph = inline_taps(graph); });
-  run.optional("defer_softmax", [&] { graph = defer_softmax(graph); });
-  // Each of these leaves new constants to work out.
-  const auto folding = [&](const char* name, const std::function<Graph(const Graph&)>& pass) {
-    if (!run.is_on("fold_constants")) return;
-    run.optional(name, [&] { graph = fold_constants(pass(graph), evaluate_constants); });
-  };
-  folding("fold_channels", fold_channels);
-  folding("fold_requantization", fold_requantization);
-  folding("fold_scales", fold_scales);
-  if (is_large) {
-    folding("narrow_products", [&](const Graph& wide) {
-      const Graph narrow = narrow_products(wide, machine.vector_dot);
-      return run.is_on("fuse") ? fuse(narrow) : narrow;
-    });
-  }
-  folding("fold_zero_points", [&](const Graph& shifted) {
-    return fold_zero_points(
-        shifted, machine.dot_unit != DotUnit::None || machine.vector_dot >= VectorDot::MixedBytes);
-  });
-  if (is_large) {
-    folding("winograd", [&](const Graph& direct) {
-      return winograd(direct, machine, constant_bytes(source), evaluate_constants);
-    });
-  }
-  run.optional("skip_padding", [&] { graph = skip_padding(graph); });
-  run.optional("fold_concats", [&] { graph = fold_concats(graph); });
-  run.required("separate_outputs", [&] { graph = separate_outputs(graph); });
-
-  Layouts layouts;
-  Places places;
-  GroupedProgram grouped;
-  run.optional("choose_layouts", [&] { layouts = choose_layouts(graph); });
-  std::vector<Chain> chains;
-  if (is_large) run.optional("form_chains", [&] { chains = form_chains(graph, machine, layouts); });
-  run.required("place_tensors",
-               [&] { places = place_tensors(graph, layouts, run.is_on("alias_views")); });
-  run.required("form_groups", [&] { grouped = form_groups(graph, places, chains); });
-  if (options.io_in_arena) grouped = move_ports_to_arena(std::move(grouped));
   if (is_short_of_memory(options, machine)) {
     // A schedule by hand names the nests of the strips that are chosen without it.
     Options automatic = options;

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "plait/ir/error.h"
+#include "plait/ir/recurrence.h"
 #include "plait/passes/copies.h"
 #include "plait/passes/memory.h"
 #include "plait/passes/work.h"
@@ -16,6 +17,7 @@ int64_t count_macs(const Graph& graph) {
   int64_t macs = 0;
   for (const Tensor& tensor : topological_order(graph)) {
     if (tensor->body) macs += tensor->size() * plait::count_macs(tensor->body);
+    if (const auto& loop = tensor->recurrence) macs += loop->steps * count_macs(loop->step);
   }
   return macs;
 }

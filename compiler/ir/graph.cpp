@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "plait/ir/error.h"
+#include "plait/ir/recurrence.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait {
@@ -43,6 +44,7 @@ void check_update(const TensorNode& node) {
          node.shape.size());
   }
   for (const Index& index : node.destination) require_bound(node, index.vars());
+  if (node.combine) apply(*node.combine, node.body, node.body);  // For its check of the type.
 }
 
 std::vector<Tensor> find_producers(const TensorNode& node) {
@@ -74,8 +76,13 @@ Tensor make_tensor(TensorNode node) {
     require_bound(node, node.body->vars);
   }
   if (node.kind == TensorKind::Update) check_update(node);
+  if (node.kind == TensorKind::Scan) check_scan(node);
   node.id = next_id();
   node.producers = find_producers(node);
+  node.depends_on_input =
+      node.kind == TensorKind::Input || std::ranges::any_of(node.producers, [](const Tensor& from) {
+        return from->depends_on_input;
+      });
   return {new TensorNode(std::move(node)), delete_without_recursion};
 }
 
@@ -169,7 +176,7 @@ Graph rewrite(const Graph& graph,
       current = rewrite_reads(original, [&](const Expr& expr) {
         return read(replacements.at(expr->tensor), expr->indices);
       });
-      if (original->kernel || (original->base && is_replaced(original->base))) {
+      if (!original->operands.empty() || (original->base && is_replaced(original->base))) {
         TensorNode node = *current;
         if (node.base) node.base = replacements.at(original->base);
         for (Tensor& operand : node.operands) operand = replacements.at(operand);

@@ -106,6 +106,11 @@ std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, b
   }
 }
 
+std::string reason_in_scan(const Buffer& from) {
+  return fmt::format("a loop keeps its states and results side by side, and some come from '{}'",
+                     from->name);
+}
+
 }  // namespace
 
 std::vector<Copy> find_copies(const Program& program) {
@@ -132,6 +137,7 @@ std::vector<Copy> find_copies(const Program& program) {
       return buffer->space == Space::Arena && calls_using.at(buffer) == 1 &&
              buffer->bytes() <= kMaxScratchBytes * program.kernels[call.kernel].worker.extent();
     };
+    const bool is_scan = !call.ops.empty() && call.ops.back() == "scan";
     for (const auto& [move, elements] : moves[call.kernel]) {
       const Buffer from = actual(move.from);
       const Buffer to = actual(move.to);
@@ -139,7 +145,9 @@ std::vector<Copy> find_copies(const Program& program) {
       if (is_scratch(to) || (is_scratch(from) && invoked.contains(from))) continue;
       const bool overwrites = to->space == Space::Input || filled.contains(to);
       copies.push_back({position, elements * byte_size(to->dtype),
-                        reason_for(move, from, to, overwrites, invoked)});
+                        is_scan && !move.gathers
+                            ? reason_in_scan(from)
+                            : reason_for(move, from, to, overwrites, invoked)});
     }
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Buffer& buffer = call.arguments[i].buffer;

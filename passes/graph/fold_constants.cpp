@@ -24,14 +24,15 @@ Graph constant_frontier(const Graph& graph) {
   std::unordered_set<Tensor> listed;
   Graph frontier;
   const auto need = [&](const Tensor& tensor) {
-    if (tensor->body && known.contains(tensor) && listed.insert(tensor).second) {
+    if (tensor->kind != TensorKind::Constant && known.contains(tensor) &&
+        listed.insert(tensor).second) {
       frontier.outputs.push_back({std::to_string(listed.size()), tensor});
     }
   };
   const auto is_known = [&](const Tensor& tensor) { return known.contains(tensor); };
   for (const Tensor& tensor : topological_order(graph)) {
-    const bool folds = tensor->body && std::ranges::all_of(tensor->producers, is_known) &&
-                       is_worth_storing(tensor);
+    const bool folds = (tensor->body || tensor->recurrence) &&
+                       std::ranges::all_of(tensor->producers, is_known) && is_worth_storing(tensor);
     if (folds || tensor->kind == TensorKind::Constant) {
       known.insert(tensor);
     } else {

@@ -143,7 +143,10 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
     const std::vector<Var> axes = make_axes(tensor->shape);
     add_group(axes, as_indices(axes), read(tensor->base, as_indices(axes)), false);
     if (element_count(extents_of(tensor->axes)) > 0) {
-      add_group(tensor->axes, tensor->destination, tensor->body, may_collide(tensor));
+      const Expr value =
+          tensor->combine ? apply(*tensor->combine, read(tensor, tensor->destination), tensor->body)
+                          : tensor->body;
+      add_group(tensor->axes, tensor->destination, value, may_collide(tensor));
     }
   }
   return program;

@@ -9,6 +9,9 @@
 array([0., 0., 8.], dtype=float32)
 """
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from plait import _core, accelerator, ops, te
 from plait._emit import emit
 from plait._errors import CopyError, Error
@@ -34,3 +37,10 @@ __all__ = [
     "preprocess",
     "te",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # It imports onnx, which is slow.
+    if name == "onnx_backend":
+        return _import_module("plait.onnx_backend")
+    raise AttributeError(f"module 'plait' has no attribute {name!r}")

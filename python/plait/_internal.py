@@ -18,8 +18,13 @@ def rename(tensor: Tensor, name: str) -> Tensor:
 
 
 def constant_value(tensor: Tensor) -> npt.NDArray[Any] | None:
-    """The read-only value of a tensor that depends on no input. It is slow to find a large one."""
+    """The read-only value of a tensor that depends on no input."""
     return _core.constant_value(tensor._node)
+
+
+def inputs_of(tensor: Tensor) -> list[Tensor]:
+    """The placeholders that it depends on."""
+    return list(map(Tensor, _core.inputs_of(tensor._node)))
 
 
 def truncate_divide(a: TensorLike, b: TensorLike) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, KeysView, Mapping, Sequence
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from plait import _core, _vulkan
 from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._graph import Graph
+from plait._load import is_tflite
 from plait._options import as_graph, make_options
 
 if TYPE_CHECKING:
@@ -21,12 +23,12 @@ if TYPE_CHECKING:
 
 
 class Port(NamedTuple):
-    """An input or an output of a module."""
+    """An input or an output of a module. A free dimension is its name, and makes `nbytes` None."""
 
     name: str
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: np.dtype[Any]
-    nbytes: int
+    nbytes: Any
 
 
 class Binding:
@@ -43,7 +45,7 @@ class Binding:
         self._run()
 
 
-def _in_order(op: str, what: str, arrays: object, names: KeysView[str]) -> tuple[object, ...]:
+def in_order(op: str, what: str, arrays: object, names: KeysView[str]) -> tuple[object, ...]:
     """The values of a dict that must have exactly the keys `names`."""
     if not isinstance(arrays, dict | Mapping):
         check.refuse_type(op, what, arrays, "a dict from name to array")
@@ -76,8 +78,10 @@ class Module:
             raise InvalidTypeError("a Module comes from plait.compile")
         self._compiled = compiled
         self._run = compiled.run
-        self._inputs = tuple(Port(*port) for port in compiled.inputs())
-        self._outputs = tuple(Port(*port) for port in compiled.outputs())
+        self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
+
+    def _describe(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
+        self._inputs, self._outputs = tuple(inputs), tuple(outputs)
         self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
         self._output_names = dict.fromkeys(port.name for port in self._outputs).keys()
 
@@ -130,7 +134,7 @@ class Module:
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, npt.NDArray[Any]]:
         """Runs on a dict of inputs by name. Returns the outputs by name, in the graph's order."""
-        results = self._run(_in_order("run", "inputs", inputs, self._input_names))
+        results = self._run(in_order("run", "inputs", inputs, self._input_names))
         return dict(zip(self._output_names, results, strict=True))
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Binding:
@@ -141,8 +145,8 @@ class Module:
         that an output may be exactly where a plain call would leave it in an input. If it is bound
         elsewhere, each run copies it there.
         """
-        sources = _in_order("bind", "inputs", inputs, self._input_names)
-        destinations = _in_order("bind", "outputs", outputs, self._output_names)
+        sources = in_order("bind", "inputs", inputs, self._input_names)
+        destinations = in_order("bind", "outputs", outputs, self._output_names)
         return Binding(_core.Binding(self._compiled, sources, destinations))
 
     def __repr__(self) -> str:
@@ -177,6 +181,7 @@ def compile(
         threads: How many share the work of a call; by default, one for each available CPU. The
             results do not depend on it.
         shapes: The shapes of a model file's inputs, by name, where it leaves dimensions free.
+            An ONNX model that still has some is compiled at the first call with each shape.
         disable: Passes to leave out, from `plait.passes()`.
         donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
             is read-only, would have to be copied, or overlaps another input.
@@ -197,4 +202,12 @@ def compile(
             f"{op}: received the target {target!r}, expected 'llvm', 'c' or 'vulkan'; "
             "plait.emit writes its stub, to build for the device"
         )
-    return Module(_core.Module(as_graph(op, model, shapes)._node, options))
+
+    def build(graph: Graph) -> Module:
+        return Module(_core.Module(graph._node, options))
+
+    if isinstance(model, Graph) or is_tflite(model):
+        return build(as_graph(op, model, shapes))
+    from plait._specializing import compile_onnx  # Importing onnx is slow.
+
+    return compile_onnx(model, shapes, build)

@@ -38,6 +38,33 @@ output y
                  "cannot call the C function 'scale'");
 }
 
+TEST(Text, ScansAndCombiningUpdatesRoundTripAndRun) {
+  const std::string text = R"(input x: float32[4]
+constant on: bool[] = {true}
+constant zero: float32[] = {0.0}
+scan sums: float32[5] = 4 conditional steps (carried on, stacked zero, sliced x) {
+  input on: bool[]
+  input total: float32[]
+  input term: float32[]
+  next[] = total[] + term[]
+  small[] = next[] < 5.0
+  output small
+  output next
+}
+folded = x with (i: 5) [i % 2] += sums[i]
+output sums
+output folded
+)";
+  const Graph graph = parse_graph(text);
+  EXPECT_EQ(to_string(graph), text);
+  const std::vector<Array> results = interpret(graph, {array_of({1, 2, 3, 4})});
+  EXPECT_EQ(numbers_of(results[0]), (Numbers{0, 1, 3, 6, 6}));
+  EXPECT_EQ(numbers_of(results[1]), (Numbers{10, 9, 3, 4}));
+  EXPECT_REFUSED(parse_graph("input x: int8[3] scan y: int8[4] = 4 steps (sliced x) {"
+                             "input row: int8[] output row }"),
+                 Error, "an operand of int8 and shape (3,), expected int8 and (4,)");
+}
+
 TEST(Text, GraphRoundTrips) {
   const std::string text = R"(input input: float32[2, 3]
 input ids: int64[2]

@@ -4,6 +4,7 @@
 #include "evaluator.h"
 #include "plait/ir/error.h"
 #include "plait/ir/interpreter.h"
+#include "plait/ir/recurrence.h"
 
 namespace plait {
 namespace interpreter {
@@ -38,12 +39,55 @@ std::function<int64_t()> locate(Evaluator& evaluator, const Tensor& user, const 
   };
 }
 
+Scalar combined(Op op, Scalar old, Scalar value) {
+  return apply(op, literal(old), literal(value))->value;  // This way takes Float16 too.
+}
+
+Array zeros_like(const Tensor& tensor) {
+  Array array = Array::allocate(tensor->dtype, tensor->shape);
+  std::fill_n(array.data.get(), array.bytes(), std::byte{0});
+  return array;
+}
+
+Array evaluate_scan(const Tensor& scan, const Values& values) {
+  const auto& [steps, roles, step, is_conditional] = *scan->recurrence;
+  const size_t carried = scan->recurrence->carried();
+  const std::vector<Slots> layout = lay_out(*scan->recurrence);
+  Array result = Array::allocate(scan->dtype, scan->shape);
+  const auto keep = [&](const Array& value, const Index& offset) {
+    if (value.dtype != result.dtype) return;
+    std::copy_n(value.data.get(), value.bytes(),
+                result.data.get() + (offset.constant() * byte_size(value.dtype)));
+  };
+  std::vector<Array> inputs;
+  for (const Tensor& operand : scan->operands) inputs.push_back(values.at(operand));
+  for (size_t i = 0; i < carried; ++i) keep(inputs[i], layout[i].before(0));
+  for (int64_t t = 0; t < steps; ++t) {
+    for (size_t i = 0; i < roles.size(); ++i) {
+      if (roles[i] != Role::Sliced) continue;
+      const Tensor& row = step.inputs[i];
+      const std::shared_ptr<std::byte>& rows = values.at(scan->operands[i]).data;
+      inputs[i] = {row->dtype, row->shape, {rows, rows.get() + (t * row->bytes())}};
+    }
+    const bool is_skipped = is_conditional && inputs[0].get(0).as_int() == 0;
+    std::vector<Array> outputs = is_skipped ? std::vector<Array>() : interpret(step, inputs);
+    for (size_t i = 0; i < layout.size(); ++i) {
+      if (is_skipped)
+        outputs.push_back(i < carried ? inputs[i] : zeros_like(step.outputs[i].tensor));
+      keep(outputs[i], layout[i].after(t));
+    }
+    std::copy_n(outputs.begin(), carried, inputs.begin());
+  }
+  return result;
+}
+
 Array evaluate(const Tensor& tensor, const Values& values) {
   if (tensor->kind == TensorKind::Constant) return tensor->data;
   if (tensor->kind == TensorKind::Input) {
     fail(ErrorKind::Value, "the placeholder '{}' is used, but is not among the inputs",
          tensor->name);
   }
+  if (tensor->kind == TensorKind::Scan) return evaluate_scan(tensor, values);
   if (tensor->kind == TensorKind::Extern) {
     std::vector<Array> arguments;
     for (const Tensor& operand : tensor->operands) arguments.push_back(values.at(operand));
@@ -67,7 +111,8 @@ Array evaluate(const Tensor& tensor, const Values& values) {
   Formula<Scalar>& body = *evaluator.prepare(tensor->body);
   evaluator.repeat(tensor->axes, [&] {
     const Scalar value = body();
-    result.set(position(), value);
+    const int64_t at = position();
+    result.set(at, tensor->combine ? combined(*tensor->combine, result.get(at), value) : value);
   })();
   return result;
 }

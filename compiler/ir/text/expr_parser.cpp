@@ -289,4 +289,11 @@ Index ExprParser::offset() {
   return position;
 }
 
+std::optional<Op> accept_reducer(Scanner& scanner) {
+  const auto* reducer = std::ranges::find(kReducers, scanner.peek().text, &Reducer::assignment);
+  if (reducer == kReducers.end()) return std::nullopt;
+  scanner.take();
+  return reducer->op;
+}
+
 }  // namespace plait::text

@@ -61,4 +61,7 @@ class ExprParser {
   int depth_ = 0;
 };
 
+/// Takes what comes before the `=` of a combining store, if it is next.
+std::optional<Op> accept_reducer(Scanner& scanner);
+
 }  // namespace plait::text

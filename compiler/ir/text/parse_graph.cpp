@@ -1,18 +1,23 @@
+#include <algorithm>
+
 #include "expr_parser.h"
 #include "parse_kernel.h"
+#include "plait/ir/recurrence.h"
 #include "plait/ir/text.h"
 
 namespace plait {
 namespace text {
 namespace {
 
+constexpr int kMaxScanNesting = 64;
+
 class GraphParser {
  public:
-  explicit GraphParser(Scanner& scanner) : scanner_(scanner) {}
+  explicit GraphParser(Scanner& scanner, int depth = 0) : scanner_(scanner), depth_(depth) {}
 
   Graph graph() {
     Graph graph;
-    while (!scanner_.at_end()) {
+    while (!scanner_.at_end() && !scanner_.at("}")) {
       if (accept_keyword("output")) {
         const bool is_renamed = scanner_.peek_second().text == "=";
         const std::string name = is_renamed ? scanner_.name() : "";
@@ -41,6 +46,8 @@ class GraphParser {
       node.kind = TensorKind::Constant;
     } else if (accept_keyword("extern")) {
       node.kind = TensorKind::Extern;
+    } else if (accept_keyword("scan")) {
+      node.kind = TensorKind::Scan;
     }
     node.name = tensors_.take_new_name(scanner_);
     if (node.kind == TensorKind::Compute) {
@@ -64,8 +71,30 @@ class GraphParser {
       node.data = scanner_.values(node.dtype, node.shape);
       return;
     }
+    if (node.kind == TensorKind::Scan) {
+      node.recurrence = std::make_shared<const Recurrence>(recurrence(node.operands));
+      return;
+    }
     scanner_.list("(", ")", [&] { node.operands.push_back(tensors_.take(scanner_)); });
     node.kernel = std::make_shared<const Kernel>(take_kernel(scanner_));
+  }
+
+  Recurrence recurrence(std::vector<Tensor>& operands) {
+    const Nesting nesting(depth_, kMaxScanNesting);
+    Recurrence loop{.steps = scanner_.integer()};
+    loop.is_conditional = scanner_.accept("conditional");
+    scanner_.expect("steps");
+    scanner_.list("(", ")", [&] {
+      const auto* role = std::ranges::find(kRoleNames, scanner_.peek().text);
+      if (role == kRoleNames.end()) scanner_.unexpected("carried, stacked, sliced or whole");
+      scanner_.take();
+      loop.roles.push_back(static_cast<Role>(role - kRoleNames.begin()));
+      operands.push_back(tensors_.take(scanner_));
+    });
+    scanner_.expect("{");
+    loop.step = GraphParser(scanner_, depth_).graph();
+    scanner_.expect("}");
+    return loop;
   }
 
   void formula(TensorNode& node) {
@@ -78,6 +107,7 @@ class GraphParser {
       scanner_.expect("with");
       scanner_.list("(", ")", axis);
       node.destination = parser.subscripts();
+      node.combine = accept_reducer(scanner_);
     } else {
       scanner_.list("[", "]", axis);
     }
@@ -103,6 +133,7 @@ class GraphParser {
   }
 
   Scanner& scanner_;
+  int depth_;
   Scope<Tensor> tensors_{"tensor"};
 };
 

@@ -163,12 +163,7 @@ class KernelParser {
     const Buffer buffer = buffers_.take(scanner_);
     ExprParser parser = expressions();
     const Index offset = parser.offset();
-    std::optional<Op> combine;
-    const auto* reducer = std::ranges::find(kReducers, scanner_.peek().text, &Reducer::assignment);
-    if (reducer != kReducers.end()) {
-      scanner_.take();
-      combine = reducer->op;
-    }
+    const std::optional<Op> combine = accept_reducer(scanner_);
     scanner_.expect("=");
     return store(buffer, offset, parser.expression(), combine);
   }

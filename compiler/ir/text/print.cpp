@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "expr_printer.h"
+#include "plait/ir/recurrence.h"
 #include "plait/ir/text.h"
 
 namespace plait {
@@ -46,6 +47,12 @@ std::string spell_tag(const TensorNode& tensor, Constants constants) {
   return text;
 }
 
+std::string spell_assignment(std::optional<Op> combine) {
+  if (!combine) return " = ";
+  const auto* reducer = std::ranges::find(kReducers, *combine, &Reducer::op);
+  return fmt::format(" {}= ", reducer == kReducers.end() ? name_of(*combine) : reducer->assignment);
+}
+
 /// The line of a Compute or an Update, between its name and its tag.
 Rendered spell_definition(const Tensor& tensor, Names& tensors) {
   Names variables;
@@ -55,8 +62,27 @@ Rendered spell_definition(const Tensor& tensor, Names& tensors) {
     return render({'[' + axes + "] = ", print(tensor->body)});
   Piece base = tensors.of(tensor->base->id, tensor->base->name);
   base.tensor = tensor->base;
-  return render({" = ", base, " with (" + axes + ") ", print.subscripts(tensor->destination), " = ",
-                 print(tensor->body)});
+  return render({" = ", base, " with (" + axes + ") ", print.subscripts(tensor->destination),
+                 spell_assignment(tensor->combine), print(tensor->body)});
+}
+
+/// The same for a Scan.
+std::string spell_scan(const TensorNode& scan, Names& tensors, Constants constants) {
+  const auto& [steps, roles, step, is_conditional] = *scan.recurrence;
+  std::vector<std::string> operands;
+  for (const Tensor& operand : scan.operands) {
+    operands.push_back(fmt::format("{} {}",
+                                   kRoleNames.at(static_cast<size_t>(roles[operands.size()])),
+                                   tensors.of(operand->id, operand->name)));
+  }
+  std::string text =
+      fmt::format(": {} = {} {}steps ({}) {{\n", spell_type(scan.dtype, scan.shape), steps,
+                  is_conditional ? "conditional " : "", fmt::join(operands, ", "));
+  for (const char letter : to_string(step, constants)) {
+    if (text.back() == '\n') text += "  ";
+    text += letter;
+  }
+  return text + '}';
 }
 
 /// Like topological_order, but with a tensor's producers in the order that its text mentions them,
@@ -144,13 +170,6 @@ class StmtPrinter {
     }
     write_braced(std::move(heading), stmt->body(), depth);
     variables_.release(var.id(), var.name());
-  }
-
-  static std::string spell_assignment(std::optional<Op> combine) {
-    if (!combine) return " = ";
-    const auto* reducer = std::ranges::find(kReducers, *combine, &Reducer::op);
-    return fmt::format(" {}= ",
-                       reducer == kReducers.end() ? name_of(*combine) : reducer->assignment);
   }
 
   void write_invoke(const Stmt& stmt, ExprPrinter& print, size_t depth) {
@@ -279,6 +298,8 @@ std::string to_string(const Graph& graph, Constants constants) {
                          text::spell_type(tensor->dtype, tensor->shape), fmt::join(operands, ", "),
                          to_string(*tensor->kernel));
       out.pop_back();
+    } else if (tensor->kind == TensorKind::Scan) {
+      out += "scan " + name + text::spell_scan(*tensor, names, constants);
     } else {
       out += name + text::spell_definition(tensor, names).text;
     }

@@ -55,9 +55,11 @@ inline constexpr auto kReducers = std::to_array<Reducer>({
     {Op::Max, "max", "max"},
 });
 
-// In the order of TensorKind, Space, LoopKind and Passing.
+// In the order of TensorKind, Role, Space, LoopKind and Passing.
 inline constexpr auto kImpliedTags =
-    std::to_array<std::string_view>({"input", "constant", "compute", "compute", "compute"});
+    std::to_array<std::string_view>({"input", "constant", "compute", "compute", "compute", "scan"});
+inline constexpr auto kRoleNames =
+    std::to_array<std::string_view>({"carried", "stacked", "sliced", "whole"});
 inline constexpr auto kSpaceNames =
     std::to_array<std::string_view>({"input", "output", "constant", "arena", "local"});
 inline constexpr auto kLoopNames =

@@ -3,6 +3,7 @@
 
 #include "bounds.h"
 #include "plait/ir/error.h"
+#include "plait/ir/recurrence.h"
 #include "plait/ir/rewrite.h"
 #include "plait/ir/verify.h"
 
@@ -34,6 +35,7 @@ void verify(const Graph& graph) {
       fail(ErrorKind::Value, "the placeholder '{}' is used, but is not among the inputs",
            tensor->name);
     }
+    if (tensor->recurrence) verify(tensor->recurrence->step);
     if (!tensor->body) continue;
     for (const Expr& reduction : find_all(tensor->body, ExprKind::Reduce)) {
       element_count(extents_of(reduction->axes));

@@ -29,10 +29,12 @@ enum class TensorKind : uint8_t {
   Compute,   // tensor[axes...] = body
   Update,    // `base`, then tensor[destination...] = body for `axes` in row-major order
   Extern,    // What `kernel` leaves in its last parameter, given `operands` in the others. All are
-             // dense and row-major. It has no body, and only the offload pass makes one.
+             // dense and row-major. It has no body, and only passes make one.
+  Scan,      // The results of `recurrence` on `operands`, end to end. It has no body.
 };
 
 struct Kernel;
+struct Recurrence;
 
 struct TensorNode {
   TensorKind kind = TensorKind::Input;
@@ -47,8 +49,11 @@ struct TensorNode {
   VarSet outer;
   Tensor base;
   std::vector<Index> destination;
+  /// With one, an Update stores combine(what is there, body).
+  std::optional<Op> combine;
   std::vector<Tensor> operands;
   std::shared_ptr<const Kernel> kernel;
+  std::shared_ptr<const Recurrence> recurrence;
   Tag tag;
   std::optional<Quantization> quantization;
   /// The other operators that passes have merged into this one, without repeats.
@@ -57,6 +62,7 @@ struct TensorNode {
   // Derived from the above.
   uint64_t id = 0;
   std::vector<Tensor> producers;  // Every tensor that this one reads, without repeats.
+  bool depends_on_input = false;
 
   int64_t size() const { return element_count(shape); }
   int64_t bytes() const { return size() * byte_size(dtype); }
@@ -89,6 +95,8 @@ struct Output {
 struct Graph {
   std::vector<Tensor> inputs;
   std::vector<Output> outputs;
+  /// Hidden state: as many of the last inputs start as these, and the last outputs replace them.
+  std::vector<Array> initial_state;
 };
 
 /// The inputs, then every tensor that an output needs, producers first.

@@ -55,6 +55,7 @@ struct Program {
   /// The first byte of each Arena buffer. The arena's contents do not matter between runs.
   std::unordered_map<Buffer, int64_t> arena_offsets;
   int64_t arena_bytes = 0;
+  std::vector<Array> initial_state;  // See Graph.
 };
 
 /// In order of first use.

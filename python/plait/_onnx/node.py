@@ -8,20 +8,33 @@ import onnx
 from numpy.typing import NDArray
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from plait._internal import constant_value
+from plait._internal import constant_value, inputs_of
 from plait._onnx.schemas import Schema, value_of
 from plait._tensor import Tensor
 
 # Called with the node, then its inputs; one that is left out is None.
 Converter: TypeAlias = Callable[..., Tensor | list[Tensor]]
+_Runner: TypeAlias = Callable[[onnx.GraphProto, Sequence[Tensor]], list[Tensor]]
+
+
+class NotConstantError(UnsupportedError):
+    """A value that must be known when compiling depends on the values of `inputs`."""
+
+    inputs: frozenset[str] = frozenset()
 
 
 class Node:
     """A node that fits its schema. It notes which attributes were read, so that none is ignored."""
 
     def __init__(
-        self, proto: onnx.NodeProto, schema: Schema, opset: int, inputs: Sequence[Tensor | None]
+        self,
+        proto: onnx.NodeProto,
+        schema: Schema,
+        opset: int,
+        inputs: Sequence[Tensor | None],
+        run_graph: _Runner,
     ) -> None:
+        self._run_graph = run_graph
         self._defaults = schema.defaults
         self._given = {attribute.name: value_of(attribute) for attribute in proto.attribute}
         self._unread = set(self._given)
@@ -53,12 +66,26 @@ class Node:
         if tensor is None:
             attribute = self.attribute(name)
             return None if attribute is None else np.asarray(attribute)
+        return self.value_of(tensor, repr(name))
+
+    def value_of(self, tensor: Tensor, what: str) -> NDArray[Any]:
+        if tensor.size > 2**24:
+            raise InvalidValueError(
+                f"its {what} has shape {tensor.shape}; expected at most 2^24 elements"
+            )
         value = constant_value(tensor)
         if value is None:
-            raise UnsupportedError(
-                f"its {name!r} depends on the values of the model's inputs; expected a constant"
+            error = NotConstantError(
+                f"its {what} depends on the values of the model's inputs; expected a constant, "
+                "or outputs= or --outputs to cut the graph before it"
             )
+            error.inputs = frozenset(source.name for source in inputs_of(tensor))
+            raise error
         return value
+
+    def run(self, name: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of the graph in an attribute."""
+        return self._run_graph(self.attribute(name), inputs)
 
     def ints(self, name: str, count: int | None = None, fill: int | None = None) -> list[int]:
         """A static list, of `count` integers if that is given. Left out, it is `fill`s or empty."""

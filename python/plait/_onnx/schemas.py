@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from plait._errors import InvalidValueError
-from plait._onnx.model import STANDARD_DOMAINS
+from plait._onnx.model import domain_of
 
 
 class Schema(NamedTuple):
@@ -20,6 +20,7 @@ class _Signature(NamedTuple):
     # The default of each attribute, which also gives its type.
     attributes: Mapping[str, Any] = {}
     required: tuple[str, ...] = ()
+    most_outputs: int = 1
 
 
 _UNARY = "x x_scale x_zero_point? y_scale y_zero_point?"
@@ -27,7 +28,12 @@ _BINARY = "a a_scale a_zero_point? b b_scale b_zero_point? y_scale y_zero_point?
 _WINDOW = {"auto_pad": "NOTSET", "ceil_mode": 0, "kernel_shape": [], "pads": [], "strides": []}
 # The onnx package knows only the standard's operators.
 _MICROSOFT = {
+    "BiasGelu": _Signature("a b"),
     "DequantizeLinear": _Signature("x x_scale x_zero_point?", {"axis": 1}),
+    "DynamicQuantizeMatMul": _Signature("a b b_scale b_zero_point? bias?"),
+    "FastGelu": _Signature("x bias?"),
+    "Gelu": _Signature("x"),
+    "MatMulIntegerToFloat": _Signature("a b a_scale b_scale a_zero_point? b_zero_point? bias?"),
     "QGemm": _Signature(
         "a a_scale a_zero_point b b_scale b_zero_point c? y_scale? y_zero_point?",
         {"alpha": 1.0, "transA": 0, "transB": 0},
@@ -43,6 +49,8 @@ _MICROSOFT = {
     "QLinearSigmoid": _Signature(_UNARY),
     "QLinearSoftmax": _Signature(_UNARY, {"axis": -1, "opset": 13}, ("opset",)),
     "QuantizeLinear": _Signature("x y_scale y_zero_point?", {"axis": 1}),
+    "QuickGelu": _Signature("x", {"alpha": 1.702}),
+    "SkipLayerNormalization": _Signature("x skip gamma beta? bias?", {"epsilon": 1e-12}, (), 4),
 }
 _ATTRIBUTE_TYPES = {
     float: onnx.AttributeProto.FLOAT,
@@ -54,31 +62,37 @@ _ATTRIBUTE_TYPES = {
 
 def value_of(attribute: onnx.AttributeProto) -> Any:
     value = onnx.helper.get_attribute_value(attribute)
+    if attribute.type == attribute.STRINGS:
+        return [text.decode(errors="replace") for text in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def checked_schema(node: onnx.NodeProto, opset: int) -> Schema:
+def checked_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
     """Checks the numbers of inputs and outputs, and the names and types of attributes."""
-    if node.domain in STANDARD_DOMAINS:
-        return _standard_schema(node, opset)
+    if node.domain != "com.microsoft":
+        return _standard_schema(node, opsets)
     signature = _MICROSOFT[node.op_type]
-    _check_ports(node, signature.inputs.split())
+    _check_ports(node, signature.inputs.split(), signature.most_outputs)
     _check_attributes(node, signature)
     return Schema([name.rstrip("?.") for name in signature.inputs.split()], signature.attributes)
 
 
-def _standard_schema(node: onnx.NodeProto, opset: int) -> Schema:
+def _standard_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    context.opset_imports = {"": opset}
+    context.opset_imports = dict(opsets)
     standard = onnx.NodeProto()
     standard.CopyFrom(node)
-    standard.ClearField("domain")
+    standard.domain = domain = domain_of(node)
+    # The checker would not find the outer values that a subgraph reads.
+    for attribute in standard.attribute:
+        if attribute.HasField("g"):
+            attribute.g.CopyFrom(onnx.GraphProto(name="emptied"))
     try:
         onnx.checker.check_node(standard, context)
     except (onnx.checker.ValidationError, UnicodeDecodeError) as error:
         raise InvalidValueError(str(error).partition("\n")[0]) from None
-    schema = onnx.defs.get_schema(node.op_type, opset)
+    schema = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
     defaults = {
         name: value_of(formal.default_value)
         for name, formal in schema.attributes.items()
@@ -87,7 +101,7 @@ def _standard_schema(node: onnx.NodeProto, opset: int) -> Schema:
     return Schema([formal.name for formal in schema.inputs], defaults)
 
 
-def _check_ports(node: onnx.NodeProto, formals: list[str]) -> None:
+def _check_ports(node: onnx.NodeProto, formals: list[str], most_outputs: int) -> None:
     extra = len(node.input) - len(formals)
     if formals[-1].endswith("..."):
         formals = formals + formals[-1:] * extra
@@ -96,8 +110,9 @@ def _check_ports(node: onnx.NodeProto, formals: list[str]) -> None:
     for formal, given in zip(formals, [*node.input, *[""] * -extra], strict=True):
         if not given and not formal.endswith("?"):
             raise InvalidValueError(f"its input {formal.rstrip('.')!r} is missing")
-    if len(node.output) != 1:
-        raise InvalidValueError(f"it has {len(node.output)} outputs; expected 1")
+    if not 1 <= len(node.output) <= most_outputs:
+        expected = "1" if most_outputs == 1 else f"1 to {most_outputs}"
+        raise InvalidValueError(f"it has {len(node.output)} outputs; expected {expected}")
 
 
 def _check_attributes(node: onnx.NodeProto, signature: _Signature) -> None:

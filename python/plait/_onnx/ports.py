@@ -1,0 +1,67 @@
+"""What a model declares of its inputs and outputs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from plait import te
+from plait._errors import InvalidValueError, UnsupportedError
+from plait._importing import check_input_shape
+from plait._onnx.model import dtype_of
+from plait._tensor import Tensor
+
+
+class Declared(NamedTuple):
+    """A free dimension is its name, or "?". Even the rank may be unknown."""
+
+    name: str
+    shape: tuple[int | str, ...] | None
+    dtype: np.dtype[Any]
+
+    @property
+    def is_free(self) -> bool:
+        return self.shape is None or any(isinstance(extent, str) for extent in self.shape)
+
+
+def shape_of(value: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    # Some converters write a free dimension as -1.
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or "?"
+        for dim in value.type.tensor_type.shape.dim
+    )
+
+
+def true_inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
+    """Old models list their weights among their inputs."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return {value.name: value for value in graph.input if value.name not in weights}
+
+
+def declared_input(value: onnx.ValueInfoProto) -> Declared:
+    subject = f"input {value.name!r}"
+    if not value.type.HasField("tensor_type"):
+        raise UnsupportedError(f"{subject} has {value.type.WhichOneof('value')}; expected a tensor")
+    return Declared(
+        value.name, shape_of(value), dtype_of(value.type.tensor_type.elem_type, subject)
+    )
+
+
+def placeholder_for(port: Declared, given: list[int] | None) -> Tensor:
+    name, shape, dtype = port
+    remedy = f"give its shape with shapes={{{name!r}: (...)}} or --shape NAME=AxBxC"
+    if shape is None:
+        if given is None:
+            raise InvalidValueError(f"input {name!r} has no declared shape: {remedy}")
+        return te.placeholder(given, dtype, name=name)
+    if given is None:
+        free = [f"{dim!r} (axis {axis})" for axis, dim in enumerate(shape) if isinstance(dim, str)]
+        if free:
+            raise InvalidValueError(
+                f"input {name!r} has shape {shape}, which leaves {', '.join(free)} free: {remedy}"
+            )
+        given = list(map(int, shape))
+    check_input_shape(name, given, shape)
+    return te.placeholder(given, dtype, name=name)

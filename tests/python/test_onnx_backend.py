@@ -1,0 +1,51 @@
+"""plait.onnx_backend, and ONNX's own node tests through it."""
+
+import numpy as np
+import pytest
+
+import plait
+from onnx_models import Builder, floats, ints
+from onnx_node_cases import PAGE, node_cases, page_for, passes
+
+
+def test_node_tests_pass_or_are_refused_as_the_page_says():
+    cases = node_cases()
+    verdicts = list(map(passes, cases))
+    assert sum(verdicts) >= 0.85 * len(cases)
+    assert PAGE.read_text() == page_for(cases, verdicts)
+
+
+def reshaping():
+    b = Builder()
+    x = b.node("Neg", b.input(floats(2, 6), "x", ["n", 6]))
+    return b.model(*b.node("Reshape", x, b.input(ints(3, 4), "shape"), outputs=["y"]))
+
+
+def test_an_input_that_decides_a_shape_is_specialized():
+    prepared = plait.onnx_backend.prepare(reshaping())
+    for x, shape in [(floats(2, 6), ints(3, 4)), (floats(2, 6, seed=1), ints(12, 1))] * 2:
+        np.testing.assert_array_equal(prepared.run([x, shape])[0], -x.reshape(shape), strict=True)
+    x = floats(3, 6)
+    outputs = prepared.run({"shape": ints(2, -1), "x": x})
+    np.testing.assert_array_equal(outputs["y"], -x.reshape(2, 9), strict=True)
+
+
+@pytest.mark.parametrize(
+    "inputs, message",
+    [
+        ([floats(2, 6)], "received 1 inputs, expected 2"),
+        ([floats(2, 6), np.int32([3, 4])], "'shape': received int32, expected int64"),
+        ([floats(2, 5), ints(5, 2)], r"'x': received shape \(2, 5\)"),
+        ([floats(2, 6), ints(5, 2)], "Reshape"),
+    ],
+)
+def test_bad_inputs_are_named(inputs, message):
+    with pytest.raises(plait.Error, match=message):
+        plait.onnx_backend.run_model(reshaping(), inputs)
+
+
+def test_only_the_cpu_is_a_device():
+    assert plait.onnx_backend.supports_device("CPU")
+    assert not plait.onnx_backend.supports_device("CUDA:0")
+    with pytest.raises(plait.Error, match="'CUDA'"):
+        plait.onnx_backend.prepare(reshaping(), "CUDA")
