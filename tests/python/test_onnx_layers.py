@@ -76,7 +76,9 @@ def test_conv_transpose_with_channels_last_multiplies_no_zero():
     x[0, 1, 1, 0] = np.inf
     expected = np.zeros((1, 7, 10, 5), np.float32)
     for row, column in product(range(3), range(3)):
-        expected[:, row : row + 5 : 2, column : column + 7 : 2] += x @ w[:, row, column]
+        expected[:, row : row + 5 : 2, column : column + 7 : 2] += (
+            x[..., None] * w[:, row, column]
+        ).sum(3)
     image = te.placeholder(x.shape, name="x")
     slides = [_windows.Slide(2, before=1), _windows.Slide(2, after=-1)]
     y = _windows.conv(image, ops.constant(w), None, slides, layout="NHWC", transposed=True)
@@ -280,6 +282,17 @@ def test_attention_is_as_few_kernels_as_its_plain_spelling():
     assert 0 < kernels(lambda b, *qkv: b.node("Attention", *qkv, is_causal=1)) <= kernels(plain)
 
 
+def test_attention_with_a_cache_a_mask_and_shared_heads():
+    b = Builder(23)
+    q, k, v = (b.input(floats(2, 3, size, seed=i)) for i, size in enumerate([16, 8, 10]))
+    past = b.input(floats(2, 2, 5, 4)), b.input(floats(2, 2, 5, 5))
+    heads = {"q_num_heads": 4, "kv_num_heads": 2, "is_causal": 1, "softcap": 2.0}
+    for i, mask in enumerate([floats(2, 1, 3, 8), floats(3, 8) > -0.5]):
+        outputs = [f"{name}{i}" for name in ["y", "keys", "values"]]
+        b.node("Attention", q, k, v, b.input(mask), *past, outputs=outputs, **heads)
+    check(b)
+
+
 def test_fused_operators_of_onnxruntime():
     b = Builder()
     x, skip, bias = b.input(floats(2, 3, 8)), b.input(floats(2, 3, 8, seed=1)), floats(8)
@@ -298,3 +311,30 @@ def test_fused_operators_of_onnxruntime():
     node("DynamicQuantizeMatMul", x, weights, scales, "", bias)
     node("MatMulIntegerToFloat", q, weights, reals(0.02), scales, np.uint8([7]), "", bias)
     check(b)
+
+
+IMAGE = floats(1, 4, 6, 6)
+OVERHANGING = {"kernel_shape": [2, 2], "strides": [2, 2], "dilations": [2, 2], "ceil_mode": 1}
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes", "reason"),
+    [
+        ("AveragePool", [], OVERHANGING | {"count_include_pad": 1}, "runtimes disagree"),
+        ("ConvTranspose", [floats(3, 1, 2, 2)], {}, "expected 4 channels on axis 0"),
+        ("ConvTranspose", [floats(4, 1, 2, 2)], {"group": 3}, "divisor of the 4 input"),
+        ("ConvTranspose", [floats(4, 1, 2, 2)], {"pads": [4, 0, 4, 0]}, "extent of -1"),
+        ("ConvTranspose", [floats(4, 1, 2, 2)], {"strides": [2**62, 1]}, "expected at most"),
+        ("RoiAlign", [floats(1, 4), ints(0)], {"mode": "max"}, "'sampling_ratio' is 0"),
+        ("Resize", ["", reals(1, 1, 1e9, 1)], {"mode": "cubic"}, "expected at most"),
+        ("Resize", ["", reals(1, 1, np.nan, 1)], {}, "expected finite"),
+        ("GroupNormalization", [floats(4)] * 2, {"num_groups": 3}, "divisor of the 4 channels"),
+        ("GridSample", [floats(1, 2, 2, 3)], {}, r"expected \(1, 2, 2, 2\)"),
+        ("Attention", [IMAGE, IMAGE, floats(5, 6)], {}, r"\(5, 6\)"),
+        ("DFT", [], {}, "end in 1 or 2"),
+    ],
+)
+def test_refusal(op, operands, attributes, reason):
+    b = Builder(23)
+    with pytest.raises(plait.Error, match=f"{op} node .*{reason}"):
+        plait.load(b.model(b.node(op, b.input(IMAGE), *operands, **attributes)))

@@ -18,7 +18,8 @@ def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
 
 def _fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     x = _plus(x, bias)
-    return ops.multiply(x, ops.sigmoid((x + 0.044715 * x * x * x) * math.sqrt(8 / math.pi)))
+    cubic: Tensor = x + 0.044715 * x * x * x
+    return ops.multiply(x, ops.sigmoid(ops.multiply(cubic, math.sqrt(8 / math.pi))))
 
 
 def _skip_layer_norm(

@@ -1,18 +1,18 @@
 """Attention as a product, a softmax and a product, of which `form_chains` makes one kernel."""
 
-import functools
 import math
 
 import numpy as np
 
-from plait import ops
+from plait import ops, te
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
 from plait._onnx.halves import widen
 from plait._onnx.layers.operands import divided, require_floats, require_shape
+from plait._onnx.layers.window import all_of
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node
-from plait._tensor import Tensor
+from plait._tensor import Expr, Tensor
 
 
 def _in_heads(node: Node, x: Tensor, attribute: str) -> Tensor:
@@ -35,48 +35,46 @@ def _for_each_query_head(x: Tensor, heads: int) -> Tensor:
     return ops.reshape(copies, (batch, heads, *rest))
 
 
-def _padded_mask(node: Node, mask: Tensor, keys: int) -> Tensor:
-    """From opset 24, a short mask hides the keys beyond it."""
-    if node.opset < 24 or mask.ndim == 0 or mask.shape[-1] >= keys:
-        return mask
-    widths = [*[(0, 0)] * (mask.ndim - 1), (0, keys - mask.shape[-1])]
-    return ops.pad(mask, widths, False if mask.dtype.kind == "b" else -math.inf)
+def _masked(node: Node, scores: Tensor, mask: Tensor) -> Tensor:
+    is_flags = mask.dtype.kind == "b"
+    bias = mask if is_flags else mask.astype(scores.dtype)
+    # From opset 24, a short mask hides the keys beyond it.
+    if node.opset >= 24 and mask.ndim > 0 and mask.shape[-1] < scores.shape[-1]:
+        widths = [*[(0, 0)] * (mask.ndim - 1), (0, scores.shape[-1] - mask.shape[-1])]
+        bias = ops.pad(bias, widths, False if is_flags else -math.inf)
+    bias = ops.broadcast_to(bias, scores.shape)
+    return ops.where(bias, scores, -math.inf) if is_flags else ops.add(scores, bias)
 
 
-def _visibility(node: Node, scores: Tensor, past: int, lengths: Tensor | None) -> list[Tensor]:
-    """The conditions on positions under which a query sees a key."""
-    batch, _, queries, keys = scores.shape
-    key, query = ops.constant(np.arange(keys)), ops.constant(np.arange(queries)[:, None] + past)
-    conditions = []
-    if lengths is not None:
-        require_shape(lengths, (batch,))
-        ends = ops.reshape(lengths, (batch, 1, 1, 1))
-        query += ends - queries
-        conditions.append(key < ends)
+def _reach(node: Node, name: str) -> int | None:
+    reach: int = node.attribute(name, -1)
+    if reach < -1:
+        raise InvalidValueError(f"{name!r} is {reach}; expected -1 or more")
+    return None if reach == -1 else reach
+
+
+def _within_reach(node: Node, scores: Tensor, past: int, lengths: Tensor | None) -> Tensor:
+    """Hides the keys that a query's position does not let it see."""
+    behind, ahead = _reach(node, "left_window_size"), _reach(node, "right_window_size")
     if node.attribute("is_causal"):
-        conditions.append(key <= query)
-    for name, distance in (("left_window_size", query - key), ("right_window_size", key - query)):
-        reach = node.attribute(name, -1)
-        if reach < -1:
-            raise InvalidValueError(f"{name!r} is {reach}; expected -1 or more")
-        if reach >= 0:
-            conditions.append(distance <= reach)
-    return conditions
+        ahead = 0
+    if lengths is not None:
+        require_shape(lengths, scores.shape[:1])
+    elif behind is None and ahead is None:
+        return scores
 
+    def score(n: Expr, head: Expr, query: Expr, key: Expr) -> Expr:
+        position = query + (past if lengths is None else lengths[n] - scores.shape[2])
+        conditions = [] if lengths is None else [key < lengths[n]]
+        if behind is not None:
+            conditions.append(position - key <= behind)
+        if ahead is not None:
+            conditions.append(key - position <= ahead)
+        hidden = te.if_then_else(all_of(conditions), np.zeros((), scores.dtype), -math.inf)
+        result: Expr = scores[n, head, query, key] + hidden
+        return result
 
-def _bias(node: Node, scores: Tensor, mask: Tensor | None, visible: list[Tensor]) -> Tensor | None:
-    bias = None
-    if mask is not None and mask.dtype.kind == "b":
-        visible = [*visible, _padded_mask(node, mask, scores.shape[-1])]
-    elif mask is not None:
-        bias = _padded_mask(node, mask.astype(scores.dtype), scores.shape[-1])
-    if visible:
-        seen = np.zeros((), scores.dtype) if bias is None else bias
-        bias = ops.where(functools.reduce(ops.logical_and, visible), seen, -math.inf)
-    if bias is None:
-        return None
-    ops.broadcast_to(bias, scores.shape)  # Refuses a mask that does not fit.
-    return bias if bias.ndim else ops.reshape(bias, 1)
+    return te.compute(scores.shape, score, "attention.reach")
 
 
 def _attention(
@@ -111,17 +109,17 @@ def _attention(
     scores = (widen(queries) @ columns) * node.attribute("scale", max(size, 1) ** -0.5)
     cap = node.attribute("softcap")
     capped = ops.tanh(scores / cap) * cap if cap > 0 else scores
-    visible = _visibility(node, scores, past, lengths)
-    bias = _bias(node, scores, mask, visible)
-    logits = capped if bias is None else capped + bias
+    logits = _within_reach(
+        node, capped if mask is None else _masked(node, capped, mask), past, lengths
+    )
     precision = node.attribute("softmax_precision")
     is_double = precision and dtype_of(precision, "its softmax") == "float64"
     weights = ops.softmax(logits.astype("float64") if is_double else logits).astype(scores.dtype)
     y = weights @ _for_each_query_head(values.astype(scores.dtype), heads)
 
     # A query that sees no key gives zeros. Causality alone always leaves it the first.
-    if bias is not None and (mask is not None or len(visible) > bool(node.attribute("is_causal"))):
-        is_blind = ops.max(bias, -1, keepdims=True) == -math.inf
+    if mask is not None or lengths is not None or _reach(node, "left_window_size") is not None:
+        is_blind = ops.max(logits, -1, keepdims=True) == -math.inf
         y, weights = ops.where(is_blind, 0, y), ops.where(is_blind, 0, weights)
     if q.ndim == 3:
         y = ops.reshape(ops.transpose(y, (0, 2, 1, 3)), (batch, count, heads * y.shape[-1]))

@@ -106,7 +106,8 @@ def _group_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
 @rounding_once
 def _mean_variance_norm(node: Node, x: Tensor) -> Tensor:
     mean, variance = moments(x, node.axes(x.ndim) or range(x.ndim))
-    return ops.divide(x - mean, ops.sqrt(variance) + node.attribute("epsilon", 1e-9))
+    deviation: Tensor = ops.sqrt(variance) + node.attribute("epsilon", 1e-9)
+    return ops.divide(ops.subtract(x, mean), deviation)
 
 
 @rounding_once
@@ -116,7 +117,7 @@ def _lp_normalization(node: Node, x: Tensor) -> Tensor:
     peak = ops.max(ops.abs(x), axis, keepdims=True)
     scaled = ops.divide(x, ops.where((peak > 0) & (peak < math.inf), peak, 1))
     norm = lp_norm(scaled, node.choice("p", [2, 1]), lambda powers: ops.sum(powers, axis, True))
-    return ops.where(norm == 0, 0, scaled / norm)
+    return ops.where(ops.equal(norm, 0), 0, ops.divide(scaled, norm))
 
 
 @rounding_once
@@ -131,8 +132,8 @@ def _local_response_norm(node: Node, x: Tensor) -> Tensor:
         return te.sum(te.if_then_else((near >= 0) & (near < x.shape[1]), value * value, 0), tap)
 
     squares = te.compute(x.shape, total, "lrn")
-    base = squares * (node.attribute("alpha") / size) + node.attribute("bias")
-    return ops.divide(x, base ** node.attribute("beta"))
+    base: Tensor = squares * (node.attribute("alpha") / size) + node.attribute("bias")
+    return ops.divide(x, ops.power(base, float(node.attribute("beta"))))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plait import _windows, ops, te
+from plait._errors import UnsupportedError
 from plait._onnx.halves import rounding_once
 from plait._onnx.layers import window
 from plait._onnx.layers.operands import positive, require_floats, require_least_rank, require_shape
@@ -33,7 +34,23 @@ def _pool(node: Node, x: Tensor) -> _Pool:
 
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:
-    return _windows.avg_pool(x, *_pool(node, x), bool(node.attribute("count_include_pad")))
+    pool, counts_padding = _pool(node, x), bool(node.attribute("count_include_pad"))
+    y = _windows.avg_pool(x, *pool, counts_padding)
+    # The standard's reference counts the taps beyond the padding, and ONNX Runtime does not.
+    # Without dilation, PyTorch, whose exports have such pools, settles it for ONNX Runtime.
+    if counts_padding and any(
+        slide.dilation > 1
+        and (count - 1) * slide.stride + window.span(taps, slide)
+        > slide.before + extent + slide.after
+        for slide, taps, extent, count in zip(
+            pool.slides, pool.kernel, x.shape[2:], y.shape[2:], strict=True
+        )
+    ):
+        raise UnsupportedError(
+            "with ceil_mode=1, a dilated window overhangs the padding, and runtimes disagree on "
+            "its size; expected count_include_pad=0"
+        )
+    return y
 
 
 def _peak_positions(pool: _Pool, x: Tensor, peaks: Tensor) -> Tensor:

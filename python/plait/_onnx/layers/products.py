@@ -11,10 +11,14 @@ from plait._tensor import Tensor
 @rounding_once
 def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     alpha, beta = node.attribute("alpha"), node.attribute("beta", 1.0)
+    require_rank(b, 2)
+    if node.opset < 29:
+        require_rank(a, 2)
 
-    def operand(matrix: Tensor, transposed: str) -> Tensor:
-        require_rank(matrix, 2)
-        return ops.transpose(matrix) if node.attribute(transposed) else matrix
+    def operand(x: Tensor, transposed: str) -> Tensor:
+        if node.attribute(transposed) and x.ndim > 1:
+            return ops.transpose(x, (*range(x.ndim - 2), -1, -2))
+        return x
 
     def scaled(x: Tensor, factor: float) -> Tensor:
         if x.dtype.kind != "f":

@@ -1,6 +1,7 @@
 """Resize and Upsample. A mode that `ops.resize` lacks becomes a table of taps for each axis."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from plait._onnx.node import Converter, Node
 from plait._tensor import Expr, Tensor
 
 _CROP = "tf_crop_and_resize"
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[NDArray[Any]], NDArray[Any]]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
     "round_prefer_ceil": lambda at: np.floor(at + 0.5),
     "floor": np.floor,
@@ -142,7 +143,7 @@ def _resized(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
     if method.antialias or method.mode == "cubic":
         return ops.round(y).astype(x.dtype)
     # ONNX Runtime truncates. Rounding far below the point first keeps a whole number whole.
-    return ops.divide(ops.round(y * 2**16), 2**16).astype(x.dtype)
+    return ops.divide(ops.round(ops.multiply(y, 2**16)), 2**16).astype(x.dtype)
 
 
 def _floats(node: Node, name: str, count: int) -> list[float]:
