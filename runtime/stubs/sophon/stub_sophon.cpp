@@ -12,6 +12,10 @@
 #include "stub_sophon_status.h"
 #include "stub_sophon_tables.h"
 
+extern "C" {
+#include "stub_model.h"
+}
+
 using namespace stub_sophon;
 
 // Each member needs those before it.
@@ -43,6 +47,19 @@ Card open_card(stub_device& device, const stub_options& options) {
   return card;
 }
 
+#ifdef STUB_BMCV
+// A later stage reads a tensor back from the edge that the first wrote it to.
+bool is_read_by_cpu(size_t edge) {
+  for (int index = 1; index <= stub_subgraph_count; ++index) {
+    const stub_stage& stage = stub_stages[index];
+    for (int input = 0; input < stage.input_count; ++input) {
+      if (stage.slots[input].place == STUB_AT_EDGE && stage.slots[input].index == edge) return true;
+    }
+  }
+  return false;
+}
+#endif
+
 void open_device(stub_device& device, const char* directory, const stub_options& options) {
   const Card card = open_card(device, options);
   device.runtime.reset(naming("bmrt_create", [&] { return bmrt_create(card.handle); }));
@@ -56,6 +73,9 @@ void open_device(stub_device& device, const char* directory, const stub_options&
     fail(
         "BMCV stands in for plait.preprocess, with a fixed crop and unpadded rows, where that "
         "alone comes before the first subgraph. This model has nothing of the kind");
+  }
+  if (is_read_by_cpu(device.networks.front().first_input().edge)) {
+    fail("the CPU needs the result of plait.preprocess later, and BMCV leaves it on the device");
   }
   device.bmcv.emplace(card, device.networks.front());
 #else
