@@ -10,12 +10,13 @@ ROOT = Path(__file__).resolve().parent.parent
 
 EXPORTED = ["resnet50", "mobilenet_v2", "shufflenet_v2_x1_0", "densenet121", "resnet18", "swin_t"]
 PUBLISHED = ["ultraface", "fastestdet"]
+STREAMING = ["gtcrn"]
 TFLITE = ["mobilenet_v1_uint8", "vww", "resnet8"]
 # The activations are uint8, or int8 in the signed ones.
 QUANTIZED = ["resnet50_int8", "mobilenet_v2_int8"]
 SIGNED = [f"{name}_signed" for name in QUANTIZED]
 DEFAULT_MODELS = [*EXPORTED, *PUBLISHED, *QUANTIZED, "minilm", *TFLITE]
-MODELS = [*DEFAULT_MODELS, *SIGNED]
+MODELS = [*DEFAULT_MODELS, *SIGNED, *STREAMING]
 
 MINILM_SHAPE = (1, 128)
 MINILM_VOCABULARY = 30522
@@ -24,7 +25,7 @@ PUBLISHED_FOLDER = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / 
 
 def model_path(name: str) -> Path:
     """Where the model is. A published one, which nothing here downloads, may be missing."""
-    if name in PUBLISHED:
+    if name in PUBLISHED + STREAMING:
         return PUBLISHED_FOLDER / f"{name}.onnx"
     if name in TFLITE:
         return PUBLISHED_FOLDER / f"{name}.tflite"
