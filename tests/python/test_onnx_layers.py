@@ -156,6 +156,18 @@ def test_resize_in_opset_11_and_of_integers():
     check(b)
 
 
+def test_resize_takes_extents_and_ties_in_float32():
+    b, old = Builder(19), Builder(10)
+    for extent, scale in [(10, 0.7), (20, 1.3), (27, 0.3), (12, 1.7), (7, 0.6)]:
+        x = floats(1, 1, 2, extent)
+        old.node("Resize", old.input(x), reals(1, 1, 1.5, scale))
+        b.node("Resize", b.input(x), "", reals(1, 1, 1, scale), mode="linear")
+        for rounding in ["floor", "round_prefer_ceil"]:
+            b.node("Resize", b.input(x), "", reals(1, 1, 1, scale), nearest_mode=rounding)
+    check(b)
+    check(old)
+
+
 def test_resize_keeps_a_flat_image_of_integers_flat():
     b = Builder()
     x = b.input(np.full((1, 1, 7, 5), 255, np.uint8))
@@ -321,6 +333,8 @@ OVERHANGING = {"kernel_shape": [2, 2], "strides": [2, 2], "dilations": [2, 2], "
     ("op", "operands", "attributes", "reason"),
     [
         ("AveragePool", [], OVERHANGING | {"count_include_pad": 1}, "runtimes disagree"),
+        ("MaxPool", [], {"kernel_shape": [2, 2], "pads": [2, 0, 0, 0]}, "only padding"),
+        ("MaxPool", [], {"kernel_shape": [2, 1], "pads": [1, 0] * 2, "dilations": [7, 1]}, "only"),
         ("ConvTranspose", [floats(3, 1, 2, 2)], {}, "expected 4 channels on axis 0"),
         ("ConvTranspose", [floats(4, 1, 2, 2)], {"group": 3}, "divisor of the 4 input"),
         ("ConvTranspose", [floats(4, 1, 2, 2)], {"pads": [4, 0, 4, 0]}, "extent of -1"),

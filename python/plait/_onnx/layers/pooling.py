@@ -25,6 +25,17 @@ class _Pool(NamedTuple):
         taps = [te.reduce_axis(extent) for extent in self.kernel]
         return taps, list(map(window.tap_position, self.slides, at, taps))
 
+    def require_input_in_each_window(self, x: Tensor, y: Tensor) -> None:
+        """Padding alone has no maximum or mean."""
+        axes = zip(self.slides, self.kernel, x.shape[2:], y.shape[2:], strict=True)
+        for (stride, dilation, before, _), taps, extent, count in axes:
+            last = (count - 1) * stride - before
+            if last >= extent or any(
+                start + (taps - 1) * dilation < 0 or start % dilation >= extent
+                for start in range(-before, min(last + 1, 0), stride)
+            ):
+                raise UnsupportedError("a window holds only padding; expected some of the input")
+
 
 def _pool(node: Node, x: Tensor) -> _Pool:
     require_least_rank(x, 3)
@@ -36,6 +47,8 @@ def _pool(node: Node, x: Tensor) -> _Pool:
 def _average_pool(node: Node, x: Tensor) -> Tensor:
     pool, counts_padding = _pool(node, x), bool(node.attribute("count_include_pad"))
     y = _windows.avg_pool(x, *pool, counts_padding)
+    if not counts_padding:
+        pool.require_input_in_each_window(x, y)
     # The standard's reference counts the taps beyond the padding, and ONNX Runtime does not.
     # Without dilation, PyTorch, whose exports have such pools, settles it for ONNX Runtime.
     if counts_padding and any(
@@ -71,6 +84,7 @@ def _peak_positions(pool: _Pool, x: Tensor, peaks: Tensor) -> Tensor:
 def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
     pool, is_column_major = _pool(node, x), node.choice("storage_order", [0, 1])
     peaks = _windows.max_pool(x, *pool)
+    pool.require_input_in_each_window(x, peaks)
     if node.output_count == 1:
         return [peaks]
     positions, extents = _peak_positions(pool, x, peaks), x.shape[2:]

@@ -1,6 +1,7 @@
 """Resize and Upsample. A mode that `ops.resize` lacks becomes a table of taps for each axis."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -36,21 +37,23 @@ class _Axis(NamedTuple):
     def stretch(self) -> float:
         return self.scale or self.target / self.source
 
-    def coordinates(self, mode: str) -> NDArray[Any]:
-        """Where each element of the result lies in the input."""
-        at = np.arange(self.target, dtype=np.float64)
+    def coordinates(self, mode: str, real: type[np.floating[Any]] = np.float64) -> NDArray[Any]:
+        """Where each element of the result lies in the input, in the arithmetic of `real`."""
+        _require_small(self.target)
+        at, last, scale = np.arange(self.target, dtype=real), self.source - 1, real(self.stretch())
         if mode in (_CROP, "align_corners"):
-            start, end = (edge * (self.source - 1) for edge in self.region)
+            start, end = map(real, self.region)
             if self.target == 1:
-                return at + ((start + end) / 2 if mode == _CROP else 0)
-            return start + at * (end - start) / (self.target - 1)
+                return at + ((start + end) * last / 2 if mode == _CROP else 0)
+            return start * last + at * (end - start) * last / (self.target - 1)
         if mode == "pytorch_half_pixel" and self.target == 1:
             return at
         if mode != "asymmetric":
             at += 0.5
-        at = at / self.scale if self.scale else at * self.source / self.target
         if mode == "half_pixel_symmetric":
-            at += (self.source - self.target / self.stretch()) / 2
+            offset = self.source / 2 * (1 - self.target / (scale * self.source))
+            return (offset + at.astype(np.float64) / scale - 0.5).astype(real)
+        at = at * self.source / self.target if real is np.float64 and not self.scale else at / scale
         return at if mode in ("asymmetric", "tf_half_pixel_for_nn") else at - 0.5
 
 
@@ -63,8 +66,18 @@ class _Method(NamedTuple):
     cubic_slope: float = -0.75
     outside_value: float = 0.0
 
-    def taps(self, axis: _Axis, at: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    def nearest(self, axis: _Axis, real: type[np.floating[Any]] = np.float32) -> NDArray[Any]:
+        """Precision decides the ties, so it is ONNX Runtime's: 3 / 0.6 is 5 only in float32."""
+        at = axis.coordinates(self.coordinates, real).astype(np.float64)
+        if real is np.float32:  # It also takes a near miss for a tie.
+            half = np.floor(at) + 0.5
+            at = np.where(np.abs(at - half) <= 1e-6, half, at)
+        positions = np.clip(_ROUNDINGS[self.rounding](at), 0, axis.source - 1)
+        return np.asarray(positions, np.int64)
+
+    def taps(self, axis: _Axis) -> tuple[NDArray[Any], NDArray[Any]]:
         """For each coordinate, a row of positions and a row of their weights."""
+        at = axis.coordinates(self.coordinates)
         shrink = min(axis.stretch(), 1) if self.antialias else 1
         radius = math.ceil((2 if self.mode == "cubic" else 1) / shrink)
         _require_small(2 * radius * axis.target)
@@ -87,11 +100,9 @@ def _require_small(entries: int) -> None:
 
 
 def _resample(x: Tensor, along: int, axis: _Axis, method: _Method) -> Tensor:
-    at = axis.coordinates(method.coordinates)
     if method.mode == "nearest":
-        nearest = np.clip(_ROUNDINGS[method.rounding](at), 0, axis.source - 1)
-        return ops.take(x, nearest.astype(np.int64), along)
-    rows, values = method.taps(axis, at)
+        return ops.take(x, method.nearest(axis), along)
+    rows, values = method.taps(axis)
     positions = ops.constant(np.clip(rows, 0, axis.source - 1), "int32", "resize.positions")
     weights = ops.constant(values, x.dtype, "resize.weights")
     tap = te.reduce_axis(rows.shape[1])
@@ -112,18 +123,25 @@ def _by_tables(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
     changed = [(along, axis) for along, axis in enumerate(axes) if not axis.is_unchanged()]
     # Innermost first: that step cannot read whole vectors, so it should see the fewest rows.
     for along, axis in reversed(changed):
-        _require_small(axis.target)
         x = _resample(x, along, axis, method)
     for along, axis in changed if method.coordinates == _CROP else []:
-        at = axis.coordinates(_CROP).reshape(-1, *[1] * (x.ndim - 1 - along))
+        # What only rounding puts outside is on the edge.
+        at = np.stack([axis.coordinates(_CROP, real) for real in (np.float32, np.float64)])
+        is_outside = ((at < 0) | (at > axis.source - 1)).all(axis=0)
         fill = ops.cast(method.outside_value, x.dtype)
-        x = ops.where((at < 0) | (at > axis.source - 1), fill, x)
+        x = ops.where(is_outside.reshape(-1, *[1] * (x.ndim - 1 - along)), fill, x)
     return x
 
 
 def _interpolate(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
     mode, coordinates, rounding = method[:3]
-    is_plain = mode == "nearest" or (mode == "linear" and not method.antialias)
+    is_plain = mode == "linear" and not method.antialias
+    if mode == "nearest":
+        is_plain = all(
+            np.array_equal(method.nearest(axis), method.nearest(axis, np.float64))
+            for axis in axes
+            if min(axis.source, axis.target) > 0 and not axis.is_unchanged()
+        )
     if is_plain and coordinates in _core.Coordinates.__members__:
         options: dict[str, Any] = {"mode": mode, "coordinates": coordinates, "rounding": rounding}
         if all(axis.scale is None for axis in axes):
@@ -160,7 +178,12 @@ def _by_scales(node: Node, extents: list[int]) -> list[_Axis]:
     scales = _floats(node, "scales", len(extents))
     if min(scales, default=1) <= 0:
         raise InvalidValueError(f"'scales' is {scales}; expected positive values")
-    return [_Axis(n, int(n * scale), scale) for n, scale in zip(extents, scales, strict=True)]
+    # In float32, as in ONNX Runtime, 10 * 0.7 is 7.
+    targets = np.minimum(np.multiply(extents, scales), 2**62).astype(np.float32)
+    return [
+        _Axis(extent, extent if scale == 1 else int(target), scale)
+        for extent, target, scale in zip(extents, targets, scales, strict=True)
+    ]
 
 
 def _by_sizes(node: Node, extents: list[int]) -> list[_Axis]:
@@ -179,10 +202,13 @@ def _upsample(node: Node, x: Tensor, _scales: Tensor | None = None) -> Tensor:
     mode, axes = node.choice("mode", ["nearest", "linear"]), _by_scales(node, list(x.shape))
     if mode == "linear":
         return _resized(x, axes, _Method(mode, "asymmetric", "floor"))
-    for rounding, limit in (("ceil", min), ("floor", max)):
-        part = [limit(axis.stretch(), 1.0) for axis in axes]
-        if any(scale != 1 for scale in part):
-            x = ops.resize(x, scales=part, coordinates="asymmetric", rounding=rounding)
+    for rounding, compare in (("ceil", operator.lt), ("floor", operator.gt)):
+        part = [
+            axis if compare(axis.stretch(), 1) else _Axis(extent, extent)
+            for axis, extent in zip(axes, x.shape, strict=True)
+        ]
+        if not all(axis.is_unchanged() for axis in part):
+            x = _resized(x, part, _Method(mode, "asymmetric", rounding))
     return x
 
 
