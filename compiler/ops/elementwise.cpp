@@ -66,9 +66,9 @@ Expr floor_remainder(Operands x) {
 
 Expr sign_of(Operands x) {
   const Expr zero = like(x[0], 0);
-  // What is neither above nor below zero, a NaN included, is its own sign.
+  // A NaN is its own sign, and that of -0 is 0.
   const Expr rest =
-      is_unsigned(x[0]->dtype) ? x[0] : select(less(x[0], zero), like(x[0], -1), x[0]);
+      is_unsigned(x[0]->dtype) ? x[0] : select(less(x[0], zero), like(x[0], -1), abs(x[0]));
   return select(greater(x[0], zero), like(x[0], 1), rest);
 }
 

@@ -2,6 +2,7 @@
 
 #include "plait/ops/nn.h"
 #include "support.h"
+#include "transcendental.h"
 
 namespace plait::ops {
 namespace {
@@ -69,8 +70,15 @@ Tensor softmax(const Tensor& x, int64_t axis) {
 Tensor log_softmax(const Tensor& x, int64_t axis) {
   const Statistics rows = along_one_axis("log_softmax", x, axis);
   const Element logit = shifted(rows);
-  const Element total = rows.over(Op::Add, [&](const Indices& at) { return exp(logit(at)); });
-  const Element log_total = rows.then(total, log);
+  // Each peak adds exactly 1 to the total, beside which the small terms would round away.
+  const Expr zero = literal(arithmetic_type(x->dtype), 0);
+  const Element is_peak = [&](const Indices& at) { return equal(logit(at), zero); };
+  const Element peaks =
+      rows.over(Op::Add, [&](const Indices& at) { return cast(zero->dtype, is_peak(at)); });
+  const Element others = rows.over(
+      Op::Add, [&](const Indices& at) { return select(is_peak(at), zero, exp(logit(at))); });
+  const Element log_total = rows.then(
+      [&](const Indices& at) { return others(at) + (peaks(at) - literal(zero->dtype, 1)); }, log1p);
   return rows.result([&](const Indices& at) { return logit(at) - log_total(at); });
 }
 

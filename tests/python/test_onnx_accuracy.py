@@ -14,13 +14,14 @@ FUNCTIONS = {
     "Asinh": np.arcsinh,
     "Atan": np.arctan,
     "Atanh": np.arctanh,
-    "Celu": lambda x: np.where(x < 0, np.expm1(x), x),
+    "Celu": lambda x: np.where(x < 0, np.expm1(x), x + 0),
     "Cosh": np.cosh,
     "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
     "Expm1": np.expm1,
     "Log1p": np.log1p,
     "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
-    "Selu": lambda x: SELU_GAMMA * np.where(x < 0, SELU_ALPHA * np.expm1(x), x),
+    "Selu": lambda x: SELU_GAMMA * np.where(x < 0, SELU_ALPHA * np.expm1(x), x + 0),
+    "Sign": np.sign,
     "Sinh": np.sinh,
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Softsign": lambda x: x / (1 + np.abs(x)),
@@ -80,3 +81,12 @@ def test_both_remainders_keep_signs_and_special_values(dtype):
             expected = function(a[:, None], a)
         np.testing.assert_array_equal(actual, expected, strict=True)
         assert np.array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]))
+
+
+def test_log_softmax_keeps_a_probability_near_one():
+    x = np.float32([[0, -30, -31], [5, 5, -np.inf], [-20, 1, -np.inf]])
+    builder = Builder()
+    actual = plait.compile(builder.model(builder.node("LogSoftmax", builder.input(x))))(x)
+    shifted = x.astype(float) - x.max(-1, keepdims=True)
+    expected = shifted - np.logaddexp.reduce(shifted, -1, keepdims=True)
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)

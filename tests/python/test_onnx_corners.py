@@ -197,8 +197,9 @@ def test_reductions_of_integers_and_of_nothing():
     b = Builder(18)
     n = b.input(steps(np.int8, 3, 7).astype(np.int32))
     outputs = [b.node(f"Reduce{op}", n, ints(-1)) for op in ("Mean", "L1", "L2")]
+    outputs.append(b.node("ReduceMean", b.input(ints(GREATEST, GREATEST))))
     outputs.append(b.node("ReduceLogSum", b.node("Abs", n), ints(0)))
-    for op in ("Max", "Min", "Sum", "Prod", "L2", "LogSum", "LogSumExp"):
+    for op in ("Max", "Min", "Sum", "Prod", "Mean", "L2", "LogSum", "LogSumExp"):
         empty = b.input(floats(2, 0, 3))
         outputs += [b.node(f"Reduce{op}", empty, ints(axis), keepdims=axis) for axis in (0, 1)]
     outputs += [b.node(f"Reduce{op}", b.input(np.int32([])), keepdims=0) for op in ("Max", "Min")]
@@ -237,6 +238,7 @@ def test_empty_tensors():
     expected = {
         b.node("DepthToSpace", empty, blocksize=2): floats(0, 1, 4, 4),
         b.node("SpaceToDepth", empty, blocksize=2): floats(0, 16, 1, 1),
+        b.node("Pad", x, ints(), "", ints()): X,
         b.node("Tile", x, ints(1, 0, 2)): floats(4, 0, 12),
         b.node("Trilu", empty): floats(0, 4, 2, 2),
         b.node("Det", empty): floats(0, 4),

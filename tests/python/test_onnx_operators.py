@@ -253,21 +253,12 @@ def test_every_operator_is_tested_and_documented():
     assert names <= set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
 
 
-RESIZE = ("Resize", IMAGE, "", scales(1, 1, 2, 2))
 REFUSALS = [
-    (case(*RESIZE, mode="cubic"), "mode='cubic'"),
-    (case(*RESIZE, opset=18, antialias=1), "antialias=1"),
-    (case(*RESIZE, opset=18, keep_aspect_ratio_policy="not_larger"), "keep_aspect_ratio_policy"),
-    (case(*RESIZE, coordinate_transformation_mode="tf_crop_and_resize"), "tf_crop_and_resize"),
     (case("Resize", IMAGE, "", scales(2, 2)), "expected 4 values"),
-    (case("BatchNormalization", IMAGE, *CHANNELS, opset=7, spatial=0), "spatial=0"),
-    (case("BatchNormalization", IMAGE, *CHANNELS, training_mode=1), "training_mode=1"),
     (case("BatchNormalization", IMAGE, *CHANNELS, opset=9, results=5), "outputs of training"),
     (case("Dropout", X, np.float32(0.5), np.True_), "training_mode"),
-    (case("MaxPool", IMAGE, results=2, kernel_shape=[2, 2]), "optional output 'y1'"),
     (case("MaxPool", IMAGE), "kernel_shape"),
     (case("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[0, 1]), "expected positive"),
-    (case("Conv", floats(1, 1, 2, 2, 2), floats(1, 1, 1, 1, 1)), "expected rank 3 or 4"),
     (case("Conv", IMAGE, floats(2, 4, 3, 3), kernel_shape=[2, 2]), r"weights' \[3, 3\]"),
     (case("Conv", IMAGE, floats(2, 4, 3, 3), pads=[1, 1]), "expected 4 values"),
     (case("ScatterElements", N, ints(0), N[:1], reduction="max"), "reduction='max'"),

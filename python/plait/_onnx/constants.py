@@ -1,7 +1,6 @@
 """Operators that make constants, shapes and patterns."""
 
 import math
-from typing import Any
 
 import numpy as np
 import onnx
@@ -48,11 +47,12 @@ def _constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
     return ops.broadcast_to(ops.reshape(value, ()), node.ints("input"))
 
 
-def _number(node: Node, name: str) -> Any:
+def _number(node: Node, name: str) -> float:
     value = node.static(name)
     if value is None or value.size != 1 or not np.isfinite(value).all():
         raise InvalidValueError(f"{name!r} is {value}; expected one finite number")
-    return value.item()
+    number: float = value.item()
+    return number
 
 
 def _range(node: Node, first: Tensor, *_arguments: Tensor) -> Tensor:
@@ -105,7 +105,7 @@ def _one_hot(node: Node, indices: Tensor, _depth: Tensor, values: Tensor) -> Ten
     if node.opset >= 11 and indices.dtype.kind != "u":
         hot = ops.where(hot < 0, hot + depth, hot)
     classes = te.compute((depth, *[1] * (indices.ndim - axis)), lambda *at: at[0])
-    return ops.where(hot == classes, values[1], values[0])
+    return ops.where(ops.equal(hot, classes), values[1], values[0])
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -58,16 +58,19 @@ def _dropout(node: Node, x: Tensor, *_options: Tensor | None) -> list[Tensor]:
     return [x] if node.opset < 12 else [x, ops.broadcast_to(np.array(True), x.shape)]
 
 
-def _exponential_unit(x: Tensor, alpha: float, exponent: Tensor) -> Tensor:
-    return ops.where(x < 0, ops.multiply(_expm1(exponent), alpha), x)
+def _elu(node: Node, x: Tensor) -> Tensor:
+    alpha: float = node.attribute("alpha")
+    return ops.where(ops.less(x, 0), ops.multiply(_expm1(x), alpha), x)
 
 
+# The formulas of these two turn -0 into 0.
 def _celu(node: Node, x: Tensor) -> Tensor:
-    return _exponential_unit(x, node.attribute("alpha"), x / node.attribute("alpha"))
+    alpha: float = node.attribute("alpha")
+    return ops.where(ops.less(x, 0), ops.multiply(_expm1(x / alpha), alpha), ops.abs(x))
 
 
 def _selu(node: Node, x: Tensor) -> Tensor:
-    unit = _exponential_unit(x, node.attribute("alpha"), x)
+    unit: Tensor = ops.where(x < 0, node.attribute("alpha") * _expm1(x), ops.abs(x))
     return ops.multiply(unit, float(node.attribute("gamma")))
 
 
@@ -86,7 +89,8 @@ def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
 
 def _is_inf(node: Node, x: Tensor) -> Tensor:
     positive, negative = (bool(node.attribute(f"detect_{s}")) for s in ("positive", "negative"))
-    return ops.logical_or((x == math.inf) & positive, (x == -math.inf) & negative)
+    found: Tensor = ((x == math.inf) & positive) | ((x == -math.inf) & negative)
+    return found
 
 
 def _mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -100,7 +104,7 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
         with np.errstate(all="ignore"):
             narrowed = known.astype(base.dtype)
         if narrowed.item() == known.item() and (base.dtype.kind == "f" or known.dtype.kind != "f"):
-            return ops.power(base, narrowed)
+            return ops.power(base, ops.constant(narrowed))
     # Narrowing the exponent could drop its fraction or change its parity.
     shared = np.promote_types(base.dtype, exponent.dtype)
     if "f" not in (base.dtype.kind, exponent.dtype.kind) and shared.kind == "f":
@@ -111,8 +115,8 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
 def _shrink(node: Node, x: Tensor) -> Tensor:
     bias, limit = node.attribute("bias"), node.attribute("lambd")
     real = widen(x) if x.dtype.kind == "f" else x.astype(np.float64)
-    shrunk = ops.where(real < -limit, real + bias, ops.where(real > limit, real - bias, 0))
-    return ops.cast(shrunk, x.dtype)
+    shrunk: Tensor = ops.where(real < -limit, real + bias, ops.where(real > limit, real - bias, 0))
+    return shrunk.astype(x.dtype)
 
 
 def _shift(node: Node, a: Tensor, b: Tensor) -> Tensor:
@@ -145,7 +149,7 @@ CONVERTERS: dict[str, Converter] = {
     "Cosh": plain(_function("cosh")),
     "Div": plain(truncate_divide),
     "Dropout": _dropout,
-    "Elu": rounding_once(lambda node, x: _exponential_unit(x, node.attribute("alpha"), x)),
+    "Elu": rounding_once(_elu),
     "Equal": plain(ops.equal),
     "Erf": plain(ops.erf),
     "Exp": plain(ops.exp),

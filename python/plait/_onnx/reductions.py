@@ -9,7 +9,6 @@ import numpy as np
 from plait import ops, te
 from plait._errors import InvalidValueError
 from plait._indexing import every_position, gather
-from plait._internal import truncate_divide
 from plait._onnx.halves import rounding_once, widen
 from plait._onnx.node import Converter, Node
 from plait._tensor import Tensor
@@ -52,10 +51,17 @@ _max, _min = _extreme(ops.max, -math.inf), _extreme(ops.min, math.inf)
 
 
 def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    count = math.prod(x.shape[axis] for axis in axes)
+    if count == 0:  # ONNX leaves this undefined, and ONNX Runtime gives 0.
+        return ops.sum(x, axes, keep)
     if x.dtype.kind == "f":
         return ops.mean(x, axes, keep)
-    total = ops.sum(x.astype(np.uint64 if x.dtype.kind == "u" else np.int64), axes, keep)
-    return truncate_divide(total, math.prod(x.shape[axis] for axis in axes)).astype(x.dtype)
+    # Dividing each term first keeps the sums from overflowing.
+    wide = x.astype(np.uint64 if x.dtype.kind == "u" else np.int64)
+    remainders = ops.sum(wide % count, axes, keep)
+    floor = ops.sum(wide // count, axes, keep) + remainders // count
+    toward_zero: Tensor = ops.where((floor < 0) & (remainders % count != 0), floor + 1, floor)
+    return toward_zero.astype(x.dtype)
 
 
 def _sum_of_squares(x: Tensor, axes: list[int], keep: bool) -> Tensor:

@@ -76,7 +76,7 @@ def _pad(
     node: Node, x: Tensor, _pads: Tensor | None = None, value: Tensor | None = None, *_axes: Tensor
 ) -> Tensor:
     mode = node.choice("mode", ["constant", "edge", "reflect", "wrap"])
-    axes = node.axes(x.ndim) or range(x.ndim)
+    axes = range(x.ndim) if node.static("axes") is None else node.axes(x.ndim)
     pads = node.ints("pads", 2 * len(axes))
     widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
