@@ -21,12 +21,13 @@ from plait._cli.job import random_inputs
 from plait._cli.terminal import format_seconds
 from plait._onnx.reference import relative_error
 from preprocess import preprocess
+from scaling import scaling
 from schedule import schedule
 from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
 
-NAMES = [*MODELS, "te", "views", "limits", "schedule", "preprocess", "fusion", "passes"]
+NAMES = [*MODELS, "te", "views", "limits", "schedule", "preprocess", "fusion", "passes", "scaling"]
 SPEED = ">speed (quartiles)"
 
 
@@ -72,7 +73,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         nargs="*",
         default=DEFAULT_MODELS,
-        help=f"{', '.join(NAMES)} (default: every model but the signed ones)",
+        help=f"{', '.join(NAMES)} (default: every model but gtcrn and the signed ones)",
     )
     parser.add_argument(
         "--threads", type=thread_counts, default="1,2", help="the counts to time (default: 1,2)"
@@ -140,6 +141,8 @@ def main() -> None:
         fusion(arguments.flags, arguments.plot)
     if "passes" in names:
         passes(arguments.flags)
+    if "scaling" in names:
+        scaling()
     paths = dict.fromkeys(against_peers + against_itself)
     if missing := [str(path) for path in paths if not path.exists()]:
         sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")

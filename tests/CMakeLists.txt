@@ -17,3 +17,7 @@ plait_tests(runtime plait_runtime)
 plait_tests(codegen plait_llvm plait_stubs)
 target_include_directories(codegen_tests PRIVATE ${PROJECT_SOURCE_DIR}/codegen)
 plait_tests(driver plait_driver plait_ops)
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  add_subdirectory(fuzz)
+endif()

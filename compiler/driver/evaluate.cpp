@@ -1,10 +1,11 @@
-#include "evaluate.h"
+#include "plait/driver/evaluate.h"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "plait/driver/module.h"
 #include "plait/ir/interpreter.h"
+#include "plait/ir/recurrence.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait {
@@ -14,6 +15,11 @@ namespace {
 constexpr double kMaxInterpretedPoints = 30000;
 
 double count_points(const Tensor& tensor) {
+  if (const auto& loop = tensor->recurrence) {
+    double points = 1;
+    for (const Tensor& part : topological_order(loop->step)) points += count_points(part);
+    return points * static_cast<double>(loop->steps);
+  }
   if (!tensor->body) return 0;
   auto points =
       static_cast<double>(std::max(tensor->size(), element_count(extents_of(tensor->axes))));

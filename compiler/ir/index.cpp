@@ -14,17 +14,18 @@
 namespace plait {
 namespace {
 
-int64_t add_or_fail(int64_t a, int64_t b) {
-  int64_t sum = 0;
-  if (__builtin_add_overflow(a, b, &sum)) fail(ErrorKind::Value, "an index overflows 64 bits");
-  return sum;
+// With a bit to spare, any code may negate an index's numbers, or add or subtract two of them.
+int64_t fit_or_fail(__int128 value) {
+  constexpr int64_t kLimit = int64_t{1} << 62;
+  if (value <= -kLimit || value >= kLimit) {
+    fail(ErrorKind::Value, "an index overflows: it is too large, expected one below 2^62");
+  }
+  return static_cast<int64_t>(value);
 }
 
-int64_t multiply_or_fail(int64_t a, int64_t b) {
-  int64_t product = 0;
-  if (__builtin_mul_overflow(a, b, &product)) fail(ErrorKind::Value, "an index overflows 64 bits");
-  return product;
-}
+int64_t add_or_fail(int64_t a, int64_t b) { return fit_or_fail(static_cast<__int128>(a) + b); }
+
+int64_t multiply_or_fail(int64_t a, int64_t b) { return fit_or_fail(static_cast<__int128>(a) * b); }
 
 std::strong_ordering compare(const Index& a, const Index& b);
 
@@ -178,7 +179,7 @@ Index Index::sum(std::vector<Term> terms, int64_t constant) {
     sum.depth = std::max(sum.depth, atom->depth);
     sum.is_checked |= atom->is_checked;
   }
-  Index index(constant);
+  Index index(fit_or_fail(constant));
   index.sum_ = std::make_shared<const Sum>(std::move(sum));
   return index;
 }

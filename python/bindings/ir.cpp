@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "plait/driver/evaluate.h"
 #include "plait/ir/graph.h"
 #include "plait/ir/interpreter.h"
 #include "plait/ir/text.h"
@@ -28,11 +29,16 @@ Tensor renamed(const Tensor& tensor, const std::string& name) {
 
 std::optional<py::array> constant_value(const Tensor& tensor) {
   if (tensor->kind == TensorKind::Constant) return to_numpy(tensor->data);
+  if (tensor->depends_on_input) return std::nullopt;
   const Graph graph{{}, {{tensor->name, tensor}}};
-  const auto is_input = [](const Tensor& used) { return used->kind == TensorKind::Input; };
-  if (std::ranges::any_of(topological_order(graph), is_input)) return std::nullopt;
   verify(graph);
-  return to_numpy(interpret(graph, {})[0]);
+  return to_numpy(evaluate_constants(graph)[0]);
+}
+
+std::vector<Tensor> inputs_of(const Tensor& tensor) {
+  std::vector<Tensor> tensors = topological_order({{}, {{tensor->name, tensor}}});
+  std::erase_if(tensors, [](const Tensor& used) { return used->kind != TensorKind::Input; });
+  return tensors;
 }
 
 std::vector<py::array> interpret_arrays(const Graph& graph, const std::vector<py::array>& arrays) {
@@ -85,7 +91,7 @@ void bind_tensors(py::module_& module) {
   module.def("compute", [](const std::string& name, const std::vector<Var>& axes,
                            const Expr& body) { return compute(name, axes, body); });
   module.def("rename", &renamed);
-  module.def("constant_value", &constant_value);
+  module.def("constant_value", &constant_value).def("inputs_of", &inputs_of);
 }
 
 }  // namespace
@@ -101,6 +107,12 @@ void bind_ir(py::module_& module) {
         for (const auto& [name, tensor] : outputs) graph.outputs.push_back({name, tensor});
         return graph;
       }))
+      .def("add_variable",
+           [](Graph& self, const Tensor& current, const Tensor& next, const py::array& initial) {
+             self.inputs.push_back(current);
+             self.outputs.push_back({current->name + ".next", next});
+             self.initial_state.push_back(from_numpy(initial));
+           })
       .def("__str__", [](const Graph& self) { return to_string(self, Constants::Abridged); });
   module.def("interpret", &interpret_arrays);
 }

@@ -4,12 +4,17 @@ import operator
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from io import BufferedReader
+from pathlib import Path
 from typing import TypeAlias
 
 from plait._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._internal import inputs_of
 from plait._tensor import Tensor
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+MAX_NODES = 1_000_000
 
 
 class UnreadableFileError(Error, OSError):
@@ -20,9 +25,34 @@ class MissingFileError(UnreadableFileError, FileNotFoundError):
     pass
 
 
-def unreadable(path: str, error: OSError) -> UnreadableFileError:
-    kind = MissingFileError if isinstance(error, FileNotFoundError) else UnreadableFileError
-    return kind(f"cannot read {path!r}: {error.strerror or error}")
+@contextmanager
+def opened(path: str) -> Iterator[BufferedReader]:
+    """A file of a model. Git LFS leaves a note in the place of one that it has not fetched."""
+    if "\0" in path:
+        raise InvalidValueError(f"received the path {path!r}, expected one without a null")
+    try:
+        with Path(path).open("rb") as file:
+            if file.peek().startswith(b"version https://git-lfs.github.com/spec/"):
+                raise InvalidValueError(
+                    f"{path!r} is a Git LFS pointer, not the file itself; `git lfs pull` fetches it"
+                )
+            yield file
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else UnreadableFileError
+        raise kind(f"cannot read {path!r}: {error.strerror or error}") from None
+
+
+def check_node_count(count: int) -> None:
+    if count > MAX_NODES:
+        raise UnsupportedError(f"it has {count:,} nodes; expected at most {MAX_NODES:,}")
+
+
+def check_constant_size(tensor: Tensor) -> None:
+    """A few bytes of a file can ask for a constant that no time or memory would suffice for."""
+    if tensor.size > 2**32 and not inputs_of(tensor):
+        raise UnsupportedError(
+            f"it makes a constant of shape {tensor.shape}; expected at most 2^32 elements"
+        )
 
 
 @contextmanager
@@ -31,7 +61,8 @@ def blaming(subject: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        raise type(error)(f"{subject}: {error}") from None
+        error.args = (f"{subject}: {error}",)
+        raise
 
 
 def choose_outputs(

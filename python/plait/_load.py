@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeGuard
 
 from plait._graph import Graph
+from plait._importing import blaming
 
 if TYPE_CHECKING:
     import onnx
@@ -35,4 +37,8 @@ def load(
     from plait._onnx.importer import import_model
     from plait._onnx.model import read_model
 
-    return import_model(read_model(source), shapes, outputs)
+    model = read_model(source)
+    with (
+        blaming(repr(os.fspath(source))) if isinstance(source, str | os.PathLike) else nullcontext()
+    ):
+        return import_model(model, shapes, outputs)

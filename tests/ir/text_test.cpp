@@ -246,6 +246,8 @@ TEST(Parser, SaysWhatIsWrongAndWhere) {
       {"y[] = exp(1.0, 2.0)", "column 7: exp: expected 1 arguments, got 2"},
       {"y[] = int8(200)", "expected a value of int8, got 200"},
       {"y[] = 1e99", "expected a value of float32"},
+      {"y[i: 2] = x[i * -9223372036854775808 / 3]", "an index overflows"},
+      {"y[i: 2] = index(i + -9223372036854775808)", "an index overflows"},
       {"y[] = $1", "no value is labelled $1"},
       {"y[] = x[checked(x[0], 4)]", "expected an integer, got float32"},
       {"x[] = 0", "line 2, column 1: the tensor x is defined twice"},

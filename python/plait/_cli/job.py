@@ -13,8 +13,6 @@ from plait._accelerator.load import load_accelerator
 from plait._cli import preprocess
 from plait._cli.terminal import note, progress_bar
 from plait._errors import InvalidValueError
-from plait._load import is_tflite
-from plait._onnx.model import read_model
 from plait._onnx.reference import Arrays
 
 _Value = TypeVar("_Value")
@@ -30,8 +28,6 @@ class Job:
         if getattr(arguments, "frame", None):
             self._shapes = {}  # Those files are not the model's inputs.
         self._shapes |= _by_name("--shape", arguments.shape)
-        path = arguments.model
-        self.model: Any = path if is_tflite(path) else read_model(path)
         self.disabled: list[str] = arguments.disable
         self.accelerator = None
         if arguments.accelerator is not None:
@@ -44,7 +40,7 @@ class Job:
         return self._graph(self._arguments.outputs)
 
     def _graph(self, outputs: Sequence[str] | None) -> plait.Graph:
-        graph = plait.load(self.model, self._shapes, outputs)
+        graph = plait.load(self._arguments.model, self._shapes, outputs)
         return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
 
     def compile(self) -> plait.Module:

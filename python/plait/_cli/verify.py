@@ -3,13 +3,15 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 
+import onnx
+
 from plait._cli.job import Job, select_inputs
 from plait._cli.terminal import format_shape, print_table, progress_bar, say
 from plait._errors import Error, UnsupportedError
 from plait._load import is_tflite
-from plait._onnx.importer import describe
-from plait._onnx.model import needed_by
+from plait._onnx.model import needed_by, read_model
 from plait._onnx.reference import Arrays, reference_values, relative_error
+from plait._onnx.scope import describe
 
 TOLERANCE = 1e-4
 
@@ -25,7 +27,8 @@ def verify(arguments: Namespace) -> None:
     module = job.compile()
     inputs = job.inputs(module)
     outputs = module.run(inputs)
-    expected = reference_values(job.model, inputs, list(outputs))
+    model = read_model(arguments.model)
+    expected = reference_values(model, inputs, list(outputs))
     errors = {name: relative_error(array, expected[name]) for name, array in outputs.items()}
     print_table(
         ["output", "shape", ">relative error", "verdict"],
@@ -40,17 +43,19 @@ def verify(arguments: Namespace) -> None:
         ),
     )
     if max(errors.values()) > TOLERANCE:
-        raise Error(_first_difference(job, inputs, errors))
+        raise Error(_first_difference(job, model, inputs, errors))
     say(f"Every output agrees with ONNX Runtime within {TOLERANCE:.0e}.")
 
 
-def _first_difference(job: Job, inputs: Arrays, output_errors: dict[str, float]) -> str:
+def _first_difference(
+    job: Job, model: onnx.ModelProto, inputs: Arrays, output_errors: dict[str, float]
+) -> str:
     """Bisects for the shortest run of nodes whose results differ.
 
     Making every tensor an output would need only one compilation, but would undo the fusion and
     the layouts that may be at fault. A cut leaves those before it as they were.
     """
-    nodes, needed = needed_by(job.model.graph, output_errors)
+    nodes, needed = needed_by(model.graph, output_errors)
     makers = {name: node for node in nodes for name in node.output if name in needed}
 
     def live_after(count: int) -> Sequence[str]:
@@ -59,7 +64,7 @@ def _first_difference(job: Job, inputs: Arrays, output_errors: dict[str, float])
 
     with progress_bar() as bar:
         task = bar.add_task("Finding the first difference", total=len(nodes).bit_length())
-        expected = reference_values(job.model, inputs, list({*makers, *output_errors}))
+        expected = reference_values(model, inputs, list({*makers, *output_errors}))
 
         @cache
         def differences(count: int) -> dict[str, float]:

@@ -8,12 +8,14 @@ import numpy as np
 import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
+from google.protobuf.message import Error as ProtobufError
 from numpy.typing import NDArray
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from plait._importing import unreadable
+from plait._importing import blaming, opened
+from plait._onnx.external_data import load_external_data
+from plait._onnx.structure import TOO_DEEP, check_size, in_order, subgraphs
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 # Before this, operators did not broadcast as NumPy does.
 OLDEST_OPSET = 7
 
@@ -27,44 +29,68 @@ _DTYPES: dict[int, np.dtype[Any]] = {
 
 
 def read_model(source: object) -> onnx.ModelProto:
-    """The model at a path or in memory, with its weights loaded and its own functions inlined."""
+    """The model at a path or in memory, with nodes in order, functions inlined, weights loaded."""
     if isinstance(source, onnx.ModelProto):
-        model, label = source, "the ModelProto"
-    elif isinstance(source, str | os.PathLike):
-        model, label = _read_file(os.fspath(source)), repr(os.fspath(source))
-    else:
+        return _prepared(source, "the ModelProto")
+    if not isinstance(source, str | os.PathLike):
         raise InvalidTypeError(
             f"expected a model's path or an onnx.ModelProto, received {type(source).__name__}"
         )
+    path = os.fsdecode(source)
+    # The weights come last, because the inliner cannot take a model of over 2 GiB.
+    model = _prepared(_parse_file(path), repr(path))
+    with blaming(repr(path)):
+        load_external_data(model, path)
+    return model
+
+
+def _parse_file(path: str) -> onnx.ModelProto:
+    with opened(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) >= 1 << 31:
+            raise InvalidValueError(
+                f"{path!r} is not an ONNX model: it has {size:,} bytes, expected under 2 GiB"
+            )
+        content = file.read()
+    try:
+        return onnx.load_model_from_string(content)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise UnsupportedError(f"{path!r}: {TOO_DEEP}") from None
+        raise InvalidValueError(f"{path!r} is cut short, or is not an ONNX model") from None
+
+
+def _prepared(model: onnx.ModelProto, label: str) -> onnx.ModelProto:
     if not (model.graph.output and model.opset_import):
         raise InvalidValueError(
             f"{label} is empty, cut short or not an ONNX model: expected outputs and an opset"
         )
+    with blaming(label):
+        check_size(model)
+        model = in_order(model)
     try:
         return onnx.inliner.inline_local_functions(model) if model.functions else model
-    except (onnx.checker.ValidationError, RuntimeError) as error:
+    except (onnx.checker.ValidationError, RuntimeError, ValueError, ProtobufError) as error:
         raise InvalidValueError(f"{label} has a malformed function: {error}") from None
 
 
-def _read_file(path: str) -> onnx.ModelProto:
-    try:
-        return onnx.load(path, format="protobuf")
-    except OSError as error:
-        raise unreadable(path, error) from None
-    except DecodeError:
-        raise InvalidValueError(f"{path!r} is cut short, or is not an ONNX model") from None
-    except (onnx.checker.ValidationError, ValueError) as error:
-        raise InvalidValueError(f"cannot read {path!r} and its weights: {error}") from None
+def domain_of(part: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    """The standard's has two names, of which this gives the empty one."""
+    return "" if part.domain == "ai.onnx" else str(part.domain)
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    """The version of the standard operators that the model is written in."""
+def operator_of(node: onnx.NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    """The version of each domain of operators that the model is written in."""
     newest = onnx.defs.onnx_opset_version()
-    versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
-    opset: int = versions[0] if versions else newest
-    if not OLDEST_OPSET <= opset <= newest:
-        raise UnsupportedError(f"the model has opset {opset}; expected {OLDEST_OPSET} to {newest}")
-    return opset
+    opsets = {"": newest} | {domain_of(entry): entry.version for entry in model.opset_import}
+    if not OLDEST_OPSET <= opsets[""] <= newest:
+        raise UnsupportedError(
+            f"the model has opset {opsets['']}; expected {OLDEST_OPSET} to {newest}"
+        )
+    return opsets
 
 
 def dtype_of(element_type: int, subject: str) -> np.dtype[Any]:
@@ -77,23 +103,32 @@ def dtype_of(element_type: int, subject: str) -> np.dtype[Any]:
 
 
 def array_of(tensor: onnx.TensorProto) -> NDArray[Any]:
-    dtype_of(tensor.data_type, f"tensor {tensor.name!r}")
+    subject = f"tensor {tensor.name!r}"
+    dtype_of(tensor.data_type, subject)
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise InvalidValueError(
+            f"{subject} has external data that was not loaded; pass the model's path instead"
+        )
+    if min(tensor.dims, default=0) < 0:
+        raise InvalidValueError(
+            f"{subject} has shape {tuple(tensor.dims)}; expected no negative extent"
+        )
     try:
         return onnx.numpy_helper.to_array(tensor)
-    except (onnx.checker.ValidationError, ValueError, OSError) as error:
-        raise InvalidValueError(f"cannot read tensor {tensor.name!r}: {error}") from None
+    except ValueError as error:
+        raise InvalidValueError(f"cannot read {subject}: {error}") from None
 
 
 def with_subgraphs(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
     """The node, then every node in its branches or body."""
     yield node
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
+    for graph in subgraphs(node):
+        for inner in graph.node:
             yield from with_subgraphs(inner)
 
 
 def needed_by(
-    graph: onnx.GraphProto, outputs: Iterable[str]
+    graph: onnx.GraphProto | onnx.FunctionProto, outputs: Iterable[str]
 ) -> tuple[list[onnx.NodeProto], set[str]]:
     """The nodes that `outputs` depend on, in order, and the names of all the values involved."""
     names = set(outputs)
@@ -101,5 +136,7 @@ def needed_by(
     for node in reversed(graph.node):
         if not names.isdisjoint(node.output):
             nodes.append(node)
-            names.update(name for inner in with_subgraphs(node) for name in inner.input if name)
+            for inner in with_subgraphs(node):
+                names.update(filter(None, inner.input))
+                names.update(value.name for body in subgraphs(inner) for value in body.output)
     return nodes[::-1], names

@@ -1,0 +1,5 @@
+/* What a model's header tells the reader about its weights file: here, seeds/weights/whole. */
+#pragma once
+
+#define STUB_WEIGHTS_BYTES 128U
+#define STUB_WEIGHTS_FINGERPRINT 0x0123456789abcdefULL
