@@ -3,6 +3,7 @@
 #include "plait/ops/conv_transpose.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
+#include "plait/ops/logarithm.h"
 #include "plait/ops/nn.h"
 #include "plait/ops/reduction.h"
 #include "plait/ops/resize.h"
@@ -24,6 +25,7 @@ void bind_elementwise(py::module_& module) {
   module.def("where", py::overload_cast<const Tensor&, const Tensor&, const Tensor&>(&where));
   module.def("where", py::overload_cast<const Expr&, const Expr&, const Expr&>(&where));
   module.def("cast", [](const Tensor& x, std::string_view to) { return cast(x, parse_dtype(to)); });
+  module.def("refined_log", &refined_log);
 
   module.def("sum", &sum).def("prod", &prod).def("mean", &mean);
   module.def("min", &ops::min).def("max", &ops::max).def("argmin", &argmin).def("argmax", &argmax);

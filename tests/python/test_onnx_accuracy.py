@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait
-from onnx_models import Builder
+from onnx_models import Builder, ints
 
 SELU_ALPHA, SELU_GAMMA = float(np.float32(1.67326319)), float(np.float32(1.05070102))
 FUNCTIONS = {
@@ -90,3 +90,15 @@ def test_log_softmax_keeps_a_probability_near_one():
     shifted = x.astype(float) - x.max(-1, keepdims=True)
     expected = shifted - np.logaddexp.reduce(shifted, -1, keepdims=True)
     np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_spelled_out_log_sum_exp_keeps_small_terms_and_its_sum(dtype):
+    rows = [[0, -8, -9], [0, -40, -np.inf], [0, 0, -9], [-3, -4, -5], [0, 2, 1], [0, np.nan, -1]]
+    builder, x = Builder(), np.array(rows, dtype)
+    total = builder.node("ReduceSum", builder.node("Exp", builder.input(x)), ints(1), keepdims=0)
+    logs, totals = plait.compile(builder.model(builder.node("Log", total), total))(x)
+    with np.errstate(all="ignore"):
+        exact = np.logaddexp.reduce(x.astype(np.longdouble), 1)
+        expected = exact.astype(dtype), np.exp(exact).astype(dtype)
+    np.testing.assert_allclose((logs, totals), expected, rtol=4 * np.finfo(dtype).eps)

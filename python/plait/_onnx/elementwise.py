@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from plait import ops
+from plait import _core, ops
 from plait._errors import UnsupportedError
 from plait._internal import constant_value, truncate_divide
 from plait._onnx.halves import rounding_once, widen
@@ -168,7 +168,7 @@ CONVERTERS: dict[str, Converter] = {
     "LeakyRelu": rounding_once(lambda node, x: ops.where(x < 0, node.attribute("alpha") * x, x)),
     "Less": plain(ops.less),
     "LessOrEqual": plain(ops.less_equal),
-    "Log": plain(ops.log),
+    "Log": plain(lambda x: Tensor(_core.refined_log(x._node))),
     "Log1p": plain(_function("log1p")),
     "Max": _variadic(ops.maximum),
     "Mean": rounding_once(plain(lambda *inputs: ops.divide(reduce(ops.add, inputs), len(inputs)))),
