@@ -117,7 +117,8 @@ def _lp_normalization(node: Node, x: Tensor) -> Tensor:
     peak = ops.max(ops.abs(x), axis, keepdims=True)
     scaled = ops.divide(x, ops.where((peak > 0) & (peak < math.inf), peak, 1))
     norm = lp_norm(scaled, node.choice("p", [2, 1]), lambda powers: ops.sum(powers, axis, True))
-    return ops.where(ops.equal(norm, 0), 0, ops.divide(scaled, norm))
+    y: Tensor = ops.where(norm == 0, 0, scaled / norm)
+    return y
 
 
 @rounding_once

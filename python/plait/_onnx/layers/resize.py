@@ -45,14 +45,14 @@ class _Axis(NamedTuple):
             start, end = map(real, self.region)
             if self.target == 1:
                 return at + ((start + end) * last / 2 if mode == _CROP else 0)
-            return start * last + at * (end - start) * last / (self.target - 1)
+            return np.asarray(start * last + at * (end - start) * last / (self.target - 1))
         if mode == "pytorch_half_pixel" and self.target == 1:
             return at
         if mode != "asymmetric":
             at += 0.5
         if mode == "half_pixel_symmetric":
             offset = self.source / 2 * (1 - self.target / (scale * self.source))
-            return (offset + at.astype(np.float64) / scale - 0.5).astype(real)
+            return np.asarray(offset + at.astype(np.float64) / scale - 0.5, real)
         at = at * self.source / self.target if real is np.float64 and not self.scale else at / scale
         return at if mode in ("asymmetric", "tf_half_pixel_for_nn") else at - 0.5
 
