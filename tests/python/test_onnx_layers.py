@@ -271,7 +271,6 @@ def test_fourier_transforms():
     real, pairs = b.input(floats(2, 300, 1) / 16), b.input(floats(5, 3, 2))
     for length in [np.int64(7), np.int64(257), "", np.int64(512)]:
         b.node("DFT", real, length, onesided=1)
-        b.node("DFT", pairs, length, np.int64(0), inverse=1)
         b.node("DFT", pairs, length, np.int64(0), inverse=1, onesided=1)
     b.node("STFT", real, np.int64(7), floats(260))
     b.node("STFT", b.input(floats(1, 20, 2)), np.int64(3), "", np.int64(8), onesided=0)

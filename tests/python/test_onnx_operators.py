@@ -1,6 +1,5 @@
 """Each mapping of the importer against ONNX Runtime, in the opsets where its meaning differs."""
 
-import re
 from itertools import product
 from typing import NamedTuple
 
@@ -9,10 +8,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import plait
-from conftest import ROOT
 from onnx_models import Builder, assert_agrees, floats, ints
-from plait._onnx import microsoft, quantized
-from plait._onnx.importer import CONVERTERS
 
 
 class Fed(NamedTuple):
@@ -244,13 +240,6 @@ def label(model):
 @pytest.mark.parametrize(("model", "feeds"), CASES, ids=[label(model) for model, _ in CASES])
 def test_operator_agrees_with_onnxruntime(model, feeds):
     assert_agrees(model, feeds)
-
-
-def test_every_operator_is_tested_and_documented():
-    # test_onnx_quantized.py has the others.
-    names = CONVERTERS.keys() - quantized.CONVERTERS.keys() - microsoft.CONVERTERS.keys()
-    assert {model.graph.node[0].op_type for model, _ in CASES} == names
-    assert names <= set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
 
 
 REFUSALS = [

@@ -24,7 +24,7 @@ def _function(name: str) -> Callable[[Tensor], Tensor]:
     return lambda x: apply(name, x)
 
 
-_expm1, _softplus = _function("expm1"), _function("softplus")
+_expm1, softplus = _function("expm1"), _function("softplus")
 
 
 def _bit_cast(node: Node, x: Tensor) -> Tensor:
@@ -173,7 +173,7 @@ CONVERTERS: dict[str, Converter] = {
     "Max": _variadic(ops.maximum),
     "Mean": rounding_once(plain(lambda *inputs: ops.divide(reduce(ops.add, inputs), len(inputs)))),
     "Min": _variadic(ops.minimum),
-    "Mish": rounding_once(plain(lambda x: x * ops.tanh(_softplus(x)))),
+    "Mish": rounding_once(plain(lambda x: x * ops.tanh(softplus(x)))),
     "Mod": _mod,
     "Mul": plain(ops.multiply),
     "Neg": plain(ops.negative),
@@ -190,7 +190,7 @@ CONVERTERS: dict[str, Converter] = {
     "Sign": plain(ops.sign),
     "Sin": plain(ops.sin),
     "Sinh": plain(_function("sinh")),
-    "Softplus": plain(_softplus),
+    "Softplus": plain(softplus),
     "Softsign": rounding_once(plain(lambda x: x / (1 + abs(x)))),
     "Sqrt": plain(ops.sqrt),
     "Sub": plain(ops.subtract),

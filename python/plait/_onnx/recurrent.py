@@ -9,6 +9,7 @@ import numpy as np
 from plait import ops
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
+from plait._onnx.elementwise import softplus
 from plait._onnx.node import Converter, Node
 from plait._scan import Step, scan
 from plait._tensor import Tensor
@@ -24,7 +25,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Sequence[float | None]]] = 
     "relu": (ops.relu, []),
     "scaledtanh": (lambda a, b, x: ops.tanh(x * b) * a, [None, None]),
     "sigmoid": (ops.sigmoid, []),
-    "softplus": (lambda x: ops.relu(x) + ops.log(ops.exp(-ops.abs(x)) + 1), []),
+    "softplus": (softplus, []),
     "softsign": (lambda x: x / (ops.abs(x) + 1), []),
     "tanh": (ops.tanh, []),
     "thresholdedrelu": (lambda a, x: ops.where(x > a, x, 0), [1.0]),
