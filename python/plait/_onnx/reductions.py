@@ -115,6 +115,14 @@ def _global_pool(function: _Reduce) -> Converter:
     return lambda _node, x: function(x, list(range(2, x.ndim)), True)
 
 
+def _shares(x: Tensor, axis: int) -> Tensor:
+    """The standard's own definition rounds each step to float16, and so does this."""
+    if x.dtype != "float16" or not 0 < x.shape[axis] <= 65504:  # A longer sum could overflow.
+        return ops.softmax(x, axis)
+    weights = ops.exp(ops.subtract(x, ops.max(x, axis, True)))
+    return ops.divide(weights, ops.sum(weights, axis, True))
+
+
 def _softmax(function: Callable[[Tensor, int], Tensor]) -> Converter:
     def convert(node: Node, x: Tensor) -> Tensor:
         axis = node.axis(x.ndim)
@@ -145,5 +153,5 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceProd": _reduction(ops.prod),
     "ReduceSum": _reduction(ops.sum),
     "ReduceSumSquare": _reduction(_sum_of_squares),
-    "Softmax": _softmax(ops.softmax),
+    "Softmax": _softmax(_shares),
 }
