@@ -9,6 +9,7 @@
 #include "functions.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
+#include "plait/codegen/state.h"
 #include "plait/ir/error.h"
 #include "ports.h"
 
@@ -56,6 +57,16 @@ constexpr const char* kPoolFields =
 constexpr const char* kWeightsField =
     "  /* The whole weights file, at a multiple of 64 bytes, as mapping it gives. */\n"
     "  const void *weights;\n";
+
+constexpr const char* kState = R"(
+/* What the model carries from one run to the next. Each stream of runs needs a block of its own,
+   apart from the arena. Copying the block saves the state. A run that fails leaves it as it was. */
+#define {NAME}_STATE_BYTES {bytes}
+#define {NAME}_STATE_ALIGN {align}
+
+/* Sets the initial state. Call it before the first run, and again to start over. */
+void {name}_init_state(void *state);
+)";
 
 constexpr const char* kClosing = R"(
 /* An output or an overwritten input must not overlap the arena or another input or output, unless
@@ -107,7 +118,8 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   Lines lines;
   const c::BufferSet written = written_buffers(program);
   const Locator locate(program);
-  for (size_t i = 0; i < program.inputs.size(); ++i) {
+  const StateLayout state(program);
+  for (size_t i = 0; i < state.inputs; ++i) {
     const std::string prefix = fmt::format("{}_INPUT{}", capitals, i);
     c::describe_port(program.inputs[i], prefix, lines);
     if (describe_offset(
@@ -121,7 +133,7 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
     lines.comment("A run overwrites this input, so it must be writable.");
     lines.add(fmt::format("#define {}_OVERWRITTEN 1", prefix));
   }
-  for (size_t i = 0; i < program.outputs.size(); ++i) {
+  for (size_t i = 0; i < state.outputs; ++i) {
     const std::string prefix = fmt::format("{}_OUTPUT{}", capitals, i);
     c::describe_port(program.outputs[i], prefix, lines);
     const Position position = locate(program.outputs[i].place);
@@ -174,13 +186,14 @@ std::string c_header(const Program& program, std::string_view name, int threads,
                      const WeightsFile* weights) {
   check_model_name(name);
   const std::string capitals = in_capitals(name);
+  const StateLayout state(program);
   std::string text = fmt::format(
       kOpening, fmt::arg("name", name), fmt::arg("NAME", capitals),
       fmt::arg("arena", program.arena_bytes), fmt::arg("align", arena_alignment(program)),
-      fmt::arg("inputs", program.inputs.size()), fmt::arg("outputs", program.outputs.size()));
+      fmt::arg("inputs", state.inputs), fmt::arg("outputs", state.outputs));
   text += describe_ports(program, capitals).text();
   text += c::describe_device(extern_functions(program.kernels));
-  if (threads == 1 && weights == nullptr) {
+  if (threads == 1 && weights == nullptr && state.empty()) {
     return text + fmt::format(kClosing, fmt::format("{}_run(void *arena", name));
   }
   std::string fields = "  void *arena;\n";
@@ -194,6 +207,11 @@ std::string c_header(const Program& program, std::string_view name, int threads,
     c::describe_weights(*weights, capitals, lines);
     text += lines.text();
     fields += kWeightsField;
+  }
+  if (!state.empty()) {
+    text += fmt::format(kState, fmt::arg("name", name), fmt::arg("NAME", capitals),
+                        fmt::arg("bytes", state.bytes()), fmt::arg("align", state.alignment));
+    fields += "  void *state;\n";
   }
   text += fmt::format("\ntypedef struct {0}_context {{\n{1}}} {0}_context;\n", name, fields);
   return text + fmt::format(kClosing, fmt::format("{0}_run_with(const {0}_context *context", name));

@@ -8,6 +8,7 @@
 #include "functions.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
+#include "state.h"
 #include "weights.h"
 
 namespace plait::codegen {
@@ -84,14 +85,15 @@ class SourceWriter {
   }
 
   void append_to(std::string& text) {
-    const Lines entry = write_entry();
+    std::string entry = write_entry().text();
+    if (!program_.initial_state.empty()) entry += define_state(program_, name_, weights_).text();
     text += kPreamble + std::string(arm_preamble(library_.unit())) + library_.definitions() +
             weights_.declarations(invoked_buffers(program_));
     const std::vector<ExternFunction> calls = extern_functions(program_.kernels);
     text += declare_calls(calls);
     if (has_steps_)
       text += kMemory + std::string(file_ != nullptr ? "  const char *weights;\n};\n" : "};\n");
-    text += functions_.text() + '\n' + entry.text();
+    text += functions_.text() + '\n' + entry;
     weights_.append_definitions(text);
     if (!calls.empty()) text += kUndefinitions + define_calls(calls, "static int ");
   }
@@ -264,8 +266,10 @@ class SourceWriter {
           "  return context->parallel_for(context->pool, tasks, closure, count);\n}}\n",
           name_));
     }
-    const bool has_context = is_threaded_ || file_ != nullptr;
-    lines.list(fmt::format("int {}_run{}(", name_, has_context ? "_with" : ""),
+    const bool has_state = !program_.initial_state.empty();
+    const bool has_context = is_threaded_ || file_ != nullptr || has_state;
+    lines.list(has_state ? "static int run_once("
+                         : fmt::format("int {}_run{}(", name_, has_context ? "_with" : ""),
                {has_context ? fmt::format("const {}_context *context", name_) : "void *arena",
                 "const void *const inputs[]", "void *const outputs[]"},
                ") {");

@@ -7,6 +7,7 @@
 
 #include "emit.h"
 #include "plait/codegen/locator.h"
+#include "plait/codegen/state.h"
 
 namespace plait::codegen {
 namespace {
@@ -21,31 +22,59 @@ class EntryEmitter {
         file_(file),
         module_(module),
         b_(module.getContext()),
-        locate_(program) {}
+        locate_(program),
+        state_(program) {
+    for (const Call& call : program.calls) widest_ = std::max(widest_, call.arguments.size());
+  }
 
   void emit(std::string_view name) {
-    const bool has_context = is_threaded_ || file_ != nullptr;
-    const std::string symbol = std::string(name) + (has_context ? "_run_with" : "_run");
-    llvm::Type* pointer = b_.getPtrTy();
-    auto* type = llvm::FunctionType::get(b_.getInt32Ty(), {pointer, pointer, pointer}, false);
-    entry_ = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module_);
-    entry_->setDoesNotThrow();
-    entry_->addFnAttr("probe-stack", "inline-asm");
-    b_.SetInsertPoint(new_block());
-    size_t widest = 1;
-    for (const Call& call : program_.calls) widest = std::max(widest, call.arguments.size());
-    arguments_ = b_.CreateAlloca(llvm::ArrayType::get(pointer, widest));
-    context_ = has_context ? entry_->getArg(0) : nullptr;
-    arena_ = has_context ? pointer_at(context_, kArena) : entry_->getArg(0);
-
-    for (size_t i = 0; i < program_.calls.size(); ++i) emit_call(i);
+    std::vector<llvm::Function*> parts;
+    size_t done = 0;
+    for (; program_.calls.size() - done > kCallsInPart; done += kCallsInPart) {
+      start_function("part", llvm::Function::InternalLinkage);
+      emit_calls(done, done + kCallsInPart);
+      b_.CreateRet(b_.getInt32(0));
+      parts.push_back(entry_);
+    }
+    start_function(std::string(name) + (has_context() ? "_run_with" : "_run"),
+                   llvm::Function::ExternalLinkage);
+    for (llvm::Function* part : parts) {
+      Value* step = b_.CreateCall(part, {entry_->getArg(0), entry_->getArg(1), entry_->getArg(2)});
+      return_if_set(step, step);
+    }
+    emit_calls(done, program_.calls.size());
     for (size_t i = 0; i < program_.outputs.size(); ++i) emit_copy_out(i);
+    if (!state_.empty()) {
+      b_.CreateStore(b_.CreateZExt(is_first_turn_, b_.getInt8Ty()), turn_);
+    }
     b_.CreateRet(b_.getInt32(0));
+    if (!state_.empty()) emit_init_state(name);
   }
 
  private:
-  // The members of the header's context, which are all pointers. The weights come last.
+  // The members of the header's context, which are all pointers. Weights and state follow.
   static constexpr size_t kArena = 0, kParallelFor = 1, kPool = 2;
+  // LLVM's time grows faster than a function's length, so a long program runs in parts.
+  static constexpr size_t kCallsInPart = 128;
+
+  bool has_context() const { return is_threaded_ || file_ != nullptr || !state_.empty(); }
+
+  void start_function(const std::string& symbol, llvm::Function::LinkageTypes linkage) {
+    llvm::Type* pointer = b_.getPtrTy();
+    auto* type = llvm::FunctionType::get(b_.getInt32Ty(), {pointer, pointer, pointer}, false);
+    entry_ = llvm::Function::Create(type, linkage, symbol, module_);
+    entry_->setDoesNotThrow();
+    entry_->addFnAttr("probe-stack", "inline-asm");
+    b_.SetInsertPoint(new_block());
+    arguments_ = b_.CreateAlloca(llvm::ArrayType::get(pointer, widest_));
+    context_ = has_context() ? entry_->getArg(0) : nullptr;
+    arena_ = has_context() ? pointer_at(context_, kArena) : entry_->getArg(0);
+    if (!state_.empty()) find_copies();
+  }
+
+  void emit_calls(size_t begin, size_t end) {
+    for (size_t position = begin; position < end; ++position) emit_call(position);
+  }
 
   llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(b_.getContext(), "", entry_); }
 
@@ -57,27 +86,74 @@ class EntryEmitter {
     return b_.CreateLoad(b_.getPtrTy(), slot(pointers, position));
   }
 
+  size_t weights_member() const { return (is_threaded_ ? kPool : kArena) + 1; }
+
+  Value* byte_at(Value* start, int64_t offset) {
+    return b_.CreateConstGEP1_64(b_.getInt8Ty(), start, offset);
+  }
+
   Value* weights(const Buffer& constant) {
     if (file_ != nullptr) {
-      Value* start = pointer_at(context_, (is_threaded_ ? kPool : kArena) + 1);
-      return b_.CreateConstGEP1_64(b_.getInt8Ty(), start, file_->add(constant->data));
+      return byte_at(pointer_at(context_, weights_member()), file_->add(constant->data));
     }
     llvm::GlobalVariable*& global = weights_[constant];
-    if (global != nullptr) return global;
-    const llvm::StringRef bytes(reinterpret_cast<const char*>(constant->data.data.get()),
-                                constant->bytes());
+    if (global == nullptr) global = add_global(constant->data, constant->bytes());
+    return global;
+  }
+
+  llvm::GlobalVariable* add_global(const Array& array, int64_t size) {
+    const llvm::StringRef bytes(reinterpret_cast<const char*>(array.data.get()), size);
     llvm::Constant* data = llvm::ConstantDataArray::getString(b_.getContext(), bytes, false);
-    global = new llvm::GlobalVariable(module_, data->getType(), /*isConstant=*/true,
-                                      llvm::GlobalValue::InternalLinkage, data, "weights");
+    auto* global = new llvm::GlobalVariable(module_, data->getType(), /*isConstant=*/true,
+                                            llvm::GlobalValue::InternalLinkage, data, "weights");
     global->setAlignment(llvm::Align(kAlignment));
     return global;
+  }
+
+  void find_copies() {
+    Value* first = pointer_at(context_, weights_member() + (file_ != nullptr ? 1 : 0));
+    Value* second = byte_at(first, state_.copy_bytes);
+    turn_ = byte_at(first, state_.turn_offset());
+    is_first_turn_ = b_.CreateIsNull(b_.CreateLoad(b_.getInt8Ty(), turn_));
+    now_ = b_.CreateSelect(is_first_turn_, first, second);
+    next_ = b_.CreateSelect(is_first_turn_, second, first);
+  }
+
+  void emit_init_state(std::string_view name) {
+    auto* type = llvm::FunctionType::get(b_.getVoidTy(), {b_.getPtrTy()}, false);
+    auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage,
+                                            std::string(name) + "_init_state", module_);
+    function->setDoesNotThrow();
+    b_.SetInsertPoint(llvm::BasicBlock::Create(b_.getContext(), "", function));
+    for (size_t i = 0; i < state_.offsets.size(); ++i) {
+      const Array& initial = program_.initial_state[i];
+      Value* start = byte_at(function->getArg(0), state_.offsets[i]);
+      if (const std::optional<uint8_t> byte = repeated_byte(initial)) {
+        b_.CreateMemSet(start, b_.getInt8(*byte), initial.bytes(), llvm::Align(1));
+      } else {
+        b_.CreateMemCpy(start, llvm::Align(1), add_global(initial, initial.bytes()), llvm::Align(1),
+                        initial.bytes());
+      }
+    }
+    b_.CreateStore(b_.getInt8(0), byte_at(function->getArg(0), state_.turn_offset()));
+    b_.CreateRetVoid();
+  }
+
+  Value* input_at(size_t port) {
+    return port < state_.inputs ? pointer_at(entry_->getArg(1), port)
+                                : byte_at(now_, state_.offsets[port - state_.inputs]);
+  }
+
+  Value* output_at(size_t port) {
+    return port < state_.outputs ? pointer_at(entry_->getArg(2), port)
+                                 : byte_at(next_, state_.offsets[port - state_.outputs]);
   }
 
   Value* address_of(const Argument& argument) {
     const Position position = locate_(argument);
     Value* start = arena_;
-    if (position.space == Space::Input) start = pointer_at(entry_->getArg(1), position.port);
-    if (position.space == Space::Output) start = pointer_at(entry_->getArg(2), position.port);
+    if (position.space == Space::Input) start = input_at(position.port);
+    if (position.space == Space::Output) start = output_at(position.port);
     if (position.space == Space::Constant) start = weights(argument.buffer);
     // Not a constant expression: a relocation's offset is limited on some CPUs.
     return b_.Insert(llvm::GetElementPtrInst::Create(b_.getInt8Ty(), start,
@@ -93,10 +169,14 @@ class EntryEmitter {
     return otherwise;
   }
 
-  void return_on_failure(Value* status, size_t position) {
+  void return_if_set(Value* status, Value* result) {
     llvm::BasicBlock* next = branch_on(b_.CreateIsNotNull(status));
-    b_.CreateRet(b_.getInt32(position + 1));
+    b_.CreateRet(result);
     b_.SetInsertPoint(next);
+  }
+
+  void return_on_failure(Value* status, size_t position) {
+    return_if_set(status, b_.getInt32(position + 1));
   }
 
   void emit_call(size_t position) {
@@ -134,7 +214,7 @@ class EntryEmitter {
     const Port& port = program_.outputs[output];
     if (locate_(port.place).space != Space::Input || port.bytes() == 0) return;
     Value* source = address_of(port.place);
-    Value* destination = pointer_at(entry_->getArg(2), output);
+    Value* destination = output_at(output);
     llvm::BasicBlock* done = branch_on(b_.CreateICmpNE(source, destination));
     b_.CreateMemMove(destination, llvm::Align(1), source, llvm::Align(1), port.bytes());
     b_.CreateBr(done);
@@ -147,9 +227,12 @@ class EntryEmitter {
   llvm::Module& module_;
   llvm::IRBuilder<> b_;
   Locator locate_;
+  StateLayout state_;
   std::unordered_map<Buffer, llvm::GlobalVariable*> weights_;
+  size_t widest_ = 1;  // The most arguments of any call.
   llvm::Function* entry_ = nullptr;
   Value *context_ = nullptr, *arena_ = nullptr, *arguments_ = nullptr;
+  Value *now_ = nullptr, *next_ = nullptr, *turn_ = nullptr, *is_first_turn_ = nullptr;
 };
 
 }  // namespace

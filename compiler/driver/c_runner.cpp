@@ -49,8 +49,11 @@ int parallel_for(void* threads, Tasks* tasks, void* closure, int64_t count) {
 }  // namespace
 
 Runner load_as_c(const Program& program, int threads, bool is_native) {
+  // A Module keeps the state itself, and passes it as ports like any others.
+  Program stateless = program;
+  stateless.initial_state.clear();
   const SharedLibrary library(
-      codegen::c_source(program, DotUnit::None, "net", threads, codegen::Header::Embedded),
+      codegen::c_source(stateless, DotUnit::None, "net", threads, codegen::Header::Embedded),
       extern_functions(program.kernels), is_native);
   auto* entry = reinterpret_cast<Entry*>(library.find(threads > 1 ? "net_run_with" : "net_run"));
   return [library, entry, threads, bytes = program.arena_bytes](std::span<const void* const> inputs,

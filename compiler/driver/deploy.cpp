@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "evaluate.h"
 #include "generate.h"
 #include "plait/codegen/locator.h"
+#include "plait/driver/evaluate.h"
 #include "plait/ir/error.h"
 #include "plait/ir/verify.h"
 #include "plait/passes/copies.h"
@@ -79,6 +79,12 @@ std::vector<Port> Deployment::outputs() const { return plain_ports(partition_.ou
 Deployment::Deployment(const Graph& graph, const Options& options)
     : options_(options), backend_(backend_for(options)) {
   verify(graph);
+  if (!graph.initial_state.empty()) {
+    fail(ErrorKind::Unsupported,
+         "received a model with the hidden state '{}' for the target '{}', which only llvm and c "
+         "take",
+         graph.inputs[graph.inputs.size() - graph.initial_state.size()]->name, options.runtime);
+  }
   check_pass_names(options.disable);
   partition_ = plait::partition(graph, backend_.runtime, evaluate_constants,
                                 std::ranges::count(options.disable, "fold_scales") == 0);

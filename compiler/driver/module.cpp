@@ -18,6 +18,7 @@ namespace plait {
 struct Module::State {
   Machine machine;
   Program program;
+  std::vector<Port> inputs, outputs, variables;
   std::string graph_text;  // The graph itself would keep the weights from before packing.
   std::string schedule;
   Report report;
@@ -87,14 +88,20 @@ Module compile(const Graph& graph, const Options& options) {
   auto state = std::make_shared<Module::State>();
   options.runtime.empty() ? state->load_on_cpu(graph, options)
                           : state->load_on_runtime(graph, options);
+  const Program& program = state->program;
+  const auto variables = std::ssize(program.initial_state);
+  state->inputs.assign(program.inputs.begin(), program.inputs.end() - variables);
+  state->outputs.assign(program.outputs.begin(), program.outputs.end() - variables);
+  state->variables.assign(program.inputs.end() - variables, program.inputs.end());
   Module module;
   module.state_ = std::move(state);
   return module;
 }
 
-const std::vector<Port>& Module::inputs() const { return state_->program.inputs; }
-
-const std::vector<Port>& Module::outputs() const { return state_->program.outputs; }
+const std::vector<Port>& Module::inputs() const { return state_->inputs; }
+const std::vector<Port>& Module::outputs() const { return state_->outputs; }
+const std::vector<Port>& Module::state() const { return state_->variables; }
+const std::vector<Array>& Module::initial_state() const { return state_->program.initial_state; }
 
 const std::optional<Alias>& Module::alias(size_t output) const {
   return state_->aliases.at(output);
@@ -151,7 +158,7 @@ void Module::run(std::span<const void* const> inputs, std::span<void* const> out
 }
 
 std::vector<Array> Module::run(const std::vector<Array>& inputs) const {
-  const std::vector<Port>& ports = state_->program.inputs;
+  const std::vector<Port>& ports = state_->inputs;
   if (inputs.size() != ports.size()) {
     fail(ErrorKind::Value, "received {} inputs, expected {}", inputs.size(), ports.size());
   }
@@ -177,6 +184,12 @@ std::vector<Array> Module::run(const std::vector<Array>& inputs) const {
       results.push_back(Array::allocate(port.dtype, port.shape));
     }
     destinations.push_back(results.back().data.get());
+  }
+  std::vector<Array> discarded;
+  for (const Array& initial : initial_state()) {
+    sources.push_back(initial.data.get());
+    discarded.push_back(Array::allocate(initial.dtype, initial.shape));
+    destinations.push_back(discarded.back().data.get());
   }
   run(sources, destinations);
   return results;

@@ -1,6 +1,6 @@
 // Element-wise quantized arithmetic.
 //
-// TFLite's sum rescales three times, in about 25 operations. But it is a function of only 65,536
+// TFLite's sum rescales three times, in about 25 operations. But on bytes it has only 65,536
 // pairs, so a cheaper form can be fitted to it and checked on every one:
 //
 //   (a * A + b * B + C) >> n                                     where 32 bits are precise enough
@@ -50,15 +50,19 @@ double real_value(const Multiplier& multiplier) {
 
 /// One operand of a sum.
 struct Addend {
-  Addend(std::string_view op, const Operand& operand, double real)
-      : operand(operand), range(centred_range(op, operand)), by(Multiplier::nearest(op, real)) {}
+  Addend(std::string_view op, const Operand& operand, double real, int bits)
+      : operand(operand),
+        range(centred_range(op, operand)),
+        by(Multiplier::nearest(op, real)),
+        bits(bits) {}
 
   /// The i-th value of the type, as it is stored, and as it is summed.
   int64_t stored(int i) const { return range.min + operand.zero_point + i; }
-  int64_t scaled(int i) const { return by.times((range.min + i) << kSumFractionBits); }
+  int64_t scaled(int i) const { return by.times((range.min + i) << bits); }
+  int64_t largest() const { return std::max(-range.min, range.max) << bits; }
   Expr scaled(const Expr& element) const {
-    const Scaling scaling{by, {range.min << kSumFractionBits, range.max << kSumFractionBits}};
-    const Expr raised = left_shift(centred(element, operand.zero_point), int32(kSumFractionBits));
+    const Scaling scaling{by, {range.min << bits, range.max << bits}};
+    const Expr raised = left_shift(centred(element, operand.zero_point), int32(bits));
     const Result unclamped{DType::Int32, 0, {INT32_MIN, INT32_MAX}};
     return rescale(raised, {scaling}, 0, unclamped);
   }
@@ -66,6 +70,7 @@ struct Addend {
   Operand operand;
   Interval range;
   Multiplier by;
+  int bits;
 };
 
 class Sum {
@@ -74,11 +79,12 @@ class Sum {
   Sum(const char* op, const Operand& left, const Operand& right, int sign,
       const SumMultipliers& multipliers, const Result& result)
       : op_(op),
-        left_(op, left, multipliers.left),
-        right_(op, right, multipliers.right),
+        left_(op, left, multipliers.left, multipliers.fraction_bits),
+        right_(op, right, multipliers.right, multipliers.fraction_bits),
         sign_(sign),
         by_(Multiplier::nearest(op, multipliers.result)),
         result_(result) {
+    if (byte_size(left.values->dtype) > 1 || byte_size(right.values->dtype) > 1) return;
     for (int a = 0; a < kValues; ++a) {
       for (int b = 0; b < kValues; ++b) {
         const int64_t sum = left_.scaled(a) + (sign * right_.scaled(b));
@@ -102,17 +108,19 @@ class Sum {
 
  private:
   Expr in_full(const Expr& a, const Expr& b) const {
-    constexpr int64_t kLargest = int64_t{2} * kValues << kSumFractionBits;
+    // The operands' multipliers are at most a half.
+    const int64_t largest = std::max(left_.largest(), right_.largest());
     const Expr sum = apply(sign_ > 0 ? Op::Add : Op::Sub, left_.scaled(a), right_.scaled(b));
-    return rescale(sum, {{by_, {-kLargest, kLargest}}}, 0, result_);
+    return rescale(sum, {{by_, {-largest, largest}}}, 0, result_);
   }
 
   /// Tries the coefficients nearest to the real ones, at the largest shifts that have room.
   std::optional<Shortcut> search(bool is_high) const {
+    if (expected_.empty()) return std::nullopt;
     constexpr int kReach = 4;
     const int extra = is_high ? kExtraBits : 0;
-    const double left = std::ldexp(real_value(left_.by) * real_value(by_), kSumFractionBits);
-    const double right = std::ldexp(real_value(right_.by) * real_value(by_), kSumFractionBits);
+    const double left = std::ldexp(real_value(left_.by) * real_value(by_), left_.bits);
+    const double right = std::ldexp(real_value(right_.by) * real_value(by_), right_.bits);
     const int room = 31 - extra - std::ilogb(std::max({left, right, 0.25})) - 1;
     for (int shift = std::min(room, 24); shift >= 16; --shift) {
       const int64_t a = std::llround(std::ldexp(left, shift + extra));
@@ -154,7 +162,7 @@ class Sum {
   int sign_;
   Multiplier by_;
   Result result_;
-  std::vector<int64_t> expected_;  // For each pair, in row-major order.
+  std::vector<int64_t> expected_;  // For each pair of bytes, in row-major order.
 };
 
 }  // namespace
@@ -185,6 +193,12 @@ Tensor multiply(const Operand& left, const Operand& right, double multiplier,
 
 Tensor requantize(const Operand& x, double multiplier, const Result& result) {
   const char* op = "requantize";
+  if (x.values->dtype == DType::Int64) {
+    return broadcast({"rescale"}, {x.values}, [&](const auto& element) {
+      return saturate(rescale_wide(element[0], {{Multiplier::nearest(op, multiplier)}}, 0, result),
+                      result);
+    });
+  }
   const Scaling scaling{Multiplier::nearest(op, multiplier), centred_range(op, x)};
   return broadcast({op}, {x.values}, [&](const auto& element) {
     return saturate(multiplier == 1

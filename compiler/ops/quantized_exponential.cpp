@@ -1,33 +1,13 @@
-// Softmax and the logistic function, on the fixed-point exp and reciprocal of gemmlowp, which
-// TFLite uses. "Qn" is an int32 with n integer bits. An operand has only 256 values, so exp is a
-// table, made by letting these expressions fold on literals.
+// Softmax, the logistic function and tanh on bytes. An operand has only 256 values, so exp is a
+// table.
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
-#include "quantized_rescale.h"
+#include "quantized_fixed_point.h"
 
 namespace plait::ops::quantized {
 namespace {
-
-constexpr int kValues = 256;
-
-Expr q0(double real) { return int32(std::llround(std::ldexp(real, 31))); }
-Expr q2(double real) { return q0(real / 4); }
-Expr shifted_left(const Expr& value, int bits) { return left_shift(value, int32(bits)); }
-Expr shifted_right(const Expr& value, int bits) { return right_shift(value, int32(bits)); }
-
-/// Qm times Qn gives Q(m + n).
-Expr times(const Expr& left, const Expr& right) {
-  const Expr product = cast(DType::Int64, left) * cast(DType::Int64, right);
-  return cast(DType::Int32,
-              right_shift(product + literal(DType::Int64, 1 << 30), literal(DType::Int64, 31)));
-}
-
-/// Of a value that is not negative, by one bit or more.
-Expr rounding_shift(const Expr& value, const Expr& bits) {
-  return shifted_right(right_shift(value, bits - int32(1)) + int32(1), 1);
-}
 
 /// exp(x) in Q0, for x <= 0 with `integer_bits`: a Taylor series about -1/8 for the part of x
 /// within a quarter of zero, times a constant for each higher bit.
@@ -48,13 +28,6 @@ Expr exp_of_negative(int64_t x, int integer_bits) {
   return result;
 }
 
-/// 1 / (2 * half) in Q0, for `half` in [1/2, 1), by three steps of Newton's method.
-Expr reciprocal_of_twice(const Expr& half) {
-  Expr x = q2(48.0 / 17) + times(half, q2(-32.0 / 17));
-  for (int step = 0; step < 3; ++step) x = x + shifted_left(times(x, q2(1) - times(half, x)), 2);
-  return select(less(x, q2(2)), shifted_left(x, 1), int32(INT32_MAX));
-}
-
 /// The operand in Qn is `multiplier.times(operand)`, up to `radius`, where it would overflow.
 struct FixedInput {
   FixedInput(std::string_view op, double scale, int integer_bits)
@@ -66,11 +39,6 @@ struct FixedInput {
   Multiplier multiplier;
   int64_t radius;
 };
-
-/// The cast shows a generator that the position is in range.
-Expr look_up(const Tensor& table, const Expr& position) {
-  return read(table, {to_index(cast(DType::UInt8, position), kValues)});
-}
 
 /// exp(-distance) in Q0, for each distance below a row's greatest value.
 Tensor exp_table(std::string_view op, double scale) {
@@ -94,11 +62,22 @@ int64_t logistic_of(int64_t value, const FixedInput& input, int integer_bits) {
   return rounding_shift(x > 0 ? upper : int32(INT32_MAX) - upper, int32(23))->value.as_int();
 }
 
+/// In 128ths, as 2 / (1 + exp(-2x)) - 1. Twice x has the same bits, with one more integer bit.
+int64_t tanh_of(int64_t value, const FixedInput& input, int integer_bits) {
+  const int64_t sign = value > 0 ? 1 : -1;
+  if (std::abs(value) >= input.radius) return sign * kValues / 2;
+  const int64_t x = input.multiplier.times(value);
+  if (x == 0) return 0;
+  const Expr half = shifted_right(exp_of_negative(-std::abs(x), integer_bits + 1), 1) + q0(0.5);
+  return sign * rounding_shift(reciprocal_of(half) - q2(1), int32(22))->value.as_int();
+}
+
 }  // namespace
 
 Tensor softmax(const Tensor& x, double scale) {
   const Tag tag{"softmax",
                 {{"axis", {std::ssize(x->shape) - 1}}, {"scale", {std::bit_cast<int64_t>(scale)}}}};
+  check_bytes(tag.op, x->dtype);
   const Interval range = range_of(tag.op, x->dtype);
   const std::vector<bool> last = axis_mask(tag.op, std::vector<int64_t>{-1}, rank_of(x));
   const auto row = [](const Indices& at) { return Indices(at.begin(), at.end() - 1); };
@@ -140,16 +119,21 @@ Tensor softmax(const Tensor& x, double scale) {
 Tensor logistic(const Operand& x, double scale) {
   constexpr int kIntegerBits = 4;
   const Tag tag{"sigmoid"};
-  const Interval centred = centred_range(tag.op, x);
-  const int64_t least = centred.min + x.zero_point;
+  const int64_t least = range_of(tag.op, x.values->dtype).min;
   const FixedInput input(tag.op, scale, kIntegerBits);
-  std::vector<int64_t> values(kValues);
-  for (int64_t value = centred.min; value <= centred.max; ++value) {
-    values[static_cast<uint8_t>(value + x.zero_point)] =
-        least + std::min<int64_t>(logistic_of(value, input, kIntegerBits), kValues - 1);
-  }
-  const Tensor results = table("logistic", x.values->dtype, values);
-  return broadcast(tag, {x.values}, [&](const auto& at) { return look_up(results, at[0]); });
+  return map_bytes(tag, x, [&](int64_t value) {
+    return least + std::min<int64_t>(logistic_of(value, input, kIntegerBits), kValues - 1);
+  });
+}
+
+Tensor tanh(const Operand& x, double scale) {
+  constexpr int kIntegerBits = 4;
+  const Tag tag = table_tag("tanh");
+  const Interval range = range_of(tag.op, x.values->dtype);
+  const FixedInput input(tag.op, scale, kIntegerBits);
+  return map_bytes(tag, x, [&](int64_t value) {
+    return std::min(range.min + (kValues / 2) + tanh_of(value, input, kIntegerBits), range.max);
+  });
 }
 
 }  // namespace plait::ops::quantized

@@ -1,4 +1,4 @@
-// The quantized operators that sum: each is a tensor of int32 sums, and a tensor that narrows them.
+// The quantized operators that sum: each is a tensor of sums, and a tensor that narrows them.
 #include <algorithm>
 #include <bit>
 #include <utility>
@@ -29,20 +29,32 @@ class Layer {
     for (int64_t channel = 0; channel < channels_; ++channel) {
       const double real = filters.multipliers[scalings_.size() % filters.multipliers.size()];
       scalings_.push_back({Multiplier::nearest(op, real), sum_range(filters, channel, input)});
-      if (filters.multipliers.size() > 1) settle_if_constant(weights, bias, channel);
+      if (bias.dtype == DType::Int64) {
+        if (!fits_int32(scalings_.back().range)) sum_type_ = DType::Int64;
+      } else if (filters.multipliers.size() > 1) {
+        settle_if_constant(weights, bias, channel);
+      }
     }
     if (filters.multipliers.size() == 1) merge_scalings();
     weights_ = constant("weights", weights);
     bias_ = constant("bias", bias);
   }
 
+  DType sum_type() const { return sum_type_; }
+
   /// One term of a sum. It is 0 unless `inside` holds.
   Expr term(const Conditions& inside, const Indices& source, const Indices& weight) const {
-    return if_then_else(inside, centred(read(x_.values, source), x_.zero_point), int32(0)) *
-           cast(DType::Int32, read(weights_, weight));
+    const Expr x = if_then_else(inside, centred(read(x_.values, source), x_.zero_point), int32(0));
+    return cast(sum_type_, x) * cast(sum_type_, read(weights_, weight));
   }
 
   Tensor finish(const Tensor& sums) const {
+    if (bias_->dtype == DType::Int64) {
+      return define(with_range({"rescale"}, result_), sums->shape, [&](const Indices& at) {
+        const Expr biased = cast(DType::Int64, read(sums, at)) + read(bias_, {at.back()});
+        return saturate(rescale_wide(biased, scalings_, at.back(), result_), result_);
+      });
+    }
     // The body is fitted to these numbers. An accelerator needs them as they are.
     Tag tag = with_range({"requantize", {{"zero_point", {result_.zero_point}}}}, result_);
     for (const auto& [multiplier, range] : scalings_) {
@@ -58,7 +70,9 @@ class Layer {
  private:
   void check(std::string_view op, const Filters& filters) const {
     check_at_least(op, "a weight count of", filters.weights.size(), 1);
-    if (filters.bias.dtype != DType::Int32 || filters.bias.shape != Shape{channels_}) {
+    const bool is_wide = filters.bias.dtype == DType::Int64 && x_.values->dtype == DType::Int16;
+    if ((filters.bias.dtype != DType::Int32 && !is_wide) ||
+        filters.bias.shape != Shape{channels_}) {
       fail(ErrorKind::Value, "{}: received a bias of {} and shape {}, expected int32 and {}", op,
            name_of(filters.bias.dtype), to_string(filters.bias.shape), to_string(Shape{channels_}));
     }
@@ -76,9 +90,10 @@ class Layer {
     }
   }
 
-  /// With the bias. `input` includes 0, so this covers windows that overhang too.
+  /// With an int32 bias. `input` includes 0, so this covers windows that overhang too.
   Interval sum_range(const Filters& filters, int64_t channel, Interval input) const {
-    const int64_t bias = filters.bias.get(channel).as_int();
+    const int64_t bias =
+        filters.bias.dtype == DType::Int32 ? filters.bias.get(channel).as_int() : 0;
     Interval range{bias, bias};
     for_each_position(filters.weights, channel, [&](int64_t position) {
       const int64_t weight = filters.weights.get(position).as_int();
@@ -119,6 +134,7 @@ class Layer {
   Result result_;
   int64_t channels_;
   bool is_last_;
+  DType sum_type_ = DType::Int32;
   std::vector<Scaling> scalings_;
   Tensor weights_, bias_;
 };
@@ -152,7 +168,7 @@ Tensor conv(const Operand& x, const Filters& filters, const std::vector<Slide>& 
   const Var channel("c", weights[3]);
   Tag tag = window.tag(kernel);
   tag.attributes["groups"] = {groups};
-  return layer.finish(define(tag, shape, DType::Int32, [&](const Indices& at) {
+  return layer.finish(define(tag, shape, layer.sum_type(), [&](const Indices& at) {
     Indices source = window.source(at, taps);
     source[3] = (floor_div(at[3], weights[0] / groups) * weights[3]) + channel;
     const Conditions inside = window.covers(window.spatial(at), taps, false);
@@ -174,7 +190,7 @@ Tensor depthwise_conv(const Operand& x, const Filters& filters, const std::vecto
   const std::vector<Var> taps = make_axes(kernel, "k");
   Tag tag = window.tag(kernel);
   tag.attributes["groups"] = {groups};
-  return layer.finish(define(tag, shape, DType::Int32, [&](const Indices& at) {
+  return layer.finish(define(tag, shape, layer.sum_type(), [&](const Indices& at) {
     Indices source = window.source(at, taps);
     source[3] = floor_div(at[3], shape[3] / groups);
     const Conditions inside = window.covers(window.spatial(at), taps, false);
@@ -189,7 +205,7 @@ Tensor fully_connected(const Operand& x, const Filters& filters, const Result& r
   const Layer layer(tag.op, x, filters, 0, result);
   const Var k("k", x.values->shape[1]);
   const Shape shape{x.values->shape[0], filters.weights.shape[0]};
-  return layer.finish(define(tag, shape, DType::Int32, [&](const Indices& at) {
+  return layer.finish(define(tag, shape, layer.sum_type(), [&](const Indices& at) {
     return reduce(Op::Add, {k}, layer.term({}, {at[0], k}, {at[1], k}));
   }));
 }

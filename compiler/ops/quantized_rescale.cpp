@@ -122,8 +122,27 @@ Expr rescale(const Expr& value, const std::vector<Scaling>& scalings, const Inde
   return plus(cast(DType::Int32, right_shift(sum, cast(type, shift))), result.zero_point);
 }
 
+Expr rescale_wide(const Expr& value, const std::vector<Scaling>& scalings, const Index& channel,
+                  const Result& result) {
+  constexpr int kBits = 15;
+  const Parameters parameter(scalings, channel);
+  if (parameter.any([](const Multiplier& m) { return m.exponent >= kBits; })) {
+    fail(ErrorKind::Value, "received scales that give a multiplier of 2^14 or more, expected less");
+  }
+  const Expr factor = parameter("factor", [](const Multiplier& m) {
+    return std::min<int64_t>((m.fraction + (1 << kBits)) >> (31 - kBits), INT16_MAX);
+  });
+  const Expr shift = parameter("shift", [](const Multiplier& m) { return kBits - 1 - m.exponent; });
+  const Expr one = literal(DType::Int64, 1);
+  const Expr halves = right_shift(value * cast(DType::Int64, factor), cast(DType::Int64, shift));
+  return right_shift(halves + one, one) + literal(DType::Int64, result.zero_point);
+}
+
 Expr saturate(const Expr& value, const Result& result) {
-  return cast(result.dtype, clip(value, int32(result.range.min), int32(result.range.max)));
+  const auto [least, most] = result.range;
+  if (value->dtype == DType::Int32 && least == INT32_MIN && most == INT32_MAX) return value;
+  const auto bound = [&](int64_t at) { return literal(Scalar::from_int(value->dtype, at)); };
+  return cast(result.dtype, clip(value, bound(least), bound(most)));
 }
 
 Expr int32(int64_t value) { return literal(Scalar::from_int(DType::Int32, value)); }
@@ -151,6 +170,13 @@ Tensor table(std::string name, DType dtype, const std::vector<int64_t>& values) 
 Interval range_of(std::string_view op, DType dtype) {
   if (dtype == DType::Int8) return {-128, 127};
   if (dtype == DType::UInt8) return {0, 255};
+  if (dtype == DType::Int16) return {INT16_MIN, INT16_MAX};
+  if (dtype == DType::Int32) return {INT32_MIN, INT32_MAX};
+  fail(ErrorKind::Type, "{}: received {}, expected int8, uint8 or int16", op, name_of(dtype));
+}
+
+void check_bytes(std::string_view op, DType dtype) {
+  if (dtype == DType::Int8 || dtype == DType::UInt8) return;
   fail(ErrorKind::Type, "{}: received {}, expected int8 or uint8", op, name_of(dtype));
 }
 

@@ -42,6 +42,9 @@ struct Scaling {
 /// all are.
 Expr rescale(const Expr& value, const std::vector<Scaling>& scalings, const Index& channel,
              const Result& result);
+/// The same for an int64 value, which TFLite rounds once. The result is int64.
+Expr rescale_wide(const Expr& value, const std::vector<Scaling>& scalings, const Index& channel,
+                  const Result& result);
 /// Clamps and narrows.
 Expr saturate(const Expr& value, const Result& result);
 
@@ -54,8 +57,10 @@ Expr plus(const Expr& value, int64_t addend);
 Expr centred(const Expr& element, int32_t zero_point);
 Tensor table(std::string name, DType dtype, const std::vector<int64_t>& values);
 
-/// Throws Error unless `dtype` is int8 or uint8.
+/// Throws Error unless `dtype` is int8, uint8, int16 or int32.
 Interval range_of(std::string_view op, DType dtype);
+/// Throws Error unless `dtype` is int8 or uint8.
+void check_bytes(std::string_view op, DType dtype);
 /// The range of `x` less its zero point, which must be in range itself.
 Interval centred_range(std::string_view op, const Operand& x);
 bool fits_int32(Interval range);

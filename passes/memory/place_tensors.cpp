@@ -3,7 +3,9 @@
 //   c[i] = i < 4 ? a[i] : b[i - 4]   =>   a[i] is c[i], b[i] is c[i + 4]
 //
 // The kernel of `c` then stores each element onto itself, and drop_self_copies removes it.
+#include <algorithm>
 #include <ranges>
+#include <span>
 
 #include "analysis/decompose.h"
 #include "analysis/parts.h"
@@ -131,8 +133,15 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
       places[tensor] = row_major(tensor, constant_buffer(tensor->name, tensor->data));
     }
   }
-  for (const auto& [name, tensor] : graph.outputs) {
-    const std::optional<Place> view = alias_views ? within_input(tensor, places) : std::nullopt;
+  // Hidden state is in no memory that the caller sees.
+  const size_t variables = graph.initial_state.size();
+  const std::span<const Tensor> state = std::span(graph.inputs).last(variables);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) {
+    const Tensor& tensor = graph.outputs[i].tensor;
+    const bool is_hidden = i + variables >= graph.outputs.size() ||
+                           std::ranges::find_first_of(state, tensor->producers) != state.end();
+    const std::optional<Place> view =
+        alias_views && !is_hidden ? within_input(tensor, places) : std::nullopt;
     places[tensor] = view && needs.allow(tensor, *view)
                          ? *view
                          : row_major(tensor, buffer_for(tensor, Space::Output));

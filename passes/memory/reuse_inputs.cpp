@@ -26,6 +26,7 @@ class Reuser {
       last_use_[output.place.buffer] = program.groups.size();
     for (const Port& input : program.inputs) {
       if (std::ranges::count(donated, input.name) > 0) donated_.insert(input.place.buffer);
+      if (input.place.buffer->space == Space::Arena) arena_inputs_.insert(input.place.buffer);
     }
   }
 
@@ -47,6 +48,8 @@ class Reuser {
           operand->dtype != result->dtype || operand->size != result->size) {
         continue;
       }
+      // The caller writes such an input at its offset, so it cannot move into hidden state.
+      if (result->space == Space::Output && arena_inputs_.contains(resolve(operand))) continue;
       if (donated_.contains(resolve(operand))) chosen = operand;
       if (!chosen && resolve(operand)->space == Space::Arena) chosen = operand;
     }
@@ -70,7 +73,7 @@ class Reuser {
 
  private:
   std::unordered_map<Buffer, size_t> first_use_, last_use_;
-  std::unordered_set<Buffer> donated_;
+  std::unordered_set<Buffer> donated_, arena_inputs_;
   std::unordered_map<Buffer, Buffer> replacements_;
 };
 

@@ -86,6 +86,12 @@ py::tuple Callable::run(const py::tuple& arguments, std::span<double> seconds) c
     destinations[i] = const_cast<void*>(array.data());
     results[i] = std::move(array);
   }
+  std::vector<Array> discarded;
+  for (const Array& initial : module.initial_state()) {
+    sources.push_back(initial.data.get());
+    discarded.push_back(Array::allocate(initial.dtype, initial.shape));
+    destinations.push_back(discarded.back().data.get());
+  }
   {
     const py::gil_scoped_release unlocked;
     module.run(sources, destinations, seconds);
@@ -126,6 +132,30 @@ Binding::Binding(const Callable& callable, const py::tuple& inputs, const py::tu
       if (overlap(array, other)) refuse_overlap(callable, i, *other_slot);
     }
     occupied.emplace_back(array, &slot);
+  }
+
+  for (const Port& port : module_.state()) {
+    state_.push_back(
+        {Array::allocate(port.dtype, port.shape), Array::allocate(port.dtype, port.shape)});
+  }
+  inputs_.resize(inputs_.size() + state_.size());
+  outputs_.resize(outputs_.size() + state_.size());
+  reset();
+}
+
+void Binding::run() {
+  for (size_t i = 0; i < state_.size(); ++i) {
+    inputs_[module_.inputs().size() + i] = state_[i][0].data.get();
+    outputs_[module_.outputs().size() + i] = state_[i][1].data.get();
+  }
+  module_.run(inputs_, outputs_);
+  for (auto& [now, next] : state_) std::swap(now.data, next.data);
+}
+
+void Binding::reset() {
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const Array& initial = module_.initial_state()[i];
+    std::copy_n(initial.data.get(), initial.bytes(), state_[i][0].data.get());
   }
 }
 

@@ -1,6 +1,7 @@
 // The two ways to run a module: on arrays given to each call, or on buffers that were bound once.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -26,8 +27,9 @@ class Binding {
  public:
   Binding(const Callable& callable, const py::tuple& inputs, const py::tuple& outputs);
 
-  /// Needs no GIL.
-  void run() const { module_.run(inputs_, outputs_); }
+  /// These need no GIL. A run that fails leaves the state as it was.
+  void run();
+  void reset();
 
  private:
   Module module_;
@@ -35,6 +37,8 @@ class Binding {
   std::vector<py::array> pinned_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
+  /// Two copies of each variable. A run reads the first and writes the second, and they then swap.
+  std::vector<std::array<Array, 2>> state_;
 };
 
 }  // namespace plait::python

@@ -76,6 +76,7 @@ void bind_module(py::module_& module) {
       }))
       .def("inputs", [](const Callable& self) { return describe(self.module.inputs()); })
       .def("outputs", [](const Callable& self) { return describe(self.module.outputs()); })
+      .def("state", [](const Callable& self) { return describe(self.module.state()); })
       .def("report", [](const Callable& self) { return describe(self.module.report()); })
       .def("peak_live_bytes",
            [](const Callable& self) { return self.module.report().peak_live_bytes; })
@@ -94,7 +95,8 @@ void bind_module(py::module_& module) {
   py::class_<PeakProbe>(module, "PeakProbe").def("measure", &PeakProbe::measure);
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
-      .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>());
+      .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>())
+      .def("reset", &Binding::reset);
   module.def("plan", &describe_plan);
   module.def("pass_names", &pass_names);
 }

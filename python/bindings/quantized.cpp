@@ -19,13 +19,20 @@ void bind_quantized(py::module_& parent) {
                        const std::vector<double>& multipliers) {
         return Filters{from_numpy(weights), from_numpy(bias), multipliers};
       }));
-  py::class_<SumMultipliers>(module, "SumMultipliers").def(py::init<double, double, double>());
+  py::class_<SumMultipliers>(module, "SumMultipliers").def(py::init<double, double, double, int>());
   module.attr("SUM_FRACTION_BITS") = kSumFractionBits;
 
   module.def("conv", &conv).def("depthwise_conv", &depthwise_conv);
   module.def("fully_connected", &fully_connected).def("avg_pool", &avg_pool).def("mean", &mean);
   module.def("add", &add).def("subtract", &subtract).def("multiply", &multiply);
   module.def("requantize", &requantize).def("softmax", &softmax).def("logistic", &logistic);
+  module.def("divide", &ops::quantized::divide)
+      .def("rsqrt", &rsqrt)
+      .def("tanh", &ops::quantized::tanh);
+  module.def("logistic16", &logistic16).def("tanh16", &tanh16);
+  module.def("tabulated", [](const std::string& op, const Tensor& x, const py::array& results) {
+    return tabulated(op, x, from_numpy(results));
+  });
   module.def("annotate", [](const Tensor& tensor, double scale, int64_t zero_point) {
     TensorNode node = *tensor;
     node.quantization = Quantization{scale, zero_point};

@@ -3,11 +3,22 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from plait import _arguments as check
 from plait import _core
 from plait._errors import InvalidValueError
 from plait._tensor import Tensor
+
+
+class Variable(NamedTuple):
+    """Hidden state: a placeholder, what it holds in the next run, and what in the first."""
+
+    current: Tensor
+    next: Tensor
+    initial: NDArray[Any]
 
 
 def _tensors(what: str, values: object) -> list[Tensor]:
@@ -63,6 +74,7 @@ class Graph:
         if not self._outputs:
             raise InvalidValueError("Graph: received no outputs, expected at least one")
 
+        self._state: tuple[Variable, ...] = ()
         self._node = _core.Graph(
             [tensor._node for tensor in self._inputs],
             [(name, tensor._node) for name, tensor in self._outputs.items()],
@@ -81,3 +93,17 @@ class Graph:
 
     def __str__(self) -> str:
         return str(self._node)
+
+
+def with_state(graph: Graph, state: Iterable[Variable]) -> Graph:
+    """A graph with the inputs and outputs of `graph`, which may read the variables."""
+    result = Graph(graph.inputs, graph.outputs)
+    result._state = tuple(state)
+    for current, following, initial in result._state:
+        if (following.shape, following.dtype) != (current.shape, current.dtype):
+            raise InvalidValueError(
+                f"variable {current.name!r}: received {following.dtype} of shape "
+                f"{following.shape}, expected {current.dtype} of shape {current.shape}"
+            )
+        result._node.add_variable(current._node, following._node, initial)
+    return result

@@ -35,4 +35,5 @@ def truncate_divide(a: TensorLike, b: TensorLike) -> Tensor:
 
 def interpret(graph: Graph, arrays: Iterable[npt.ArrayLike]) -> list[npt.NDArray[Any]]:
     """The graph's outputs, computed one element at a time with no pass and no generated code."""
-    return _core.interpret(graph._node, [np.asarray(array) for array in arrays])
+    given = [*map(np.asarray, arrays), *(variable.initial for variable in graph._state)]
+    return _core.interpret(graph._node, given)[: len(graph.outputs)]

@@ -36,13 +36,19 @@ class Binding:
 
     def __init__(self, bound: _core.Binding) -> None:
         self._run = bound.run
+        self._reset = bound.reset
 
     def run(self) -> None:
         """Computes the bound outputs from what the bound inputs hold now.
 
-        It releases the GIL, and allocates nothing after a thread's first run.
+        The model's state carries on from the last run that succeeded. It releases the GIL, and
+        allocates nothing after a thread's first run.
         """
         self._run()
+
+    def reset(self) -> None:
+        """Returns the model's hidden state to the initial one."""
+        self._reset()
 
 
 def in_order(op: str, what: str, arrays: object, names: KeysView[str]) -> tuple[object, ...]:
@@ -72,6 +78,7 @@ class Module:
     """
 
     __module__ = "plait"
+    _state: tuple[Port, ...] = ()
 
     def __init__(self, compiled: _core.Module) -> None:
         if not isinstance(compiled, _core.Module):
@@ -79,6 +86,7 @@ class Module:
         self._compiled = compiled
         self._run = compiled.run
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
+        self._state = tuple(starmap(Port, compiled.state()))
 
     def _describe(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
         self._inputs, self._outputs = tuple(inputs), tuple(outputs)
@@ -94,6 +102,11 @@ class Module:
     def outputs(self) -> tuple[Port, ...]:
         """The `name`, `shape`, `dtype` and `nbytes` of each output."""
         return self._outputs
+
+    @property
+    def state(self) -> tuple[Port, ...]:
+        """The model's hidden variables. A call starts them afresh, and a binding carries them."""
+        return self._state
 
     @property
     def threads(self) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from plait import _arguments as check
 from plait import _core
 from plait._errors import InvalidValueError
-from plait._graph import Graph
+from plait._graph import Graph, Variable, with_state
 from plait._options import as_graph
 from plait._tensor import Tensor
 
@@ -76,7 +76,14 @@ def preprocess(
         _for_each_channel("std", std),
     )
     inputs, outputs = _core.preprocess(graph._node, _image_input(graph, input)._node, options)
-    return Graph(map(Tensor, inputs), dict(zip(graph.outputs, map(Tensor, outputs), strict=True)))
+    sources, results = list(map(Tensor, inputs)), list(map(Tensor, outputs))
+    # The variables come last in both.
+    state = [
+        Variable(variable.current, following, variable.initial)
+        for variable, following in zip(graph._state, results[len(graph.outputs) :], strict=True)
+    ]
+    named = dict(zip(graph.outputs, results, strict=False))
+    return with_state(Graph(sources[: len(sources) - len(state)], named), state)
 
 
 def _rectangle(crop: object) -> _core.Rectangle:

@@ -68,6 +68,14 @@ def test_blazeface_with_float16_weights(published_model):
         assert np.linalg.norm(actual - reference) < 1e-5 * np.linalg.norm(reference)
 
 
+def test_movenet_decodes_the_same_pose(published_model):
+    path = published_model("movenet_int8.tflite")
+    blocks = np.random.default_rng(0).integers(256, size=(1, 6, 6, 3), dtype=np.uint8)
+    image = blocks.repeat(32, 1).repeat(32, 2)
+    (expected,) = run_litert(path.read_bytes(), [image])
+    np.testing.assert_array_equal(plait.compile(path)(image), expected, strict=True)
+
+
 @pytest.mark.parametrize("name", ["NET.TFLITE", "net.TfLite"])
 def test_the_extension_has_any_case(save, name):
     assert [x.shape for x in plait.load(str(save(network(), name))).inputs] == [X.shape]
@@ -85,12 +93,10 @@ def test_shapes_settle_a_free_batch(save):
 
 def test_unsupported_operators_are_listed_together_and_can_be_cut_off(save):
     operators = [conv()]
-    for code in ["TANH", "CUSTOM", "TANH", "GELU"]:
+    for code in ["SVDF", "Mine", "SVDF", "RFFT2D"]:
         operators.append(Operator(code, [operators[-1].output], Tensor("int8", (1, 7, 6, 7))))
-    model = model_of(*operators)
-    model.operatorCodes[2].customCode = "Mine"
-    path = save(model)
-    listed = r"model.tflite.*GELU \(1 node\), TANH \(2 nodes\), custom 'Mine' \(1 node\)"
+    path = save(model_of(*operators))
+    listed = r"model.tflite.*RFFT2D \(1 node\), SVDF \(2 nodes\), custom 'Mine' \(1 node\)"
     with pytest.raises(NotImplementedError, match=listed):
         plait.load(path)
     module = plait.compile(plait.load(path, outputs=["t3"]))
@@ -163,6 +169,10 @@ FAULTS = {
     "schema version 4; expected 3": lambda m: setattr(m, "version", 4),
     "damaged": lambda m: setattr(node(m, 0), "inputs", [0, 99]),
     "not a whole": lambda m: setattr(m, "subgraphs", []),
+    "a cycle: 't.' -> 't.' -> 't.'": lambda m: setattr(node(m, 0), "inputs", [5, 1, 2]),
+    "'t0' has shape .* overflows": lambda m: setattr(tensor(m, 0), "shape", [2**31 - 1] * 4),
+    "'t1' has shape .* negative": lambda m: setattr(tensor(m, 1), "shape", [-7, 3, 3, 5]),
+    "earlier node defines 't3'": lambda m: m.subgraphs[0].operators.reverse(),
     "no outputs": lambda m: setattr(m.subgraphs[0], "outputs", []),
     "'t0' has type string": lambda m: setattr(tensor(m, 0), "type", schema.TensorType.STRING),
     "'t0' has zero point 300": lambda m: setattr(tensor(m, 0).quantization, "zeroPoint", [300]),
@@ -171,7 +181,6 @@ FAULTS = {
     CONV + "'t0' has type int16": lambda m: setattr(tensor(m, 0), "type", schema.TensorType.INT16),
     CONV + "'t1' has 3 bytes, expected 315": lambda m: setattr(m.buffers[1], "data", [1, 2, 3]),
     CONV + "defines 't1'": lambda m: setattr(tensor(m, 1), "buffer", 0),
-    CONV + "'t1' is sparse or a variable": lambda m: setattr(tensor(m, 1), "isVariable", True),
     CONV + "expected a constant": lambda m: setattr(m.subgraphs[0], "inputs", [0, 1]),
     CONV + r"weights of shape \(7, 5, 3, 3\)": lambda m: setattr(
         tensor(m, 1), "shape", [7, 5, 3, 3]
@@ -199,6 +208,8 @@ def test_files_that_are_not_models(save, tmp_path):
     with pytest.raises(ValueError, match=r"model\.tflite' is not a TFLite model: it is empty"):
         plait.load(save(b""))
     with pytest.raises(ValueError, match=r"not a TFLite model: .* expected b'TFL3'"):
+        plait.load(save(b"PK\3\4 an archive"))
+    with pytest.raises(ValueError, match=r"model\.tflite' is a Git LFS pointer"):
         plait.load(save(b"version https://git-lfs.github.com/spec/v1\n"))
     with pytest.raises(FileNotFoundError, match=r"absent\.tflite"):
         plait.load(tmp_path / "absent.tflite")

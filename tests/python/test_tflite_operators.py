@@ -1,35 +1,40 @@
 """Each TFLite operator against the reference kernels: integers exactly, and floats closely."""
 
 import re
+import struct
+from itertools import chain
 
 import numpy as np
 import pytest
 
 import plait
+import tflite_families
 import tflite_models
 from conftest import ROOT
 from plait._internal import interpret
 from plait._tflite.importer import CONVERTERS
-from plait._tflite.model import read_model
-from tflite_builder import model_of, serialize
+from plait._tflite.reader import read_model
+from tflite_builder import Operator, Tensor, constant, model_of, run_litert, serialize
 
 EVERY_VALUE = np.arange(-128, 128, dtype=np.int8)
 
 
 @pytest.fixture
 def load(tmp_path):
-    def from_bytes(content):
+    def from_bytes(content, **options):
         (tmp_path / "model.tflite").write_bytes(content)
-        return plait.load(tmp_path / "model.tflite")
+        return plait.load(tmp_path / "model.tflite", **options)
 
     return from_bytes
 
 
-def assert_same(actual, expected):
+def assert_same(actual, expected, label=""):
     if expected.dtype.kind == "f":
-        np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, strict=True)
+        np.testing.assert_allclose(
+            actual, expected, rtol=1e-5, atol=1e-5, err_msg=label, strict=True
+        )
     else:
-        np.testing.assert_array_equal(actual, expected, strict=True)
+        np.testing.assert_array_equal(actual, expected, label, strict=True)
 
 
 def check(load, operator, *inputs):
@@ -46,13 +51,84 @@ def test_operator(load, name):
     assert_same(plait.compile(graph)(*inputs), expected)
 
 
+@pytest.mark.parametrize("target", ["llvm", "c"])
+@pytest.mark.parametrize("name", tflite_families.FAMILIES)
+def test_family(load, name, target):
+    operators, inputs = zip(*tflite_families.family(name), strict=True)
+    model = model_of(*operators, outputs=[y for operator in operators for y in operator.outputs])
+    # A C compiler is slow over the large tiles of a CPU with wide vectors.
+    cpu = "generic" if target == "c" else "native"
+    results = iter(plait.compile(load(serialize(model)), target, cpu=cpu)(*chain(*inputs)))
+    for operator, values in zip(operators, inputs, strict=True):
+        for expected in tflite_families.expected_for(operator, values):
+            assert_same(next(results), expected, f"{operator.code} {operator.options}")
+
+
+@pytest.mark.parametrize(
+    ("padding", "kernel", "stride", "size"),
+    [(1, (2, 2), (2, 2), (5, 8)), (1, (4, 3), (2, 1), (5, 4)), (2, (3, 4), (2, 3), (7, 13))],
+)
+def test_mediapipe_transposed_convolution(load, padding, kernel, stride, size):
+    """With SAME, which is 1, it cuts off what a plain convolution of its input would pad."""
+    random = np.random.default_rng(0)
+    x, w, b = (random.normal(size=s).astype(np.float32) for s in ((1, 3, 4, 5), (2, *kernel, 5), 2))
+    whole = np.zeros((1, 2 * stride[0] + kernel[0], 3 * stride[1] + kernel[1], 2), np.float32) + b
+    for i, j, u, v in np.ndindex(3, 4, *kernel):
+        whole[0, i * stride[0] + u, j * stride[1] + v] += w[:, u, v] @ x[0, i, j]
+    top, left = np.subtract(whole.shape[1:3], size) // 2
+    operator = Operator(
+        "Convolution2DTransposeBias",
+        [Tensor("float32", x.shape), constant(w, "float32"), constant(b, "float32")],
+        Tensor("float32", (1, *size, 2)),
+        fields={"customOptions": list(struct.pack("<3i", padding, *stride[::-1]))},
+    )
+    actual = plait.compile(load(serialize(model_of(operator))))(x)
+    assert_same(actual, whole[:, top : top + size[0], left : left + size[1]])
+
+
+def test_small_quotients_and_division_by_zero(load):
+    """TFLite's kernels shift by more than a word for the first, and abort for the second."""
+    operator = tflite_families.binary("DIV", "int8", table="Div")
+    a, b = EVERY_VALUE[:, None], EVERY_VALUE[None]
+    with np.errstate(all="ignore"):
+        real = np.nan_to_num((a + 5.0) * 0.031 / ((b - 17.0) * 0.047) / 0.062)
+    actual = plait.compile(load(serialize(model_of(operator))))(a, b)
+    assert np.abs(actual - (real + 9).clip(-128, 127)).max() < 0.501
+
+
+def test_shapes_that_the_model_computes_are_constants(load):
+    x = Tensor("float32", (2, 3, 4), fields={"shapeSignature": [-1, 3, 4]})
+    y = Tensor("float32", (3, 8))
+    shape, rows, wanted = (Tensor("int32", extents) for extents in ((3,), (), (2,)))
+    bounds = [constant([value], "int32") for value in (1, 2, 1)]
+    content = serialize(
+        model_of(
+            Operator("SHAPE", [x], shape, "Shape", {"outType": 2}),
+            Operator(
+                "STRIDED_SLICE", [shape, *bounds], rows, "StridedSlice", {"shrinkAxisMask": 1}
+            ),
+            Operator("PACK", [rows, constant(-1, "int32")], wanted, "Pack", {"valuesCount": 2}),
+            Operator("RESHAPE", [x, wanted], y),
+        )
+    )
+    values = np.arange(60, dtype=np.float32).reshape(5, 3, 4)
+    graph = load(content, shapes={"t0": values.shape})
+    assert_same(plait.compile(graph)(values), *run_litert(content, [values]))
+
+
 def test_every_operator_has_a_case_and_is_documented(tmp_path):
-    tested = set()
+    # These have tests of their own, here or with the state's.
+    tested = {"ASSIGN_VARIABLE", "READ_VARIABLE", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
+    tested.add("custom 'Convolution2DTransposeBias'")
+    for name in tflite_families.FAMILIES:
+        tested.update(operator.code for operator, _ in tflite_families.family(name))
     for name in tflite_models.NAMES:
         (tmp_path / "case").write_bytes(tflite_models.case(name).model)
         tested.add(read_model(str(tmp_path / "case")).operators[0].code)
     assert tested == set(CONVERTERS)
-    assert tested <= set(re.findall(r"\w+", (ROOT / "docs" / "tflite.md").read_text()))
+    assert {name.removeprefix("custom ").strip("'") for name in tested} <= set(
+        re.findall(r"\w+", (ROOT / "docs" / "tflite.md").read_text())
+    )
 
 
 def sum_of_every_pair(load, build, **options):

@@ -28,11 +28,23 @@ def constant(data, dtype, scale=None, zero_point=0, axis=0):
 
 @dataclass
 class Operator:
+    """`output` is a list unless there is one. `fields` go into the file's table as they are."""
+
     code: str
     inputs: list
-    output: Tensor
+    output: Tensor | list
     table: str | None = None
     options: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)
+    intermediates: tuple = ()
+
+    @property
+    def outputs(self):
+        return self.output if isinstance(self.output, list) else [self.output]
+
+    @property
+    def free_inputs(self):
+        return [x for x in self.inputs if x and x.data is None and not x.fields.get("isVariable")]
 
 
 def _filled(table, **fields):
@@ -61,38 +73,56 @@ def _tensor_table(tensor, index, buffers):
     return _filled(table, **tensor.fields)
 
 
-def model_of(*operators):
-    """The schema's object. Tensors are t0, t1... as they appear; the last made is the output."""
-    used = (tensor for operator in operators for tensor in (*operator.inputs, operator.output))
-    tensors = list(dict.fromkeys(filter(None, used)))
-    made = [operator.output for operator in operators]
-    buffers = [schema.BufferT()]
-    graph = _filled(
-        schema.SubGraphT(),
-        tensors=[_tensor_table(tensor, i, buffers) for i, tensor in enumerate(tensors)],
-        inputs=[i for i, t in enumerate(tensors) if t.data is None and t not in made],
-        outputs=[tensors.index(made[-1])],
-        operators=[],
+def _operator_table(operator, tensors, codes):
+    table = _filled(
+        schema.OperatorT(),
+        opcodeIndex=len(codes),
+        inputs=[tensors[tensor] if tensor else -1 for tensor in operator.inputs],
+        outputs=[tensors[tensor] for tensor in operator.outputs],
+        intermediates=[tensors[tensor] for tensor in operator.intermediates] or None,
+        **operator.fields,
     )
-    codes = []
-    for operator in operators:
-        table = _filled(
-            schema.OperatorT(),
-            opcodeIndex=len(codes),
-            inputs=[tensors.index(tensor) if tensor else -1 for tensor in operator.inputs],
-            outputs=[tensors.index(operator.output)],
+    if operator.table:
+        name = f"{operator.table}Options"
+        table.builtinOptionsType = getattr(schema.BuiltinOptions, name)
+        table.builtinOptions = _filled(getattr(schema, f"{name}T")(), **operator.options)
+    code = getattr(schema.BuiltinOperator, operator.code, schema.BuiltinOperator.CUSTOM)
+    codes.append(
+        _filled(
+            schema.OperatorCodeT(),
+            builtinCode=code,
+            version=2 if operator.code == "BROADCAST_TO" else 1,  # It has no first version.
+            deprecatedBuiltinCode=min(code, 127),
+            customCode=operator.code if code == schema.BuiltinOperator.CUSTOM else None,
         )
-        if operator.table:
-            name = f"{operator.table}Options"
-            table.builtinOptionsType = getattr(schema.BuiltinOptions, name)
-            table.builtinOptions = _filled(getattr(schema, f"{name}T")(), **operator.options)
-        graph.operators.append(table)
-        code = getattr(schema.BuiltinOperator, operator.code)
-        codes.append(
-            _filled(schema.OperatorCodeT(), builtinCode=code, deprecatedBuiltinCode=min(code, 127))
-        )
+    )
+    return table
+
+
+def _subgraph(operators, outputs, buffers, codes):
+    used = (x for node in operators for x in (*node.inputs, *node.outputs, *node.intermediates))
+    tensors = {tensor: i for i, tensor in enumerate(dict.fromkeys(filter(None, used)))}
+    free = {tensor for operator in operators for tensor in operator.free_inputs}
+    free -= {tensor for operator in operators for tensor in operator.outputs}
     return _filled(
-        schema.ModelT(), version=3, operatorCodes=codes, subgraphs=[graph], buffers=buffers
+        schema.SubGraphT(),
+        tensors=[_tensor_table(tensor, i, buffers) for tensor, i in tensors.items()],
+        inputs=[i for tensor, i in tensors.items() if tensor in free],
+        outputs=[tensors[tensor] for tensor in outputs],
+        operators=[_operator_table(operator, tensors, codes) for operator in operators],
+    )
+
+
+def model_of(*operators, outputs=None, second=()):
+    """The schema's object. Tensors are t0, t1... as they appear; the last made are the outputs.
+
+    `second` has the operators of another subgraph.
+    """
+    buffers, codes = [schema.BufferT()], []
+    graphs = [_subgraph(operators, outputs or operators[-1].outputs, buffers, codes)]
+    graphs += [_subgraph(second, [], buffers, codes)] if second else []
+    return _filled(
+        schema.ModelT(), version=3, operatorCodes=codes, subgraphs=graphs, buffers=buffers
     )
 
 
@@ -104,14 +134,23 @@ def serialize(model):
 
 def run_litert(content, inputs):
     """The outputs, for inputs of any shapes that the model allows."""
+    return stream_litert(content, [inputs])[0]
+
+
+def stream_litert(content, frames):
+    """The outputs for each list of inputs in turn, with the model's state carried along."""
     interpreter = Interpreter(
         model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF
     )
     indices = [port["index"] for port in interpreter.get_input_details()]
-    for index, array in zip(indices, inputs, strict=True):
+    for index, array in zip(indices, frames[0], strict=True):
         interpreter.resize_tensor_input(index, array.shape)
     interpreter.allocate_tensors()
-    for index, array in zip(indices, inputs, strict=True):
-        interpreter.set_tensor(index, array)
-    interpreter.invoke()
-    return [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+    results = []
+    for inputs in frames:
+        for index, array in zip(indices, inputs, strict=True):
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        ports = interpreter.get_output_details()
+        results.append([interpreter.get_tensor(port["index"]) for port in ports])
+    return results

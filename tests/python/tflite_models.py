@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tflite_builder import Operator, Tensor, constant, model_of, run_litert, serialize
+from tflite_builder import Operator, Tensor, constant, model_of, run_litert, schema, serialize
 
 SAME, VALID = 0, 1
 ACTIVATIONS = {"none": 0, "relu": 1, "relu1": 2, "relu6": 3}
@@ -24,9 +24,13 @@ class Case(NamedTuple):
     expected: np.ndarray
 
 
-def _values(random, dtype, shape):
+def random_values(random, dtype, shape):
     if dtype.startswith("float"):
         return random.normal(0, 2, shape).astype(dtype)
+    if dtype == "bool":
+        return random.random(shape) < 0.5
+    if dtype == "int32":
+        return random.integers(-20, 20, shape, dtype)
     limits = np.iinfo(dtype)
     return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
@@ -38,7 +42,7 @@ def _tensor(dtype, shape, scale=0.05, zero_point=3):
     return Tensor(dtype, tuple(shape), scale, zero_point + 128 * (dtype == "uint8"))
 
 
-def _layer(random, dtype, x_shape, w_shape, axis, y_shape, **options):
+def layer(random, dtype, x_shape, w_shape, axis, y_shape, **options):
     """An input, weights, a bias and an output, whose scale suits the sums unless `gains` is given.
 
     `gains` are the multipliers of the channels, and `spread` is the size of the biases.
@@ -47,7 +51,7 @@ def _layer(random, dtype, x_shape, w_shape, axis, y_shape, **options):
     x = _tensor(dtype, x_shape, zero_point=options.get("x_zero", -7))
     y = _tensor(dtype, y_shape, 0.04, options.get("y_zero", -20))
     if dtype == "float32":
-        weights, bias = (_values(random, dtype, shape) / 4 for shape in (w_shape, channels))
+        weights, bias = (random_values(random, dtype, shape) / 4 for shape in (w_shape, channels))
         return [x, constant(weights, dtype), constant(bias, dtype)], y
 
     per_channel = options.get("per_channel", dtype == "int8")
@@ -87,7 +91,7 @@ def conv(random, dtype="int8", shape=(1, 7, 6, 5), channels=7, kernel=(3, 3), **
         code, table, axis = "CONV_2D", "Conv2D", 0
         w_shape = (channels, *kernel, shape[3] // options.get("groups", 1))
     y_shape = (shape[0], *extents, channels)
-    inputs, y = _layer(random, dtype, shape, w_shape, axis, y_shape, **options)
+    inputs, y = layer(random, dtype, shape, w_shape, axis, y_shape, **options)
     return Operator(code, inputs, y, table, fields)
 
 
@@ -95,7 +99,7 @@ def dense(random, dtype="int8", shape=(3, 37), units=11, depth=None, keep=False,
     depth = depth or shape[-1]
     y_shape = (*shape[:-1], units) if keep else (math.prod(shape) // depth, units)
     options = {"per_channel": False} | options
-    inputs, y = _layer(random, dtype, shape, (units, depth), 0, y_shape, **options)
+    inputs, y = layer(random, dtype, shape, (units, depth), 0, y_shape, **options)
     activation = ACTIVATIONS[options.get("activation", "none")]
     fields = {"fusedActivationFunction": activation, "keepNumDims": keep}
     return Operator("FULLY_CONNECTED", inputs, y, "FullyConnected", fields)
@@ -115,7 +119,7 @@ def binary(code, random, dtype="int8", shapes=((2, 9, 13), (2, 9, 13)), **option
     all_shapes = (*shapes, np.broadcast_shapes(*shapes))
     a, b, y = map(partial(_tensor, dtype), all_shapes, scales, zero_points)
     if options.get("constant"):
-        b.data = _values(random, dtype, b.shape)
+        b.data = random_values(random, dtype, b.shape)
     fields = {"fusedActivationFunction": ACTIVATIONS[options.get("activation", "none")]}
     return Operator(code, [a, b], y, code.capitalize(), fields)
 
@@ -147,8 +151,29 @@ def concatenation(_random, dtype="int8", second=()):
 
 
 def stored_weights(random, dtype, **quantization):
-    weights = constant(_values(random, dtype, (4, 3, 5)), dtype, **quantization)
+    weights = constant(random_values(random, dtype, (4, 3, 5)), dtype, **quantization)
     return Operator("DEQUANTIZE", [weights], Tensor("float32", weights.shape))
+
+
+def densify(random, blocks):
+    """A matrix with compressed rows, of single values or of blocks."""
+    height, width = blocks or (1, 1)
+    is_kept = random.random((6 // height, 12 // width)) < 0.4
+    levels = [schema.DimensionMetadataT() for _ in range(2 + len(blocks))]
+    for level, size in zip(levels, (len(is_kept), 0, *blocks), strict=True):
+        level.denseSize = size
+    rows = levels[1]
+    rows.format = schema.DimensionType.SPARSE_CSR
+    rows.arraySegmentsType, rows.arraySegments = 1, schema.Int32VectorT()
+    rows.arrayIndicesType, rows.arrayIndices = 3, schema.Uint8VectorT()
+    rows.arraySegments.values = [0, *is_kept.sum(1).cumsum().tolist()]
+    rows.arrayIndices.values = is_kept.nonzero()[1].tolist()
+    sparsity = schema.SparsityParametersT()
+    sparsity.traversalOrder, sparsity.dimMetadata = list(range(len(levels))), levels
+    sparsity.blockMap = list(range(len(blocks))) or None
+    data = random_values(random, "float32", is_kept.sum() * height * width)
+    weights = Tensor("float32", (6, 12), data=data, fields={"sparsity": sparsity})
+    return Operator("DENSIFY", [weights], Tensor("float32", weights.shape))
 
 
 depthwise = partial(conv, multiplier=1)
@@ -289,8 +314,14 @@ def _rescale(value, real):
     return quotient + (remainder > (divisor - 1) // 2 + (high < 0))
 
 
-def _rescale_all(values, reals):
+def rescale_all(values, reals):
     return np.frompyfunc(_rescale, 2, 1)(values.astype(object), np.float64(reals)).astype(np.int64)
+
+
+def rescale_wide(values, real):
+    """The same for int64 values: one rounding, and 15 bits of the multiplier."""
+    fraction, exponent = math.frexp(real)
+    return (values * round(fraction * 2**15) + 2 ** (14 - exponent)) >> (15 - exponent)
 
 
 def _stored(operator, steps):
@@ -309,17 +340,17 @@ def _dense_by_numpy(operator, values):
     precision = np.float32 if weights.scale.size == 1 else np.float64
     products = np.float32(x.scale) * weights.scale.astype(precision)
     reals = np.float64(products) / np.float32(operator.output.scale)
-    return _stored(operator, _rescale_all(sums, reals))
+    return _stored(operator, rescale_all(sums, reals))
 
 
 def _sub_by_numpy(operator, *values):
     common = np.float32(2 * max(x.scale for x in operator.inputs))
     a, b = (
-        _rescale_all((value.astype(np.int64) - x.zero_point) << 20, np.float32(x.scale) / common)
+        rescale_all((value.astype(np.int64) - x.zero_point) << 20, np.float32(x.scale) / common)
         for x, value in zip(operator.inputs, values, strict=True)
     )
     real = common / np.float32(2**20 * operator.output.scale)
-    return _stored(operator, _rescale_all(a - b, real))
+    return _stored(operator, rescale_all(a - b, real))
 
 
 _BY_NUMPY = {
@@ -339,5 +370,5 @@ def case(name, seed=0):
     """Names end in the type of the first operand, such as "-int8"."""
     random = np.random.default_rng([zlib.crc32(name.encode()), seed])
     operator = _BUILDERS[name](random)
-    inputs = [_values(random, x.dtype, x.shape) for x in operator.inputs if x.data is None]
+    inputs = [random_values(random, x.dtype, x.shape) for x in operator.inputs if x.data is None]
     return Case(serialize(model_of(operator)), inputs, expected_for(operator, inputs))

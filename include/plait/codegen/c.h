@@ -15,8 +15,8 @@ namespace plait::codegen {
 void check_model_name(std::string_view name);
 
 /// The interface that both `c_source` and `object_file` implement: `name`_run, or with more than
-/// one thread or with `weights`, `name`_run_with. Those two add the constants to `weights`, so they
-/// come first.
+/// one thread, with `weights` or with state, `name`_run_with. Those two add the constants to
+/// `weights`, so they come first.
 std::string c_header(const Program& program, std::string_view name, int threads,
                      const WeightsFile* weights = nullptr);
 

@@ -26,6 +26,9 @@ class Module {
  public:
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
+  /// The hidden variables, which are among neither of those, and what each starts as.
+  const std::vector<Port>& state() const;
+  const std::vector<Array>& initial_state() const;
   /// Set if the output is left in an input's memory. `run` copies it out only if given another
   /// place.
   const std::optional<Alias>& alias(size_t output) const;
@@ -39,13 +42,14 @@ class Module {
   /// Every nest's steps, as text that parse_schedules takes.
   const std::string& schedule() const;
 
-  /// One dense, row-major buffer for each port, aligned for its type and as the port says.
+  /// One dense, row-major buffer for each port, aligned for its type and as the port says. After
+  /// the inputs comes the state, which is only read, and after the outputs room for the next state.
   /// Allocates nothing after a thread's first call. Throws Error if an index that was loaded from a
   /// tensor is out of range, or if an accelerator's call fails. `seconds` is empty, or gets the
   /// duration of each of the report's kernels.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs,
            std::span<double> seconds = {}) const;
-  /// Checks the inputs, and allocates the outputs that have no alias.
+  /// Checks the inputs, and allocates the outputs that have no alias. The state is the initial one.
   std::vector<Array> run(const std::vector<Array>& inputs) const;
 
  private:

@@ -1,4 +1,4 @@
-// TFLite's 8-bit operators, equal to its reference kernels bit for bit, in integer expressions:
+// TFLite's quantized operators, equal to its reference kernels bit for bit, as expressions:
 //
 //   sums[i, o] = reduce(Add, k, (int32(x[i, k]) - 3) * int32(w[o, k]))
 //   y[i, o]    = int8(min(max(rescale(sums[i, o] + bias[o]), -128), 127))
@@ -13,7 +13,7 @@
 
 namespace plait::ops::quantized {
 
-/// An int8 or uint8 tensor, and the value that stands for zero.
+/// An int8, uint8 or int16 tensor, and the value that stands for zero.
 struct Operand {
   Tensor values;
   int32_t zero_point = 0;
@@ -27,9 +27,10 @@ struct Result {
 };
 
 /// The constants of a layer. A channel that gives one value for every input loses its weights.
+/// An int64 bias selects the rounding of int64 sums: see `requantize`.
 struct Filters {
   Array weights;                    // int8 or int16, with a zero point of 0.
-  Array bias;                       // int32, one for each output channel.
+  Array bias;                       // int32 or int64, one for each output channel.
   std::vector<double> multipliers;  // One, or one for each output channel.
 };
 
@@ -47,20 +48,37 @@ Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& 
 Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier,
             const Result& result);
 
-/// The operands of a sum gain this many fractional bits before their multipliers apply.
+/// The operands of a sum of bytes gain this many fractional bits before their multipliers apply.
 inline constexpr int kSumFractionBits = 20;
 struct SumMultipliers {
   double left, right, result;
+  int fraction_bits = kSumFractionBits;
 };
 Tensor add(const Operand& left, const Operand& right, const SumMultipliers& multipliers,
            const Result& result);
 Tensor subtract(const Operand& left, const Operand& right, const SumMultipliers& multipliers,
                 const Result& result);
 Tensor multiply(const Operand& left, const Operand& right, double multiplier, const Result& result);
+/// Of bytes. A divisor of zero gives an end of the result's range, unless the dividend is zero too.
+Tensor divide(const Operand& left, const Operand& right, double multiplier, const Result& result);
+/// Of bytes. What is not positive gives the greatest result.
+Tensor rsqrt(const Operand& x, double multiplier, const Result& result);
+/// `x` and the result may also be int32. `x` may be int64, which is rounded once, after a product
+/// with 15 bits of the multiplier.
 Tensor requantize(const Operand& x, double multiplier, const Result& result);
 
 /// These count in 256ths from the least value of the operand's type. `scale` is the operand's.
 Tensor softmax(const Tensor& x, double scale);
 Tensor logistic(const Operand& x, double scale);
+/// This counts in 128ths from the middle of the type.
+Tensor tanh(const Operand& x, double scale);
+
+/// These take int16 and count in 32768ths. The argument is `x * multiplier / 2^shift / 12288`.
+Tensor logistic16(const Tensor& x, int32_t multiplier, int shift);
+Tensor tanh16(const Tensor& x, int32_t multiplier, int shift);
+
+/// Any function of `x`, from its `results` in order from the least value of the type. For bytes
+/// there are 256. For int16 there are 513, at every 128th value, and straight lines between them.
+Tensor tabulated(const std::string& op, const Tensor& x, const Array& results);
 
 }  // namespace plait::ops::quantized

@@ -2,41 +2,68 @@
 
 import inspect
 from collections.abc import Sequence
-from itertools import takewhile
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait import _core, ops, te
-from plait._errors import InvalidValueError, UnsupportedError
-from plait._graph import Graph
+from plait._errors import InvalidValueError
+from plait._graph import Graph, Variable, with_state
 from plait._importing import (
     Shapes,
     blaming,
+    check_constant_size,
     check_input_shape,
     checked_shapes,
     choose_outputs,
     refuse_unsupported,
 )
-from plait._internal import rename
+from plait._internal import constant_value, rename
 from plait._tensor import Tensor
-from plait._tflite import elementwise, layers, views
-from plait._tflite.model import Declaration, Model, Operator, read_model
+from plait._tflite import (
+    activations,
+    elementwise,
+    indexing,
+    layers,
+    lstm,
+    reductions,
+    resize,
+    transposed,
+    views,
+)
+from plait._tflite.model import Declaration, Model, Operator
 from plait._tflite.node import QUANTIZED_TYPES, Node, Value, require_type, zero_point_of
+from plait._tflite.reader import read_model
+from plait._tflite.variables import with_explicit_variables
 
-CONVERTERS = elementwise.CONVERTERS | layers.CONVERTERS | views.CONVERTERS
+_FAMILIES = (
+    activations,
+    elementwise,
+    indexing,
+    layers,
+    lstm,
+    reductions,
+    resize,
+    transposed,
+    views,
+)
+CONVERTERS = {code: convert for family in _FAMILIES for code, convert in family.CONVERTERS.items()}
 
 
 def import_file(path: str, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
     model = read_model(path)
     # Scales that overflow give multipliers that the operators refuse.
     with blaming(repr(path)), np.errstate(all="ignore"):
-        return _import_model(model, shapes, outputs)
+        return _import_model(with_explicit_variables(model), shapes, outputs)
 
 
 def _import_model(model: Model, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
     output_names = choose_outputs(outputs, model.outputs, model.tensors)
     operators, needed = model.needed_by(output_names)
-    refuse_unsupported("TFLite", (operator.code for operator in operators), CONVERTERS)
+    nodes = [*operators, *(node for once in model.initializers for node in once.operators)]
+    refuse_unsupported("TFLite", (node.code for node in nodes), CONVERTERS)
+    model.refuse_cycles(operators)
 
     given = checked_shapes(shapes, model.inputs)
     inputs = {
@@ -44,19 +71,82 @@ def _import_model(model: Model, shapes: Shapes | None, outputs: Sequence[str] | 
         for name in model.inputs
         if outputs is None or name in needed
     }
-    tensors = dict(inputs)
+    scope = _Scope(model, inputs, _initial_values(model))
+    scope.run(operators)
+    graph = Graph(inputs.values(), {name: scope.look_up(name).tensor for name in output_names})
+    return with_state(graph, scope.state())
 
-    def look_up(name: str) -> Value:
-        if name not in tensors:
-            tensors[name] = _constant(model.tensors[name])
-        return Value(tensors[name], model.tensors[name])
 
-    for operator in operators:
-        name = operator.outputs[0]
-        with blaming(f"{operator.code} node {operator.index}, which makes {name!r}"):
-            operands = [None if used is None else look_up(used) for used in operator.inputs]
-            tensors[name] = _import_operator(operator, operands, model.tensors[name])
-    return Graph(list(inputs.values()), {name: look_up(name).tensor for name in output_names})
+class _Scope:
+    """The tensors of a subgraph so far. A variable's is the one that was last written to it."""
+
+    def __init__(
+        self, model: Model, inputs: dict[str, Tensor], initial: dict[str, NDArray[Any]]
+    ) -> None:
+        self.tensors = dict(inputs)
+        self._model = model
+        self._initial = initial
+        self._written = {name for operator in model.operators for name in operator.outputs}
+        self._carried: dict[
+            str, Tensor
+        ] = {}  # The variables that are read before they are written.
+
+    def run(self, operators: list[Operator]) -> None:
+        for operator in operators:
+            made = operator.outputs[0] if operator.outputs else None
+            with blaming(f"{operator.code} node {operator.index}, which makes {made!r}"):
+                operands = [
+                    None if used is None else self.look_up(used) for used in operator.inputs
+                ]
+                node = Node(
+                    operator.options, [self._model.tensors[name] for name in operator.outputs]
+                )
+                results = _import_operator(operator, node, operands)
+                for result in results:
+                    check_constant_size(result)
+                self.tensors.update(zip(operator.outputs, results, strict=True))
+
+    def look_up(self, name: str) -> Value:
+        declared = self._model.tensors[name]
+        if name not in self.tensors:
+            self.tensors[name] = self._first_value(declared)
+        return Value(self.tensors[name], declared)
+
+    def state(self) -> list[Variable]:
+        return [
+            Variable(current, self.tensors[name], self._initial[name])
+            for name, current in self._carried.items()
+        ]
+
+    def _first_value(self, declared: Declaration) -> Tensor:
+        name = declared.name
+        if declared.is_variable:
+            zero = zero_point_of(declared) if declared.type in QUANTIZED_TYPES else 0
+            blank = np.broadcast_to(np.array(zero, declared.dtype), declared.shape)
+            initial = self._initial.setdefault(name, blank)
+            if name not in self._written:
+                return _annotated(ops.constant(initial, name=name), declared)
+            self._carried[name] = _annotated(
+                te.placeholder(initial.shape, initial.dtype, name), declared
+            )
+            return self._carried[name]
+        if declared.data.size == 0 and all(declared.shape) and declared.sparsity is None:
+            raise InvalidValueError(f"no input, buffer or earlier node defines {name!r}")
+        return _annotated(ops.constant(declared.array(), name=name), declared)
+
+
+def _initial_values(model: Model) -> dict[str, NDArray[Any]]:
+    """What the subgraphs that run once leave in the model's variables."""
+    values = {}
+    for once in model.initializers:
+        scope = _Scope(once, {}, {})
+        scope.run(once.operators)
+        for key, name in once.resources.items():
+            if key in model.resources and name in scope.tensors:
+                if (value := constant_value(scope.tensors[name])) is None:
+                    raise InvalidValueError(f"the variable {name!r} is initialized from a variable")
+                values[model.resources[key]] = value
+    return values
 
 
 def _quantization(declared: Declaration) -> tuple[float, int] | None:
@@ -79,35 +169,31 @@ def _placeholder(declared: Declaration, given: list[int] | None) -> Tensor:
     return _annotated(te.placeholder(shape, declared.dtype, name=declared.name), declared)
 
 
-def _constant(declared: Declaration) -> Tensor:
-    if not declared.is_plain:
-        raise UnsupportedError(
-            f"tensor {declared.name!r} is sparse or a variable; expected a dense constant"
-        )
-    if declared.data.size == 0 and all(declared.shape):
-        raise InvalidValueError(f"no input, buffer or earlier node defines {declared.name!r}")
-    return _annotated(ops.constant(declared.array(), name=declared.name), declared)
-
-
-def _import_operator(
-    operator: Operator, operands: list[Value | None], output: Declaration
-) -> Tensor:
-    converter, node = CONVERTERS[operator.code], Node(operator.options, output)
-    present = list(takewhile(lambda operand: operand is not None, operands))
+def _import_operator(operator: Operator, node: Node, operands: list[Value | None]) -> list[Tensor]:
+    converter = CONVERTERS[operator.code]
+    misfit = InvalidValueError(
+        f"it has inputs {operator.inputs} and outputs {operator.outputs}, "
+        "which are too few or too many"
+    )
+    signature = inspect.signature(converter)
     try:
-        inspect.signature(converter).bind(node, *present)
-        fits = len(operator.outputs) == 1 and not any(operands[len(present) :])
+        bound = signature.bind(node, *operands)
     except TypeError:
-        fits = False
-    if not fits:
-        raise InvalidValueError(
-            f"it has inputs {operator.inputs} and outputs {operator.outputs}, "
-            "which are too few or too many"
-        )
-    result = converter(node, *present)
-    require_type(output, result.dtype.name)
+        raise misfit from None
+    for name, given in bound.arguments.items():
+        is_left_out = None in given if isinstance(given, tuple) else given is None
+        if not node.outputs or (is_left_out and signature.parameters[name].annotation is Value):
+            raise misfit
+    made = converter(node, *operands)
+    results = made if isinstance(made, list) else [made]
+    if len(results) != len(node.outputs):
+        raise misfit
+    return [_as_declared(*pair, operands) for pair in zip(results, node.outputs, strict=True)]
 
-    source = next((value for value in present if value and value.tensor is result), None)
+
+def _as_declared(result: Tensor, output: Declaration, operands: list[Value | None]) -> Tensor:
+    require_type(output, result.dtype.name)
+    source = next((value for value in operands if value and value.tensor is result), None)
     if source is not None:
         # Renaming an input that passed through would compute it a second time.
         if _quantization(source.declared) == _quantization(output):

@@ -1,4 +1,4 @@
-"""Convolution, dense layers, pooling, mean and softmax."""
+"""Convolution, dense layers, matrix products and pooling."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,12 +11,20 @@ from plait import _core, ops
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._tensor import Tensor
-from plait._tflite.node import Converter, Node, Value, scales_of, zero_point_of
+from plait._tflite.node import (
+    Converter,
+    Node,
+    Value,
+    requantize,
+    require_type,
+    scales_of,
+    zero_point_of,
+)
 
 quantized = _core.quantized
 
 
-class _Window(NamedTuple):
+class Window(NamedTuple):
     kernel: Sequence[int]
     stride: list[int]
     dilation: list[int]
@@ -36,26 +44,35 @@ class _Window(NamedTuple):
         }
 
 
-def _window(node: Node, x: Value, kernel: Sequence[int]) -> _Window:
-    require_rank(x.tensor, 4)
+def strides_of(node: Node) -> list[int]:
     stride = [node.option("StrideH"), node.option("StrideW")]
-    dilation = [node.options.get("DilationHFactor", 1), node.options.get("DilationWFactor", 1)]
     if min(stride) < 1:
         raise InvalidValueError(f"it has strides {stride}; expected 1 or more")
+    return stride
+
+
+def window_over(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> Window:
+    stride = strides_of(node)
+    dilation = [node.options.get("DilationHFactor", 1), node.options.get("DilationWFactor", 1)]
     padding = []
-    for extent, taps, step, gap in zip(x.tensor.shape[1:3], kernel, stride, dilation, strict=True):
+    for extent, taps, step, gap in zip(extents, kernel, stride, dilation, strict=True):
         overhang = (taps - 1) * gap - (extent - 1) % step
         total = max(overhang, 0) if node.option("Padding") == tflite.Padding.SAME else 0
         padding.append((total // 2, total - total // 2))
-    return _Window(kernel, stride, dilation, padding)
+    return Window(kernel, stride, dilation, padding)
 
 
-def _conv_window(node: Node, x: Value, weights: Value) -> _Window:
+def _window(node: Node, x: Value, kernel: Sequence[int]) -> Window:
+    require_rank(x.tensor, 4)
+    return window_over(node, x.tensor.shape[1:3], kernel)
+
+
+def _conv_window(node: Node, x: Value, weights: Value) -> Window:
     require_rank(weights.tensor, 4)
     return _window(node, x, weights.tensor.shape[1:3])
 
 
-def _pool_window(node: Node, x: Value) -> _Window:
+def _pool_window(node: Node, x: Value) -> Window:
     return _window(node, x, [node.option("FilterHeight"), node.option("FilterWidth")])
 
 
@@ -65,10 +82,27 @@ def _centred(weights: Value, zero_point: int) -> NDArray[Any]:
     return narrow if np.array_equal(narrow, wide) else wide
 
 
-def _filters(
+def is_quantized_layer(node: Node, x: Value, weights: Value) -> bool:
+    is_quantized = node.is_quantized(x)
+    require_type(weights.declared, "int8" if x.declared.type == "int16" else x.declared.type)
+    return is_quantized
+
+
+def _bias(node: Node, x: Value, bias: Value | None, channels: int) -> NDArray[Any]:
+    """Its type is that of TFLite's sums, which decides how they are rounded."""
+    if bias is not None:
+        values = bias.static().ravel()
+        return values.astype(np.int64) if values.dtype == np.int16 else values
+    is_wide = (
+        x.declared.type == "int16" and node.option("QuantizedBiasType") != tflite.TensorType.INT32
+    )
+    return np.zeros(channels, np.int64 if is_wide else np.int32)
+
+
+def layer_constants(
     node: Node, x: Value, weights: Value, bias: Value | None, axis: int, *, is_dense: bool = False
-) -> quantized.Filters:
-    """`axis` is the weights' axis of output channels."""
+) -> tuple[NDArray[Any], NDArray[Any], list[float]]:
+    """The parts of a `quantized.Filters`. `axis` is the weights' axis of output channels."""
     scales, channels = scales_of(weights.declared), weights.tensor.shape[axis]
     # For int8 convolutions and per-channel layers, TFLite multiplies the scales in double, and
     # takes the weights' zero point to be 0. For the rest it keeps to its older uint8 arithmetic.
@@ -76,15 +110,12 @@ def _filters(
         products, zero_point = x.scale * scales, zero_point_of(weights.declared)
     else:
         products, zero_point = float(x.scale) * scales.astype(np.float64), 0
-    return quantized.Filters(
-        _centred(weights, zero_point),
-        np.zeros(channels, np.int32) if bias is None else bias.static().ravel(),
-        [float(product) / float(node.scale) for product in products],
-    )
+    multipliers = [float(product) / float(node.scale) for product in products]
+    return _centred(weights, zero_point), _bias(node, x, bias, channels), multipliers
 
 
 def _float_conv(
-    node: Node, x: Value, weights: Tensor, bias: Value | None, window: _Window
+    node: Node, x: Value, weights: Tensor, bias: Value | None, window: Window
 ) -> Tensor:
     groups = x.tensor.shape[3] // max(weights.shape[3], 1)
     offsets = None if bias is None else bias.tensor
@@ -93,18 +124,18 @@ def _float_conv(
 
 def _conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
     window = _conv_window(node, x, weights)
-    if not node.is_quantized(x, weights):
+    if not is_quantized_layer(node, x, weights):
         return _float_conv(node, x, weights.tensor, bias, window)
-    filters = _filters(node, x, weights, bias, 0)
+    filters = quantized.Filters(*layer_constants(node, x, weights, bias, 0))
     return Tensor(quantized.conv(x.operand(), filters, window.slides(), node.result()))
 
 
 def _depthwise_conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
     """The shapes give the depth multiplier: the option is wrong in some old files."""
     window = _conv_window(node, x, weights)
-    if not node.is_quantized(x, weights):
+    if not is_quantized_layer(node, x, weights):
         return _float_conv(node, x, ops.transpose(weights.tensor, (3, 1, 2, 0)), bias, window)
-    filters = _filters(node, x, weights, bias, 3)
+    filters = quantized.Filters(*layer_constants(node, x, weights, bias, 3))
     return Tensor(quantized.depthwise_conv(x.operand(), filters, window.slides(), node.result()))
 
 
@@ -114,8 +145,8 @@ def _fully_connected(node: Node, x: Value, weights: Value, bias: Value | None = 
         raise UnsupportedError("its weights are shuffled; expected the default format")
     units, depth = weights.tensor.shape
     rows = Value(ops.reshape(x.tensor, (-1, depth)), x.declared)
-    if node.is_quantized(x, weights):
-        filters = _filters(node, x, weights, bias, 0, is_dense=True)
+    if is_quantized_layer(node, x, weights):
+        filters = quantized.Filters(*layer_constants(node, x, weights, bias, 0, is_dense=True))
         result = Tensor(quantized.fully_connected(rows.operand(), filters, node.result()))
     else:
         result = rows.tensor @ ops.transpose(weights.tensor)
@@ -123,6 +154,20 @@ def _fully_connected(node: Node, x: Value, weights: Value, bias: Value | None = 
     if node.option("KeepNumDims"):
         return ops.reshape(result, (*x.tensor.shape[:-1], units))
     return result
+
+
+def _batch_matmul(node: Node, a: Value, b: Value) -> Tensor:
+    def oriented(x: Tensor, option: str) -> Tensor:
+        require_rank(x, 2, 3, 4, 5)
+        swapped = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
+        return ops.transpose(x, swapped) if node.option(option) else x
+
+    if not node.is_quantized(a, b):
+        return oriented(a.tensor, "AdjX") @ oriented(b.tensor, "AdjY")
+    sum_type = "int64" if a.declared.type == "int16" else "int32"
+    left, right = (x.centred().astype(sum_type) for x in (a, b))
+    multiplier = float(a.scale * b.scale) / float(node.scale)
+    return requantize(oriented(left, "AdjX") @ oriented(right, "AdjY"), multiplier, node.result())
 
 
 def _average_pool(node: Node, x: Value) -> Tensor:
@@ -138,29 +183,11 @@ def _max_pool(node: Node, x: Value) -> Tensor:
     return node.activate(ops.max_pool2d(x.tensor, window.kernel, **window.keywords()))
 
 
-def _mean(node: Node, x: Value, axes: Value) -> Tensor:
-    rank, keepdims = x.tensor.ndim, bool(node.option("KeepDims"))
-    distinct = sorted({axis + rank if -rank <= axis < 0 else axis for axis in axes.ints()})
-    if not node.is_quantized(x):
-        return ops.mean(x.tensor, distinct, keepdims)
-    multiplier = float(x.scale) / float(node.scale)
-    return Tensor(quantized.mean(x.operand(), distinct, keepdims, multiplier, node.result()))
-
-
-def _softmax(node: Node, x: Value) -> Tensor:
-    beta: float = node.option("Beta")
-    if not node.is_quantized(x):
-        return ops.softmax(x.tensor if beta == 1 else x.tensor * beta)
-    node.require_probabilities()
-    return Tensor(quantized.softmax(x.tensor._node, beta * float(x.scale)))
-
-
 CONVERTERS: dict[str, Converter] = {
     "AVERAGE_POOL_2D": _average_pool,
+    "BATCH_MATMUL": _batch_matmul,
     "CONV_2D": _conv,
     "DEPTHWISE_CONV_2D": _depthwise_conv,
     "FULLY_CONNECTED": _fully_connected,
     "MAX_POOL_2D": _max_pool,
-    "MEAN": _mean,
-    "SOFTMAX": _softmax,
 }

@@ -13,16 +13,20 @@ from plait import _core, ops
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._internal import constant_value
 from plait._tensor import Tensor
-from plait._tflite.model import Declaration, names_in
+from plait._tflite.model import Declaration
+from plait._tflite.reader import names_in
 
-# Called with the node, then its inputs; one that is left out is None.
-Converter: TypeAlias = Callable[..., Tensor]
+# Called with the node, then its inputs. One that is left out is None, unless it must be a Value.
+Converter: TypeAlias = Callable[..., Tensor | list[Tensor]]
 
-QUANTIZED_TYPES = ("int8", "uint8")
+BYTE_TYPES = ("int8", "uint8")
+QUANTIZED_TYPES = (*BYTE_TYPES, "int16")
+INTEGER_TYPES = ("int32", "int64")
 _BOUNDS: dict[str, tuple[float, float]] = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0, math.inf),
     "RELU6": (0, 6),
+    "RELU_0_TO_1": (0, 1),
     "RELU_N1_TO_1": (-1, 1),
 }
 _ACTIVATIONS = names_in(tflite.ActivationFunctionType)
@@ -65,6 +69,18 @@ def require_type(declared: Declaration, *types: str) -> None:
         )
 
 
+def unclamped(dtype: str, zero_point: int = 0) -> _core.quantized.Result:
+    """A result with the whole range of its type."""
+    limits = np.iinfo(dtype)
+    return _core.quantized.Result(dtype, zero_point, limits.min, limits.max)
+
+
+def requantize(centred: Tensor, multiplier: float, result: _core.quantized.Result) -> Tensor:
+    """Of integers whose zero point is 0."""
+    operand = _core.quantized.Operand(centred._node, 0)
+    return Tensor(_core.quantized.requantize(operand, multiplier, result))
+
+
 @dataclass(frozen=True)
 class Value:
     """An input of a node."""
@@ -79,6 +95,11 @@ class Value:
     def operand(self) -> _core.quantized.Operand:
         return _core.quantized.Operand(self.tensor._node, zero_point_of(self.declared))
 
+    def centred(self) -> Tensor:
+        """As int32, less the zero point."""
+        wide, zero_point = self.tensor.astype("int32"), zero_point_of(self.declared)
+        return ops.subtract(wide, zero_point) if zero_point else wide
+
     def static(self) -> NDArray[Any]:
         value = constant_value(self.tensor)
         if value is None:
@@ -88,10 +109,15 @@ class Value:
             )
         return value
 
-    def ints(self) -> list[int]:
+    def ints(self, count: int | None = None) -> list[int]:
         if self.tensor.dtype.kind != "i":
             raise InvalidTypeError(
                 f"tensor {self.declared.name!r} has type {self.tensor.dtype}; expected integers"
+            )
+        if count not in (None, self.tensor.size):
+            raise InvalidValueError(
+                f"tensor {self.declared.name!r} has shape {self.tensor.shape}; "
+                f"expected {count} integers"
             )
         return list(self.static().ravel().tolist())
 
@@ -99,7 +125,11 @@ class Value:
 @dataclass(frozen=True)
 class Node:
     options: dict[str, Any]
-    output: Declaration
+    outputs: list[Declaration]
+
+    @property
+    def output(self) -> Declaration:
+        return self.outputs[0]
 
     @property
     def scale(self) -> np.float32:
@@ -109,21 +139,34 @@ class Node:
         """As in TFLite, the options of a node that has no table of them are all 0."""
         return self.options.get(name, 0)
 
-    def is_quantized(self, *operands: Value) -> bool:
-        """Or else float32. The operands must have the result's type."""
-        require_type(self.output, "float32", *QUANTIZED_TYPES)
+    def is_quantized(self, *operands: Value, also: tuple[str, ...] = ()) -> bool:
+        """Or else float32, or one of `also`. The operands must have the result's type."""
+        require_type(self.output, "float32", *QUANTIZED_TYPES, *also)
         for operand in operands:
             require_type(operand.declared, self.output.type)
         return self.output.type in QUANTIZED_TYPES
 
-    def require_probabilities(self) -> None:
-        """TFLite's kernels write 256ths, whatever the file says that they are."""
-        least, zero_point = np.iinfo(self.output.dtype).min, zero_point_of(self.output)
-        if zero_point != least or not math.isclose(self.scale, 1 / 256, rel_tol=0.01):
+    def zero(self) -> int:
+        """What stands for zero in the result."""
+        return zero_point_of(self.output) if self.output.type in QUANTIZED_TYPES else 0
+
+    def require_symmetric(self, x: Value) -> None:
+        if zero_points := [zero for zero in (zero_point_of(x.declared), self.zero()) if zero]:
+            raise InvalidValueError(f"it has the int16 zero point {zero_points[0]}; expected 0")
+
+    def require_steps(self, count: int, zero_point: int) -> None:
+        """Some kernels divide 1 into a fixed `count` of steps, whatever the file says."""
+        if self.zero() != zero_point or not math.isclose(self.scale, 1 / count, rel_tol=0.01):
             raise InvalidValueError(
-                f"its result has scale {self.scale} and zero point {zero_point}; "
-                f"expected 1/256 and {least}"
+                f"its result has scale {self.scale} and zero point {self.zero()}; "
+                f"expected 1/{count} and {zero_point}"
             )
+
+    def require_probabilities(self) -> None:
+        if self.output.type == "int16":
+            self.require_steps(32768, 0)
+        else:
+            self.require_steps(256, np.iinfo(self.output.dtype).min)
 
     def result(self, activation: str | None = None) -> _core.quantized.Result:
         """How to store a quantized result, after `activation` or the node's fused one."""
@@ -144,7 +187,7 @@ class Node:
         name = activation or _ACTIVATIONS.get(fused, fused)
         if name not in _BOUNDS:
             raise UnsupportedError(
-                f"it has the fused activation {name}; expected {' or '.join(_BOUNDS)}"
+                f"it has the fused activation {name}; expected NONE or a kind of RELU"
             )
         return _BOUNDS[name]
 

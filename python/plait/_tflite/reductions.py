@@ -1,0 +1,108 @@
+"""Reductions, and the normalizations that are built on them."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from plait import _core, ops
+from plait._tensor import Tensor
+from plait._tflite.node import (
+    INTEGER_TYPES,
+    Converter,
+    Node,
+    Value,
+    requantize,
+    require_type,
+    unclamped,
+)
+from plait._tflite.tables import in_double, line_table
+
+quantized = _core.quantized
+
+
+def _over(node: Node, x: Value, axes: Value) -> tuple[list[int], bool]:
+    """The axes, which a file may repeat, and whether to keep them."""
+    rank = x.tensor.ndim
+    distinct = {axis + rank if -rank <= axis < 0 else axis for axis in axes.ints()}
+    return sorted(distinct), bool(node.option("KeepDims"))
+
+
+def _mean(node: Node, x: Value, axes: Value) -> Tensor:
+    if not node.is_quantized(x):
+        return ops.mean(x.tensor, *_over(node, x, axes))
+    multiplier = float(x.scale) / float(node.scale)
+    return Tensor(quantized.mean(x.operand(), *_over(node, x, axes), multiplier, node.result()))
+
+
+def _sum(node: Node, x: Value, axes: Value) -> Tensor:
+    if not node.is_quantized(x, also=INTEGER_TYPES):
+        return ops.sum(x.tensor, *_over(node, x, axes))
+    sums = ops.sum(x.centred(), *_over(node, x, axes))
+    return requantize(sums, float(x.scale) / float(node.scale), node.result())
+
+
+def _product(node: Node, x: Value, axes: Value) -> Tensor:
+    require_type(x.declared, "float32", *INTEGER_TYPES)
+    return ops.prod(x.tensor, *_over(node, x, axes))
+
+
+def _extreme(function: Callable[..., Tensor], node: Node, x: Value, axes: Value) -> Tensor:
+    return function(x.tensor, *_over(node, x, axes))
+
+
+def _position(function: Callable[..., Tensor], node: Node, x: Value, axis: Value) -> Tensor:
+    require_type(node.output, *INTEGER_TYPES)
+    return function(x.tensor, axis.ints(1)[0]).astype(node.output.type)
+
+
+def _l2_normalization(node: Node, x: Value) -> Tensor:
+    require_type(x.declared, "float32")
+    norm = ops.sqrt(ops.sum(x.tensor * x.tensor, -1, keepdims=True))
+    return node.activate(x.tensor / ops.maximum(norm, 1e-6))
+
+
+def _softmax(node: Node, x: Value) -> Tensor:
+    beta: float = node.option("Beta")
+    if not node.is_quantized(x):
+        return ops.softmax(x.tensor if beta == 1 else x.tensor * beta)
+    node.require_probabilities()
+    if x.declared.type == "int16":
+        return _softmax_of_int16(x.tensor, beta * float(x.scale))
+    return Tensor(quantized.softmax(x.tensor._node, beta * float(x.scale)))
+
+
+def _softmax_of_int16(x: Tensor, scale: float) -> Tensor:
+    """By a table of exp from -10 to 0, and one of the reciprocal from 1 to 2."""
+    unit = np.float32(65535)
+    exp_table = line_table(in_double(np.exp), 10 / unit, 32767, 2 / unit)
+    reciprocal_table = line_table(lambda real: 1 / (1 + real), 1 / unit, -32768, 2 / unit)
+
+    distances = x.astype("int32") - ops.max(x, -1, keepdims=True).astype("int32")
+    exponents = requantize(distances, scale / (10 / 65535), unclamped("int16", 32767))
+    exps = Tensor(quantized.tabulated("softmax", exponents._node, exp_table)).astype("int32")
+    sums = ops.sum(exps, -1, keepdims=True)
+    whole_bits = ops.sum(
+        ops.minimum(sums >> np.arange(1, 31, dtype=np.int32), 1), -1, keepdims=True
+    )
+    leading = (((sums << (30 - whole_bits)) >> 13) + 1) >> 1
+    fractions = ops.minimum(leading - (3 << 15), 32767).astype("int16")
+    reciprocals = Tensor(quantized.tabulated("softmax", fractions._node, reciprocal_table))
+    shares = (((exps * reciprocals.astype("int32")) >> (whole_bits - 1)) + 1) >> 1
+    result: Tensor = ops.clip(shares, 0, 32767).astype("int16")
+    return result
+
+
+CONVERTERS: dict[str, Converter] = {
+    "ARG_MAX": partial(_position, ops.argmax),
+    "ARG_MIN": partial(_position, ops.argmin),
+    "L2_NORMALIZATION": _l2_normalization,
+    "MEAN": _mean,
+    "REDUCE_ALL": partial(_extreme, ops.min),
+    "REDUCE_ANY": partial(_extreme, ops.max),
+    "REDUCE_MAX": partial(_extreme, ops.max),
+    "REDUCE_MIN": partial(_extreme, ops.min),
+    "REDUCE_PROD": _product,
+    "SOFTMAX": _softmax,
+    "SUM": _sum,
+}
