@@ -127,7 +127,11 @@ def test_tflite_operators(build, tmp_path, kinds, expected):
     model.subgraphs[0].outputs = [row.outputs[0] for row in model.subgraphs[0].operators]
     (tmp_path / "all.tflite").write_bytes(serialize(model))
     inputs = [
-        [tflite_models._values(random, x.dtype, x.shape) for x in row.inputs if x.data is None]
+        [
+            tflite_models.random_values(random, x.dtype, x.shape)
+            for x in row.inputs
+            if x.data is None
+        ]
         for row in operators
     ]
 
