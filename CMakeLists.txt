@@ -17,6 +17,15 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 
+# Parsing the same headers would be over half of a build. The `lint` preset goes without this, so
+# each file still has to include what it uses.
+function(plait_precompile target)
+  set(standard algorithm cmath functional map numeric ranges set unordered_map unordered_set)
+  list(TRANSFORM standard REPLACE "(.+)" "<\\1>")
+  target_precompile_headers(${target} PRIVATE ${standard} <fmt/format.h> <plait/ir/error.h>
+                            <plait/ir/graph.h> <plait/ir/program.h> <plait/ir/rewrite.h> ${ARGN})
+endfunction()
+
 # One library for each layer, so that a dependency that points the wrong way fails to link.
 function(plait_layer name folders)
   list(TRANSFORM folders REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1/*.cpp")
@@ -48,6 +57,11 @@ add_custom_command(
   VERBATIM)
 target_sources(plait_stubs PRIVATE all_templates.cpp)
 plait_layer(driver compiler/driver plait_passes plait_llvm plait_stubs plait_runtime ${CMAKE_DL_LIBS})
+
+plait_precompile(plait_ir)
+foreach(layer ops passes c stubs driver)
+  target_precompile_headers(plait_${layer} REUSE_FROM plait_ir)
+endforeach()
 
 if(PLAIT_PYTHON)
   add_subdirectory(python)

@@ -18,6 +18,11 @@ plait_tests(codegen plait_llvm plait_stubs)
 target_include_directories(codegen_tests PRIVATE ${PROJECT_SOURCE_DIR}/codegen)
 plait_tests(driver plait_driver plait_ops)
 
+plait_precompile(ir_tests <gmock/gmock.h> <random>)
+foreach(folder ops passes codegen driver)
+  target_precompile_headers(${folder}_tests REUSE_FROM ir_tests)
+endforeach()
+
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   add_subdirectory(fuzz)
 endif()

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-TIDY = "clang-tidy-19"
+# From 22 on it skips the system's headers, which took two thirds of its time.
+TIDY = "clang-tidy-22"
 
 
 @cache
