@@ -12,6 +12,10 @@ endfunction()
 
 plait_fuzzer(ir_text 3000 text_mutator.cpp)
 target_link_libraries(ir_text_fuzzer PRIVATE plait_ir)
+if(CMAKE_CXX_FLAGS_DEBUG MATCHES fuzzer-no-link)
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/compiler/ir/verify/bounds.cpp TARGET_DIRECTORY plait_ir
+                              PROPERTIES COMPILE_DEFINITIONS FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+endif()
 
 set(reader ${PROJECT_SOURCE_DIR}/runtime/stubs/weights)
 plait_fuzzer(weights 20000 ${reader}/stub_weights.c ${reader}/stub_error.c)

@@ -56,9 +56,9 @@ def test_operator(load, name):
 def test_family(load, name, target):
     operators, inputs = zip(*tflite_families.family(name), strict=True)
     model = model_of(*operators, outputs=[y for operator in operators for y in operator.outputs])
-    # A C compiler is slow over the large tiles of a CPU with wide vectors.
-    cpu = "generic" if target == "c" else "native"
-    results = iter(plait.compile(load(serialize(model)), target, cpu=cpu)(*chain(*inputs)))
+    # A C compiler is slow over so many unrolled tiles.
+    disable = ["unroll_loops"] * (target == "c")
+    results = iter(plait.compile(load(serialize(model)), target, disable=disable)(*chain(*inputs)))
     for operator, values in zip(operators, inputs, strict=True):
         for expected in tflite_families.expected_for(operator, values):
             assert_same(next(results), expected, f"{operator.code} {operator.options}")

@@ -17,8 +17,13 @@ namespace plait::verifier {
 namespace {
 
 // How many boxes a search may look at. A checked index has the run's own check to fall back on.
-constexpr int64_t kStaticBudget = int64_t{1} << 20;
 constexpr int64_t kCheckedBudget = int64_t{1} << 14;
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+// Instrumented, spending the whole of it would pass for a hang.
+constexpr int64_t kStaticBudget = kCheckedBudget;
+#else
+constexpr int64_t kStaticBudget = int64_t{1} << 20;
+#endif
 
 enum class Truth : uint8_t { No, Maybe, Yes };
 

@@ -1,0 +1,1 @@
+"""Random ONNX graphs against unoptimized ONNX Runtime. docs/development.md has the outline."""

@@ -1,0 +1,104 @@
+"""A model with its inputs and the compiler's options, and the one that a seed stands for."""
+
+import contextlib
+import random
+from typing import NamedTuple
+
+import onnx
+
+import plait
+from onnx_fuzz.graph import Graph
+from onnx_fuzz.motifs import MOTIFS
+from onnx_fuzz.rules.registry import RULES, attempt, grow
+from onnx_fuzz.runtimes import Rejected, declare, every_node, model_of
+from plait._onnx.importer import CONVERTERS
+from plait._onnx.model import operator_of
+
+FIRST_OPSET = 7
+# They have a function for a body, but it draws random numbers or takes sequences.
+_NOT_IMPORTED = {"Bernoulli", "SequenceMap"}
+
+
+class Case(NamedTuple):
+    model: onnx.ModelProto
+    feeds: dict
+    options: dict
+
+    @property
+    def opset(self):
+        return self.model.opset_import[0].version
+
+    def operators(self):
+        return {operator_of(node) for node in every_node(self.model.graph.node)}
+
+    def __str__(self):
+        return f"{onnx.printer.to_text(self.model)}\ncompiled with {self.options}"
+
+
+def supported_operators():
+    functions = {
+        f"{schema.domain}.{schema.name}".lstrip(".")
+        for schema in onnx.defs.get_all_schemas()
+        if schema.has_function or schema.has_context_dependent_function
+    }
+    return CONVERTERS.keys() | (functions - _NOT_IMPORTED)
+
+
+def assemble(graph, outputs, values, opset, options):
+    """The part of `graph` that `outputs` need. What it does not define becomes an input."""
+    needed, nodes = set(outputs), []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            nodes.insert(0, node)
+            needed.update(name for inner in every_node([node]) for name in inner.input)
+    constants = [tensor for tensor in graph.initializer if tensor.name in needed]
+    defined = {name for node in nodes for name in node.output} | {x.name for x in constants}
+    feeds = {name: x.array for name, x in values.items() if name in needed - defined}
+    inputs = [declare(name, array) for name, array in feeds.items()]
+    results = [declare(name, values[name].array) for name in outputs]
+    kept = onnx.helper.make_graph(nodes, "fuzz", inputs, results, constants)
+    return Case(model_of(kept, opset), feeds, options)
+
+
+def _opsets(operator):
+    newest = onnx.defs.onnx_opset_version()
+    opsets = range(FIRST_OPSET, newest + 1)
+    if "." in operator:
+        return range(newest - 6, newest + 1) if operator.startswith("ai.") else opsets
+    return [
+        opset
+        for opset in opsets
+        if onnx.defs.has(operator, opset) and not onnx.defs.get_schema(operator, opset).deprecated
+    ]
+
+
+def _options(g):
+    options = {"target": "c" if g.chance(0.06) else "llvm", "threads": g.choice([1, 1, 3])}
+    if g.chance(0.3):
+        options["disable"] = g.sample(plait.passes(), g.choice([1, 2, 4, 12]))
+    if g.chance(0.2):
+        options["cpu"] = "generic"
+    return options
+
+
+def random_case(seed):
+    """The seeds take the operators in turn, so any long run of them reaches every one."""
+    featured = sorted(RULES)[seed % len(RULES)]
+    g = Graph(seed, random.Random(seed).choice(_opsets(featured)))
+    grow(g, g.randint(0, 3))
+    attempt(g, featured, tries=8)
+    while not g.proto.node or g.chance(0.55):
+        with contextlib.suppress(Rejected):
+            g.choices(list(MOTIFS), list(MOTIFS.values()))[0](g)
+        grow(g, g.randint(0, 3))
+    grow(g, g.randint(0, 4))
+
+    read = {name for node in every_node(g.proto.node) for name in node.input}
+    outputs = [x.name for x in g.tensors if g.chance(0.01)]
+    for node in g.proto.node:
+        unread = [name for name in node.output if name not in read]
+        outputs += g.sample(unread, g.randint(len(unread) == len(node.output), len(unread)))
+        outputs += [name for name in node.output if g.chance(0.12)]
+    outputs = list(dict.fromkeys(outputs))
+    g.shuffle(outputs)
+    return assemble(g.proto, outputs, g.values, g.opset, _options(g))

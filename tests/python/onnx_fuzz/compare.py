@@ -1,0 +1,77 @@
+"""Compiles a case, and judges its results."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+import plait
+from onnx_fuzz.oracle import Oracle, Value
+from onnx_fuzz.runtimes import Rejected
+from plait._errors import InternalError
+
+# See "Rewrites that change rounding" in docs/performance.md.
+_FOR_FINITE_VALUES = ["defer_softmax", "fold_scales", "winograd"]
+# The refusals that docs/onnx.md lists, and that the rules cannot easily foresee.
+_DOCUMENTED_LIMITS = [
+    "a window holds only padding",
+    "a dilated window overhangs the padding",
+    "depends on the values of the model's inputs",
+]
+
+
+class Verdict(NamedTuple):
+    kind: str
+    detail: str = ""
+
+    @property
+    def is_finding(self):
+        return self.kind in ("wrong", "refused", "crashed")
+
+
+def expected_values(case, reference_first=False):
+    inputs = {name: Value.exact(array) for name, array in case.feeds.items()}
+    return Oracle(case.opset, reference_first).run(case.model.graph, inputs)
+
+
+def _difference(results, values):
+    for name, actual in results.items():
+        wanted, error = values[name]
+        if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
+            return f"{name!r} is {actual.dtype}{actual.shape}, not {wanted.dtype}{wanted.shape}"
+        if (misses := values[name].misses(actual)).any():
+            at = tuple(np.argwhere(misses)[0].tolist())
+            return (
+                f"{name!r} has {misses.sum()} of {misses.size} wrong: at {at} it is {actual[at]}, "
+                f"not {wanted[at]} within {error[at]:.1e}"
+            )
+    return None
+
+
+def judge(case, values, compiler=plait.compile):
+    options = dict(case.options)
+    if not all(np.isfinite(value.array).all() for value in values.values()):
+        options["disable"] = [*options.get("disable", []), *_FOR_FINITE_VALUES]
+    feeds = {name: array.copy() for name, array in case.feeds.items()}
+    try:
+        results = compiler(case.model, **options).run(feeds)
+    except Exception as error:
+        message = f"{type(error).__name__}: {error}"
+        if isinstance(error, InternalError) or not isinstance(error, plait.Error):
+            return Verdict("crashed", message)
+        is_limit = any(limit in message for limit in _DOCUMENTED_LIMITS)
+        return Verdict("beyond a limit" if is_limit else "refused", message)
+
+    if list(results) != [value.name for value in case.model.graph.output]:
+        return Verdict("wrong", f"the outputs are {list(results)}")
+    for name, array in feeds.items():
+        if array.tobytes() != case.feeds[name].tobytes():
+            return Verdict("wrong", f"the input {name!r} was overwritten")
+    difference = _difference(results, values)
+    if difference is None:
+        return Verdict("right")
+    # Plait follows the specification, so ONNX's own evaluator can overrule ONNX Runtime.
+    try:
+        is_upheld = _difference(results, expected_values(case, reference_first=True)) is None
+    except Rejected:
+        is_upheld = False
+    return Verdict("upheld by the reference" if is_upheld else "wrong", difference)

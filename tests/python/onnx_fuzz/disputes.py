@@ -1,0 +1,103 @@
+"""Operands for which the specification has no answer, or ONNX Runtime has another one."""
+
+import numpy as np
+from onnx import helper
+
+from onnx_fuzz.runtimes import Rejected
+
+_DISPUTES = {}
+# Of the operators that mix elements, those for which no order of evaluation changes a NaN.
+_MIXING_NON_FINITE = {"AveragePool", "Conv", "CumSum", "MatMul", "ReduceMean", "ReduceSum", "Sum"}
+
+
+def dispute(operators, reason):
+    """The function takes the node's attributes and its operands, and tells if the reason holds."""
+
+    def register(holds):
+        for operator in operators.split():
+            _DISPUTES.setdefault(operator, []).append((holds, reason))
+        return holds
+
+    return register
+
+
+def reject_if_disputed(operator, attributes, arrays, rounding):
+    if rounding.mixes:
+        finite = [x is None or np.isfinite(x).all() for x in arrays]
+        if not all(finite[operator in _MIXING_NON_FINITE :]):
+            raise Rejected("the order of evaluation decides what becomes of an infinity")
+    for holds, reason in _DISPUTES.get(operator, []):
+        if holds(attributes, *arrays):
+            raise Rejected(reason)
+
+
+def _is_integer(x):
+    return x.dtype.kind in "iu"
+
+
+def _is_large(x):
+    return _is_integer(x) and (np.abs(x.astype(float)) > 100).any()
+
+
+@dispute(
+    "ArgMax ArgMin GlobalMaxPool Hardmax MaxPool ReduceMax ReduceMin TopK",
+    "the rank of NaN is not specified",
+)
+def _has_nan(_, *arrays):
+    return any(x is not None and np.isnan(x).any() for x in arrays)
+
+
+@dispute("Clip", "a bound of NaN is not specified")
+def _has_nan_bound(attributes, _x, *bounds):
+    return _has_nan(attributes, *bounds)
+
+
+@dispute("ScatterElements ScatterND", "the rank of NaN is not specified")
+def _reduces_nan(attributes, *arrays):
+    return attributes.get("reduction") in ("min", "max") and _has_nan(attributes, *arrays)
+
+
+@dispute("Cast CastLike", "a float beyond the integer's range is undefined")
+def _overflows(attributes, x, like=None):
+    dtype = helper.tensor_dtype_to_np_dtype(attributes["to"]) if like is None else like.dtype
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return False
+    limits, wide = np.iinfo(dtype), x.astype(float)
+    return not ((wide >= limits.min) & (wide < limits.max)).all()
+
+
+@dispute("Div Mod", "integer division by zero, or that overflows, is undefined")
+def _traps(_, a, b):
+    return _is_integer(a) and (
+        (b == 0).any() or ((a == np.iinfo(a.dtype).min).any() and (b == -1).any())
+    )
+
+
+@dispute("Pow", "ONNX Runtime takes an integer's power in floats")
+def _inexact_power(_, base, exponent):
+    return _is_integer(base) and (
+        not _is_integer(exponent) or _is_large(base) or ((exponent < 0) | (exponent > 4)).any()
+    )
+
+
+@dispute("QuantizeLinear", "NaN has no step")
+def _quantizes_nan(attributes, x, *_):
+    return _has_nan(attributes, x)
+
+
+@dispute("ReduceLogSum ReduceLogSumExp", "ONNX Runtime truncates each term of integers")
+def _takes_integers(_, x, *_others):
+    return _is_integer(x)
+
+
+@dispute(
+    "Gemm ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare",
+    "integers that overflow are not specified, and ONNX Runtime saturates some",
+)
+def _may_overflow(_, x, *_others):
+    return _is_large(x)
+
+
+@dispute("ReduceProd", "as above")
+def _product_may_overflow(_, x, *_others):
+    return _is_integer(x) and np.log2(np.abs(x.astype(float)).clip(1)).sum() > 30

@@ -1,0 +1,90 @@
+"""Runs of operators that compilers rewrite, which chance alone would seldom put together."""
+
+import math
+
+import numpy as np
+from onnx import helper
+
+from onnx_fuzz.rules import quantized, windows
+from onnx_fuzz.rules.registry import attempt
+
+_VIEWS = "Reshape|Transpose|Slice|Concat|Pad|Expand|Split|Gather|Tile|Unsqueeze|Flatten"
+_ACTIVATIONS = "Relu|Clip|Sigmoid|LeakyRelu|HardSwish|Add"
+_SCALINGS = "BatchNormalization|Mul|Add|Div|Sub"
+# Each operator takes the result of the one before, if it can.
+_FROM_AN_IMAGE = [
+    f"Pad MaxPool|AveragePool|Conv|LpPool {_ACTIVATIONS}",
+    f"Conv {_SCALINGS} {_SCALINGS} {_ACTIVATIONS} Conv|MaxPool Add",
+    f"{_SCALINGS} Conv|ConvTranspose {_SCALINGS} GlobalAveragePool|Resize",
+    f"Conv Concat {_SCALINGS}|Transpose|Slice Conv Concat",
+    f"Conv {_VIEWS} {_VIEWS} Conv|AveragePool",
+    "QuantizeLinear DequantizeLinear MaxPool|Add|Mul|Relu|Concat|Pad QuantizeLinear",
+]
+_FROM_ANYTHING = [
+    " ".join([_VIEWS] * 5),
+    f"{_ACTIVATIONS} Concat {_VIEWS} Concat {_VIEWS} ReduceSum|ReduceMax|MatMul",
+    f"MatMul {_SCALINGS} Where|Add Softmax MatMul {_VIEWS}",
+    f"MatMul|Gemm {_SCALINGS} {_ACTIVATIONS} MatMul LayerNormalization|Softmax",
+    "Cast Cast Add|Mul|Div|Mod|Less|Neg Cast",
+    "Neg|Abs|Relu|Clip Add|Sub|Mul|Div|Min|Max Neg|Abs|Clip|Sub|Mul|Div Reciprocal|Less|Sign",
+]
+
+
+def _chain(g, x, text):
+    for choices in text.split():
+        x = attempt(g, g.choice(choices.split("|")), x) or x
+
+
+def _image_chain(g):
+    _chain(g, windows.image(g, "Conv"), g.choice(_FROM_AN_IMAGE))
+
+
+def _any_chain(g):
+    _chain(g, None, g.choice(_FROM_ANYTHING))
+
+
+def _cast_and_back(g):
+    x = g.pick("Cast")
+    y = attempt(g, "Cast", x) or x
+    g.add("Cast", y, to=helper.np_dtype_to_tensor_dtype(x.dtype))
+
+
+def _wide_convolution(g):
+    """Wide enough for Winograd's transforms."""
+    channels, count = (g.choice([16, 24, 32, 48, 64]) for _ in "cf")
+    x = g.input(g.array((1, channels, g.randint(6, 18), g.randint(6, 18)), "f"))
+    w = windows.weights(g, (count, channels, 3, 3), x.dtype)
+    y = g.add("Conv", x, w, pads=[g.choice([0, 1, 1]) for _ in range(4)])
+    _chain(g, y, f"{_SCALINGS} {_ACTIVATIONS}")
+
+
+def _quantized_layer(g):
+    """The QDQ form, which is summed in integers."""
+
+    def dequantized(q, shape=(), axis=None):
+        parameters = quantized.scale(g, shape), quantized.zero_point(g, q.dtype, shape)
+        return g.add("DequantizeLinear", q, *parameters, axis=axis)
+
+    x = dequantized(windows.image(g, "Conv", dtypes=quantized.BYTES))
+    if g.chance(0.6):
+        op, axis, settings = "Conv", 0, windows.window(g, x)
+        settings["group"], shape = windows.filters(g, x, settings)
+    else:
+        op, axis, settings, shape = "MatMul", 1, {}, (x.shape[-1], g.extent() or 1)
+    w = g.constant(g.array(shape, g.choice(quantized.BYTES)))
+    w = dequantized(w, (shape[axis],), axis) if g.opset >= 13 and g.chance(0.5) else dequantized(w)
+    y = g.add(op, x, w, **settings)
+    y = attempt(g, g.choice(["Relu", "Add", "Clip", "Mul"]), y, g.randint(0, 1)) or y
+    around = max(np.nan_to_num(np.abs(g.values[y.name].array), posinf=1).max(initial=0), 1) / 100
+    zero = quantized.zero_point(g, g.choice(quantized.BYTES))
+    if math.isfinite(around):
+        g.add("QuantizeLinear", y, quantized.scale(g, around=around), zero)
+
+
+MOTIFS = {
+    _image_chain: 6,
+    _any_chain: 8,
+    _cast_and_back: 2,
+    _wide_convolution: 1,
+    _quantized_layer: 3,
+}

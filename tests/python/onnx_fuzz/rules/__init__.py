@@ -1,0 +1,29 @@
+"""A file of rules for each family of operators. Importing one registers its rules."""
+
+from onnx_fuzz.rules import (
+    constants,
+    control_flow,
+    elementwise,
+    indexing,
+    normalization,
+    quantized,
+    reductions,
+    sampling,
+    sequences,
+    views,
+    windows,
+)
+
+__all__ = [
+    "constants",
+    "control_flow",
+    "elementwise",
+    "indexing",
+    "normalization",
+    "quantized",
+    "reductions",
+    "sampling",
+    "sequences",
+    "views",
+    "windows",
+]
