@@ -10,10 +10,10 @@ namespace plait {
 
 std::string_view name_of(OperationKind kind) {
   static constexpr std::array kNames{
-      "conv",      "dense",       "matmul",   "max_pool", "average_pool", "mean",    "softmax",
-      "add",       "subtract",    "multiply", "divide",   "maximum",      "minimum", "prelu",
-      "clamp",     "sigmoid",     "tanh",     "exp",      "reshape",      "transpose",
-      "concatenate", "pad",       "slice",    "upsample"};
+      "conv",    "dense",     "matmul",      "max_pool", "average_pool", "mean",
+      "softmax", "add",       "subtract",    "multiply", "divide",       "maximum",
+      "minimum", "prelu",     "clamp",       "sigmoid",  "tanh",         "exp",
+      "reshape", "transpose", "concatenate", "pad",      "slice",        "upsample"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
@@ -79,7 +79,8 @@ std::string to_string(const Subgraph& subgraph) {
     list("after", operation.after, 0);
     list("groups", {operation.groups}, 1);
     list("axes", operation.axes, -1);
-    if (operation.is_clamped()) text += fmt::format(" clamp=[{}, {}]", operation.low, operation.high);
+    if (operation.is_clamped())
+      text += fmt::format(" clamp=[{}, {}]", operation.low, operation.high);
     text += '\n';
   }
   return text + fmt::format("outputs v{}\n", fmt::join(subgraph.outputs, ", v"));

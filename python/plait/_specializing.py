@@ -83,7 +83,7 @@ class SpecializingModule(Module):
             )
         return self._latest._compiled
 
-    def _run(self, arrays: tuple[object, ...], /) -> Any:  # type: ignore[override]
+    def _run(self, arrays: tuple[object, ...], /) -> Any:
         return self._module_for(arrays)._run(arrays)
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Binding:

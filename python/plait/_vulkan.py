@@ -63,7 +63,7 @@ def _offer_emulation() -> None:
 
 def _load(library: Path | str, purpose: str) -> None:
     try:
-        ctypes.CDLL(library)
+        ctypes.CDLL(str(library))
     except OSError as error:
         raise UnsupportedError(f"target 'vulkan' needs {purpose}: {error}; {_ADVICE}") from None
 

@@ -68,7 +68,7 @@ class _Prepared(onnx.backend.base.BackendRep):
 
     def _arrays(self, inputs: Any) -> dict[str, NDArray[Any]]:
         if isinstance(inputs, Mapping):
-            given: Sequence[object] = in_order("run", "inputs", inputs, self._ports.keys())
+            given: Sequence[Any] = in_order("run", "inputs", inputs, self._ports.keys())
         else:
             given = inputs if isinstance(inputs, list | tuple) else [inputs]
         if len(given) != len(self._ports):

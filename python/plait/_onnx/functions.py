@@ -1,6 +1,7 @@
 """The standard's own definitions of operators in terms of others."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 
@@ -8,13 +9,15 @@ from plait._errors import InvalidValueError
 from plait._onnx.model import domain_of, with_subgraphs
 from plait._tensor import Tensor
 
+Schema = Any  # The type stubs of onnx.defs.OpSchema lack its functions.
 
-def defining_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+
+def defining_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema | None:
     """The node's schema, if that has a function for a body."""
     domain = domain_of(node)
     if domain not in opsets or not onnx.defs.has(node.op_type, opsets[domain], domain):
         return None
-    schema = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
+    schema: Schema = onnx.defs.get_schema(node.op_type, opsets[domain], domain)
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
@@ -26,7 +29,7 @@ def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
 
 
 def expand(
-    node: onnx.NodeProto, schema: onnx.defs.OpSchema, inputs: Sequence[Tensor | None]
+    node: onnx.NodeProto, schema: Schema, inputs: Sequence[Tensor | None]
 ) -> onnx.FunctionProto:
     """The function's newest body, with the node's attributes in it."""
     if schema.has_function:
@@ -40,7 +43,7 @@ def expand(
             )
         except (RuntimeError, ValueError, onnx.shape_inference.InferenceError) as error:
             raise InvalidValueError(str(error)) from None
-    function = onnx.FunctionProto.FromString(body)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     if not function.node:
         raise InvalidValueError("the standard gives it no meaning for these inputs and attributes")
 

@@ -110,7 +110,8 @@ def _layer(
     ) -> list[Tensor]:
         require_rank(given, 3)
         require_rank(r, 3)
-        biases, lengths, *initial, peepholes = (*rest, *[None] * (5 - len(rest)))
+        optional = [*rest, *[None] * (5 - len(rest))]
+        biases, lengths, *initial, peepholes = optional
         is_batch_first = node.choice("layout", [0, 1])
         direction = node.choice("direction", ["forward", "reverse", "bidirectional"])
         orders = {"forward": [1], "reverse": [-1], "bidirectional": [1, -1]}[direction]

@@ -44,7 +44,8 @@ def with_explicit_variables(model: Model) -> Model:
 def _accessed(operator: Operator, variables: dict[str | None, str]) -> tuple[str, str]:
     """The variable, and the tensor that is read from it or written to it."""
     if (len(operator.inputs), len(operator.outputs)) == _ACCESSES[operator.code]:
-        handle, value = [*operator.inputs, *operator.outputs]
+        names = [*operator.inputs, *operator.outputs]
+        handle, value = names
         if handle in variables and value is not None:
             return variables[handle], value
     raise InvalidValueError(
