@@ -80,7 +80,9 @@ def checked_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
 def _standard_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    context.opset_imports = dict(opsets)
+    # The checker refuses the first GroupNormalization, which exporters wrote and runtimes take.
+    is_withdrawn = node.op_type == "GroupNormalization" and opsets[""] in range(18, 21)
+    context.opset_imports = {**opsets, "": 21} if is_withdrawn else dict(opsets)
     standard = onnx.NodeProto()
     standard.CopyFrom(node)
     standard.domain = domain = domain_of(node)

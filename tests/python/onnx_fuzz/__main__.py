@@ -37,9 +37,13 @@ class Worker:
         try:
             return self._pool.submit(_with_alarm, function, *arguments).result()
         except BrokenExecutor:
-            self._pool.shutdown()
-            self._pool = None
+            self.close()
             return None
+
+    def close(self):
+        if self._pool:
+            self._pool.shutdown()
+        self._pool = None
 
     def examine(self, case):
         try:
@@ -76,10 +80,13 @@ def main():
         elif verdict.is_finding:
             findings += 1
             report(seed, *shrink(case, worker.examine))
+        elif verdict.kind == "upheld by the reference":
+            report(seed, *shrink(case, worker.examine))
         else:
             print(f"Seed {seed} {verdict.kind}: {verdict.detail}", flush=True)
         if time.monotonic() > deadline:
             break
+    worker.close()
 
     print(f"\n{counts.total()} graphs, from seed {arguments.first_seed} to {seed}: {dict(counts)}")
     print(f"Never compared: {', '.join(sorted(supported_operators() - compared)) or 'none'}")

@@ -15,6 +15,7 @@ _FOR_FINITE_VALUES = ["defer_softmax", "fold_scales", "winograd"]
 _DOCUMENTED_LIMITS = [
     "a window holds only padding",
     "a dilated window overhangs the padding",
+    "it has inverse=1 and onesided=0",
     "depends on the values of the model's inputs",
 ]
 

@@ -94,8 +94,13 @@ def _takes_integers(_, x, *_others):
     "Gemm ReduceL1 ReduceL2 ReduceMean ReduceProd ReduceSum ReduceSumSquare",
     "integers that overflow are not specified, and ONNX Runtime saturates some",
 )
-def _may_overflow(_, x, *_others):
-    return _is_large(x)
+def _may_overflow(_, *arrays):
+    return any(x is not None and _is_large(x) for x in arrays)
+
+
+@dispute("MeanVarianceNormalization", "ONNX Runtime leaves out the epsilon")
+def _is_flat(attributes, x):
+    return (x.astype(float).var(tuple(attributes["axes"])) < 1e-6).any()
 
 
 @dispute("ReduceProd", "as above")

@@ -42,7 +42,8 @@ def schema_of(operator, opset):
     domain, _, name = operator.rpartition(".")
     if domain == "com.microsoft":
         return None
-    if not onnx.defs.has(name, opset, domain):
+    is_too_old = domain and opset < onnx.defs.onnx_opset_version() - 6
+    if is_too_old or not onnx.defs.has(name, opset, domain):
         raise Rejected("this opset lacks it")
     return onnx.defs.get_schema(name, opset, domain)
 

@@ -233,7 +233,26 @@ def _roi_align(node: Node, x: Tensor, regions: Tensor, batch_indices: Tensor) ->
     )
 
 
+@rounding_once
+def _affine_grid(node: Node, theta: Tensor, _size: Tensor) -> Tensor:
+    """The standard's own function squeezes a batch of one away, and then fails."""
+    require_floats(theta)
+    require_rank(theta, 3)
+    rank = theta.shape[1]
+    batch, _, *extents = node.ints("size", rank + 2)
+    require_shape(theta, (batch, rank, rank + 1))
+    inset = 0 if node.attribute("align_corners") else 1
+    columns = ops.reshape(theta, (batch, *[1] * rank, rank, rank + 1))
+    grid = columns[..., rank]
+    for axis, extent in enumerate(extents):
+        edge = 1 - inset / positive("size", extent)
+        at = np.linspace(-edge, edge, extent, dtype=theta.dtype)
+        grid = grid + columns[..., rank - 1 - axis] * at.reshape(-1, *[1] * (rank - axis))
+    return grid
+
+
 CONVERTERS: dict[str, Converter] = {
+    "AffineGrid": _affine_grid,
     "DeformConv": _deform_conv,
     "GridSample": _grid_sample,
     "RoiAlign": _roi_align,

@@ -33,6 +33,11 @@ def _resize(g, op):
         settings["roi"] = np.float32([0, 0, *starts][first:] + [1, 1, *ends][first:])
     if coordinates == "tf_crop_and_resize" or g.chance(0.5):
         sizes = [*x.shape[:2], *(g.randint(1, 2 * n + 1) for n in x.shape[2:])]
+        if coordinates == "tf_crop_and_resize":
+            # ONNX Runtime does not crop an axis that keeps its extent.
+            sizes[2:] = [
+                new + (new == old) for new, old in zip(sizes[2:], x.shape[2:], strict=True)
+            ]
         settings |= {"scales": unused, "sizes": sizes[first:]}
         policy = g.choice([None, "not_larger", "not_smaller"]) if first else None
         settings["keep_aspect_ratio_policy"] = policy
