@@ -31,7 +31,8 @@ class Assigner {
     for (const Output& output : graph.outputs) needed.insert(output.tensor);
     const std::vector<Tensor> order = topological_order(graph);
     for (const Tensor& tensor : std::views::reverse(order)) {
-      if (!needed.contains(tensor) || !tensor->body || facts.is_constant(tensor)) continue;
+      if (!needed.contains(tensor) || tensor->kind == TensorKind::Input) continue;
+      if (facts.is_constant(tensor)) continue;
       Unit& unit = units_.emplace_back(Unit{tensor, tensor->producers});
       try {
         unit.fragment = raise(tensor, facts, runtime);
@@ -132,7 +133,8 @@ class Assigner {
         return listed.contains(producer) && producer->tag.op == tensor->tag.op;
       };
       const bool is_told = std::ranges::any_of(tensor->producers, continues);
-      if (!is_told && count_macs(tensor->body) == 0 && !reads_device(unit)) continue;
+      const bool is_heavy = !tensor->body || count_macs(tensor->body) > 0;
+      if (!is_told && !is_heavy && !reads_device(unit)) continue;
       listed.insert(tensor);
       const auto& reasons = inherited_.contains(tensor) ? inherited_ : reasons_;
       const NearMiss miss{tensor->name, tensor->tag.op, runtime_.name, reasons.at(tensor)};

@@ -146,6 +146,7 @@ Fragment FragmentBuilder::finish(size_t result) {
 }
 
 Fragment raise(const Tensor& tensor, const GraphFacts& facts, const Runtime& runtime) {
+  require(tensor->kind != TensorKind::Scan, "it is a loop, whose steps Plait runs on the CPU");
   FragmentBuilder builder(facts, tensor, runtime.is_channels_last);
   std::optional<size_t> result = raise_layer(builder);
   if (!result) result = raise_view(builder);

@@ -36,7 +36,7 @@ class GraphFacts {
 struct Unraised {
   std::string reason;
 };
-void require(bool holds, const char* reason = "it is no operator that runtimes have");
+void require(bool holds, const char* reason = "Plait hands no such operator to a runtime");
 
 class FragmentBuilder {
  public:

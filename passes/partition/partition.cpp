@@ -28,11 +28,11 @@ bool keeps_frames_apart(const Graph& graph, const GraphFacts& facts, int64_t fra
   return std::ranges::all_of(topological_order(graph), [&](const Tensor& tensor) {
     if (facts.is_constant(tensor)) return true;
     if (tensor->shape.empty() || tensor->shape[0] != frames || tensor->base) return false;
-    return !tensor->body ||
-           std::ranges::all_of(find_all(tensor->body, ExprKind::Read), [&](const Expr& read) {
-             return facts.is_constant(read->tensor) ||
-                    (!read->indices.empty() && read->indices[0] == Index(tensor->axes[0]));
-           });
+    if (!tensor->body) return tensor->kind == TensorKind::Input;
+    return std::ranges::all_of(find_all(tensor->body, ExprKind::Read), [&](const Expr& read) {
+      return facts.is_constant(read->tensor) ||
+             (!read->indices.empty() && read->indices[0] == Index(tensor->axes[0]));
+    });
   });
 }
 

@@ -120,6 +120,14 @@ def crossings(b):
     return [late, first, middle, b.node("Identity", first), b.node("Flatten", other)]
 
 
+def around_loops(b):
+    """One layer is read only by a loop, and one by both a loop and a layer."""
+    axis = np.array(3)
+    first = b.node("CumSum", conv(b, image(b), 3, 4), axis)
+    second = conv(b, b.node("Tanh", first), 4, 4)
+    return [conv(b, b.node("Sin", b.node("Add", b.node("CumSum", second, axis), second)), 4, 4)]
+
+
 def channels_last(b):
     x = b.node("Transpose", b.input(floats(1, 9, 10, 3)), perm=[0, 3, 1, 2])
     return [b.node("Transpose", b.node("Relu", conv(b, x, 3, 11)), perm=[0, 2, 3, 1])]
@@ -183,6 +191,7 @@ _NETWORKS = {
     "attention": attention,
     "unsupported_middle": unsupported_middle,
     "crossings": crossings,
+    "around_loops": around_loops,
     "channels_last": channels_last,
 }
 NETWORKS = list(_NETWORKS)

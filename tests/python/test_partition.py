@@ -57,6 +57,14 @@ def test_an_unsupported_operator_splits_the_model_and_is_named(explain, target):
     assert [(miss["op"], miss["primitive"]) for miss in report["near_misses"]] == [("sin", target)]
 
 
+@pytest.mark.parametrize("target", RUNTIMES)
+def test_layers_around_loops_are_offloaded_once(explain, target):
+    report = explain(onnx_model("around_loops"), target)
+    assert devices(report).count(target) == 3
+    assert report["offloaded_macs"] == report["macs"] == 9 * 10 * 4 * 9 * (3 + 4 + 4)
+    assert "it is a loop" in report["near_misses"][0]["reason"]
+
+
 @pytest.mark.parametrize("target", ["vulkan", "nnapi"])
 def test_a_model_in_the_runtimes_layout_needs_no_cpu(explain, published_model, tmp_path, target):
     report = explain(published_model("resnet8.tflite"), target, "--no-copies")
@@ -104,6 +112,8 @@ def test_a_model_that_the_runtime_cannot_help_is_refused(tmp_path, target):
         ({"disable": "nothing"}, "received the pass 'nothing'"),
         ({"generator": "rust"}, "'rust' for generator"),
         ({"device_dtype": "int8"}, "device dtype int8 for the target 'hailo', expected uint8 or"),
+        ({"target": "sophon", "name": "bmrt"}, "a prefix of Sophon's own"),
+        ({"name": "pthread"}, "would hide the C library's <pthread.h>"),
         ({"target": "nnapi", "device_dtype": "int8"}, "expected none"),
         ({"target": "c", "device_dtype": "int8"}, "only for a runtime"),
         ({"target": "c", "generator": "llvm"}, "a generator for the target 'c'"),
@@ -132,6 +142,23 @@ def test_the_folder_is_the_same_each_time_and_has_only_its_own_name(tmp_path, ta
         "README.md",
     }
     assert not [path.name for path in first if b"stub_" in path.read_bytes().lower()]
+
+
+@pytest.mark.parametrize("file", ["CMakeLists.txt", "README.md"])
+def test_only_plaits_own_project_files_are_replaced(tmp_path, file):
+    for _ in range(2):
+        plait.emit(onnx_model("pools"), tmp_path, target="nnapi")
+    (tmp_path / file).write_text("# Mine\n")
+    with pytest.raises(ValueError, match=f"whose {file} Plait did not write"):
+        plait.emit(onnx_model("pools"), tmp_path, target="nnapi")
+    assert (tmp_path / file).read_text() == "# Mine\n"
+
+
+def test_names_stay_text_in_hailos_json(tmp_path):
+    b, name = Builder(), '"a\\b?\n é'
+    plait.emit(b.model(conv(b, b.input(floats(1, 3, 4, 4), name), 3, 4)), tmp_path, target="hailo")
+    (subgraph,) = json.loads((tmp_path / "net_hailo.json").read_bytes())
+    assert subgraph["inputs"]["input0"]["tensor"] == name
 
 
 def test_names_stay_text_in_the_tables(tmp_path):
