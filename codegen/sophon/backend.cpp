@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "c/text.h"
+#include "plait/ir/error.h"
 
 namespace plait::codegen {
 namespace {
@@ -72,6 +73,12 @@ File tables(const StubRequest& request, const std::vector<std::string>& bmodels)
 }
 
 std::vector<File> generate(const StubRequest& request) {
+  for (const char* prefix : {"BM", "BMCV", "BMRT"}) {
+    if (c::in_capitals(request.name) != prefix) continue;
+    fail(ErrorKind::Value,
+         "emit: received the name '{}', expected one that is not a prefix of Sophon's own",
+         request.name);
+  }
   std::vector<File> files;
   std::vector<std::string> bmodels;
   c::Lines subgraphs;

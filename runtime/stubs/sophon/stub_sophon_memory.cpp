@@ -48,10 +48,13 @@ void Memory::open_view() {
   } else {
     host_ = static_cast<uint8_t*>(std::aligned_alloc(kPageBytes, round_up(bytes_, kPageBytes)));
     if (!host_) fail("cannot allocate ", bytes_, " bytes on the host");
+    std::memset(host_, 0, bytes_);
   }
-  // The device computes a whole batch, even frames that were never sent.
-  std::memset(host_, 0, bytes_);
-  publish({0, bytes_});
+}
+
+void Memory::clear(Span span) const {
+  std::memset(on_host(span), 0, span.bytes);
+  publish(span);
 }
 
 bm_device_mem_t Memory::on_device(Span span) const {

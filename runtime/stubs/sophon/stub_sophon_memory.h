@@ -31,13 +31,14 @@ class Memory {
   Memory& operator=(const Memory&) = delete;
   ~Memory();
 
-  // One of these two is called, once. Both views then hold zeros.
+  // One of these two is called, once.
   void allocate(size_t bytes);
   void borrow(uint64_t page_address, size_t bytes);
 
   uint8_t* on_host(Span span) const { return host_ + span.offset; }
   bm_device_mem_t on_device(Span span) const;
 
+  void clear(Span span) const;    // In both views.
   void publish(Span span) const;  // What the CPU wrote.
   void fetch(Span span) const;    // What the device wrote.
 

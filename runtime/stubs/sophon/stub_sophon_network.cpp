@@ -36,6 +36,9 @@ Network::Network(Card card, void* runtime, const char* directory, int subgraph)
       ports_(load_bmodel(runtime, directory, subgraph)),
       memory_(card) {
   if (!borrow_memory()) allocate_memory();
+  // The device computes a whole batch, even frames that were never sent. The rest of a borrowed
+  // page is BMRuntime's.
+  for (const Port* port : all_of(ports_)) memory_.clear(port->span);
   inputs_ = tensors_of(ports_.inputs, memory_);
   outputs_ = tensors_of(ports_.outputs, memory_);
 }
