@@ -22,9 +22,10 @@ uint64_t digest_of(std::string_view bytes) {
 
 std::string json_string(std::string_view text) {
   std::string quoted = "\"";
-  for (const char letter : c::escaped(text)) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    quoted += letter;
+  for (const char letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    const bool is_plain = code >= ' ' && letter != '"' && letter != '\\';
+    quoted += is_plain ? std::string(1, letter) : fmt::format("\\u{:04x}", code);
   }
   return quoted + '"';
 }

@@ -32,7 +32,8 @@ std::optional<std::string> refusal_by_kind(const Subgraph& subgraph, const Opera
   const auto is_constant = [&](size_t input) { return subgraph.values[input].data.has_value(); };
   switch (operation.kind) {
     case OperationKind::MatMul: return "Hailo multiplies only by constant matrices";
-    case OperationKind::Transpose: return "it is free where the CPU reads or writes a stream";
+    case OperationKind::Transpose:
+      return "the CPU transposes for nothing as it reads or writes a stream";
     case OperationKind::MaxPool:
     case OperationKind::AveragePool:
       if (std::ranges::max(operation.dilation) > 1) return "Hailo's pools are not dilated";

@@ -19,9 +19,12 @@ add_library({0}_model STATIC
 set_target_properties({0}_model PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features({0}_model PRIVATE c_std_99{3})
 target_include_directories({0}_model PUBLIC ${{CMAKE_CURRENT_SOURCE_DIR}})
-target_link_libraries({0}_model PUBLIC m)
+target_link_libraries({0}_model PUBLIC m{4})
 
 )";
+
+// A project that enables only C links without them.
+constexpr const char* kCppLibraries = " ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES}";
 
 void append(std::vector<File>& files, std::vector<File> more) {
   std::ranges::move(more, std::back_inserter(files));
@@ -45,7 +48,7 @@ std::string project_of(const std::vector<File>& files, std::string_view name) {
       sources.push_back(file.name);
   }
   return fmt::format(kProject, name, has_cpp ? " CXX" : "", fmt::join(sources, "\n  "),
-                     has_cpp ? " cxx_std_17" : "");
+                     has_cpp ? " cxx_std_17" : "", has_cpp ? kCppLibraries : "");
 }
 
 }  // namespace

@@ -419,7 +419,7 @@ def test_two_models_build_with_cmake_and_share_a_device(tmp_path):
         target_include_directories(HailoRT::libhailort INTERFACE "{STANDIN}")""")
     (tmp_path / "CMakeLists.txt").write_text(f"""
         cmake_minimum_required(VERSION 3.16)
-        project(user C CXX)
+        project(user C)
         add_compile_options(-Wall -Wextra -pedantic -Werror)
         add_subdirectory(net)
         add_subdirectory(other)

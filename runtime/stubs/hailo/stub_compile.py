@@ -60,7 +60,7 @@ def main():
         help="the folder of stub_0.npz..., and of any model scripts stub_0.alls...",
     )
     arguments = parser.parse_args()
-    subgraphs = json.loads((HERE / "stub_hailo.json").read_text())
+    subgraphs = json.loads((HERE / "stub_hailo.json").read_bytes())
     stems = [arguments.calibration / subgraph["file"] for subgraph in subgraphs]
     # Compiling takes minutes, so every file is checked first.
     samples = [

@@ -38,8 +38,8 @@ void refuse_conversions(const std::vector<Stream>& streams) {
 // One subgraph's HEF, ready to run.
 class Network {
  public:
-  Network(hailort::VDevice& vdevice, const char* path, int subgraph, bool no_copies)
-      : hef_(take(hailort::Hef::create(std::string(path)), "Hef::create")) {
+  Network(hailort::VDevice& vdevice, const std::string& path, int subgraph, bool no_copies)
+      : hef_(take(hailort::Hef::create(path), "Hef::create")) {
     const std::vector<Stream> streams = match_streams(hef_, subgraph);
     const bool is_raw = wants_raw_streams(streams) && has_raw_streams(vdevice);
     if (no_copies && !is_raw) refuse_conversions(streams);
@@ -49,7 +49,7 @@ class Network {
       buffers_.push_back(std::make_unique<Buffer>(vdevice, stream, layout, frames_));
       buffers_.back()->map();
     }
-    const QueueRequest request{vdevice, hef_, buffers_, frames_, completion_};
+    const QueueRequest request{vdevice, hef_, path, buffers_, frames_, completion_};
     queue_ = is_raw ? open_raw_streams(request) : open_infer_model(request);
   }
 

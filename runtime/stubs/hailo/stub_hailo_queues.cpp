@@ -30,7 +30,7 @@ class InferModelQueue final : public Queue {
  public:
   explicit InferModelQueue(const QueueRequest& request)
       : completion_(request.completion),
-        model_(take(request.vdevice.create_infer_model(request.hef), "create_infer_model")),
+        model_(take(request.vdevice.create_infer_model(request.hef_path), "create_infer_model")),
         configured_(configure(*model_, request)) {
     bindings_.reserve(request.frames);
     for (size_t frame = 0; frame < request.frames; ++frame) {

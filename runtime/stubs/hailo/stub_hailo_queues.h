@@ -63,10 +63,12 @@ class Queue {
   virtual void submit(size_t frame, Timeout timeout) = 0;
 };
 
-// All of these outlive the queue.
+// All of these but the path outlive the queue.
 struct QueueRequest {
   hailort::VDevice& vdevice;
   hailort::Hef& hef;
+  // Devices that HailoRT reaches by remote calls take the file, and not a parsed Hef.
+  const std::string& hef_path;
   const Buffers& buffers;
   size_t frames;
   Completion& completion;

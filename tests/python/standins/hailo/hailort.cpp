@@ -249,8 +249,11 @@ Expected<std::unique_ptr<VDevice>> VDevice::create(const hailo_vdevice_params_t&
   return std::make_unique<VDevice>(VDevice{chip});
 }
 
-Expected<std::shared_ptr<InferModel>> VDevice::create_infer_model(Hef hef) {
+Expected<std::shared_ptr<InferModel>> VDevice::create_infer_model(const std::string& path) {
   MAY_FAIL("create_infer_model");
+  std::ifstream file(path);
+  const Hef hef{standin::Network::parse(file)};
+  if (!hef.network) return HAILO_INVALID_HEF;
   auto model = std::make_shared<InferModel>(InferModel{chip.get(), hef, {}, 0});
   for (const Port& port : hef.network->ports) model->formats.push_back(port.default_format());
   return model;

@@ -223,7 +223,7 @@ using NetworkGroupsParamsMap = std::map<std::string, ConfigureNetworkParams>;
 
 struct VDevice {
   static Expected<std::unique_ptr<VDevice>> create(const hailo_vdevice_params_t& params);
-  Expected<std::shared_ptr<InferModel>> create_infer_model(Hef hef);
+  Expected<std::shared_ptr<InferModel>> create_infer_model(const std::string& path);
   Expected<hailo_stream_interface_t> get_default_streams_interface() const;
   Expected<NetworkGroupsParamsMap> create_configure_params(Hef& hef) const;
   Expected<std::vector<std::shared_ptr<ConfiguredNetworkGroup>>> configure(
