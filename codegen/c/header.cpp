@@ -166,13 +166,14 @@ void check_model_name(std::string_view name) {
          "and underscores, at most {} in all",
          name, kMaxLength);
   }
-  // C's own headers, and those that C libraries include from them.
+  // C's own headers, those that C libraries include from them, and those of POSIX that Plait uses.
   static constexpr std::array kHeaders = {
-      "alloca", "assert",   "complex", "ctype",  "endian",  "errno",       "features",  "fenv",
-      "float",  "inttypes", "iso646",  "limits", "locale",  "math",        "newlib",    "setjmp",
-      "signal", "stdalign", "stdarg",  "stdbit", "stdbool", "stdatomic",   "stdckdint", "stddef",
-      "stdint", "stdio",    "stdlib",  "string", "strings", "stdnoreturn", "tgmath",    "threads",
-      "time",   "uchar",    "wchar",   "wctype"};
+      "alloca",    "assert",      "complex",  "ctype",    "endian", "errno",  "features",
+      "fenv",      "float",       "inttypes", "iso646",   "limits", "locale", "math",
+      "newlib",    "setjmp",      "signal",   "stdalign", "stdarg", "stdbit", "stdbool",
+      "stdatomic", "stdckdint",   "stddef",   "stdint",   "stdio",  "stdlib", "string",
+      "strings",   "stdnoreturn", "tgmath",   "threads",  "time",   "uchar",  "wchar",
+      "wctype",    "dlfcn",       "fcntl",    "pthread",  "sched",  "unistd"};
   for (const char* header : kHeaders) {
     if (in_capitals(name) != in_capitals(header)) continue;
     fail(ErrorKind::Value,

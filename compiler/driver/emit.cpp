@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "deploy.h"
 #include "files.h"
@@ -28,6 +29,21 @@ std::vector<File> generate(const Graph& graph, const Options& options, const std
   return files;
 }
 
+/// A stub's CMakeLists.txt and README.md have names that the user's own files may have too.
+void refuse_to_replace_others(const std::filesystem::path& directory, std::span<const File> files) {
+  for (const File& file : files) {
+    if (file.name != "CMakeLists.txt" && file.name != "README.md") continue;
+    std::ifstream existing(directory / file.name);
+    std::string first_line;
+    if (!std::getline(existing, first_line) || file.contents.starts_with(first_line + '\n')) {
+      continue;
+    }
+    fail(ErrorKind::Value,
+         "received the folder {:?}, whose {} Plait did not write, expected one for the model alone",
+         directory.string(), file.name);
+  }
+}
+
 }  // namespace
 
 std::vector<std::filesystem::path> emit(const Graph& graph, const Options& options,
@@ -40,11 +56,12 @@ std::vector<std::filesystem::path> emit(const Graph& graph, const Options& optio
          options.cpu);
   }
   const std::vector<File> files = generate(graph, options, std::string(name));
+  refuse_to_replace_others(directory, files);
   try {
     write_together(directory, files);
   } catch (const std::system_error& error) {
-    fail(ErrorKind::Value, "cannot write {} and {} in {:?}: {}", files[0].name, files[1].name,
-         directory.string(), error.code().message());
+    fail(ErrorKind::Value, "cannot write the model's files in {:?}: {}", directory.string(),
+         error.code().message());
   }
   std::vector<std::filesystem::path> paths;
   for (const File& file : files) paths.push_back(directory / file.name);
