@@ -1,9 +1,10 @@
 """What the importers of all model formats share: the meaning of `load`'s options, and errors."""
 
 import operator
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BufferedReader
 from pathlib import Path
 from typing import TypeAlias
@@ -15,6 +16,7 @@ from plait._tensor import Tensor
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 MAX_NODES = 1_000_000
+HOW_TO_CUT = "plait.load's outputs= or --outputs"
 
 
 class UnreadableFileError(Error, OSError):
@@ -65,6 +67,13 @@ def blaming(subject: str) -> Iterator[None]:
         raise
 
 
+def blaming_file(source: object) -> AbstractContextManager[None]:
+    """A model in memory has no name to give."""
+    if isinstance(source, str | os.PathLike):
+        return blaming(repr(os.fsdecode(source)))
+    return nullcontext()
+
+
 def choose_outputs(
     outputs: Sequence[str] | None, declared: list[str], known: Collection[str]
 ) -> list[str]:
@@ -91,7 +100,7 @@ def refuse_unsupported(family: str, operators: Iterable[str], supported: Collect
     if listed:
         raise UnsupportedError(
             f"unsupported {family} operators: {', '.join(listed)}; "
-            "outputs= or --outputs can cut the graph before them"
+            f"{HOW_TO_CUT} can cut the graph before them"
         )
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, TypeGuard
 
 from plait._graph import Graph
-from plait._importing import blaming
+from plait._importing import blaming_file
 
 if TYPE_CHECKING:
     import onnx
@@ -38,7 +37,5 @@ def load(
     from plait._onnx.model import read_model
 
     model = read_model(source)
-    with (
-        blaming(repr(os.fspath(source))) if isinstance(source, str | os.PathLike) else nullcontext()
-    ):
+    with blaming_file(source):
         return import_model(model, shapes, outputs)

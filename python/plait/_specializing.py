@@ -13,7 +13,7 @@ import numpy as np
 from plait import _core
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._importing import Shapes, check_input_shape, checked_shapes
+from plait._importing import Shapes, blaming_file, check_input_shape, checked_shapes
 from plait._module import Binding, Module, Port, in_order
 from plait._onnx.importer import check_operators, import_model
 from plait._onnx.model import dtype_of, read_model
@@ -93,10 +93,12 @@ class SpecializingModule(Module):
 
 def compile_onnx(source: object, shapes: Shapes | None, build: Callable[[Graph], Module]) -> Module:
     model = read_model(source)
-    inputs = true_inputs(model.graph)
-    given = checked_shapes(shapes, list(inputs))
-    if any(declared_input(inputs[name]).is_free for name in inputs if name not in given):
-        return SpecializingModule(copy.deepcopy(model) if model is source else model, given, build)
-    graph = import_model(model, given, None)
+    with blaming_file(source):
+        inputs = true_inputs(model.graph)
+        given = checked_shapes(shapes, list(inputs))
+        if any(declared_input(inputs[name]).is_free for name in inputs if name not in given):
+            own = copy.deepcopy(model) if model is source else model
+            return SpecializingModule(own, given, build)
+        graph = import_model(model, given, None)
     del model  # It holds the weights once more.
     return build(graph)

@@ -46,9 +46,8 @@ class _Prepared(onnx.backend.base.BackendRep):
         self._ports = ports
         self._specialize = specialize
         self._deciding: frozenset[str] = frozenset()
-        self._results = onnx.backend.base.namedtupledict(
-            "Outputs", [value.name for value in model.graph.output]
-        )
+        self._output_names = [value.name for value in model.graph.output]
+        self._results = onnx.backend.base.namedtupledict("Outputs", self._output_names)
 
     def run(self, inputs: Any, **_options: Any) -> tuple[Any, ...]:
         """Takes one array, a list in order, or a dict. The outputs can be indexed by name too."""
@@ -64,7 +63,8 @@ class _Prepared(onnx.backend.base.BackendRep):
                     raise
                 self._deciding = deciding | error.inputs
             else:
-                return self._results(*module.run(arrays).values())
+                results = module.run(arrays)
+                return self._results(*(results[name] for name in self._output_names))
 
     def _arrays(self, inputs: Any) -> dict[str, NDArray[Any]]:
         if isinstance(inputs, Mapping):

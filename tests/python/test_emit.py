@@ -117,9 +117,12 @@ def test_the_same_model_gives_the_same_files(tmp_path, target):
     assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
 
 
-def test_a_published_model_in_c(tmp_path, published_model):
-    path, image = published_model("ultraface.onnx"), floats(1, 3, 240, 320)
-    expected = list(run_onnxruntime(onnx.load(path), {"input": image}).values())
+@pytest.mark.parametrize("name", ["ultraface.onnx", "fastestdet.onnx"])
+def test_a_published_model_in_c(name, tmp_path, published_model):
+    path = published_model(name)
+    (port,) = plait.load(path).inputs
+    image = floats(*port.shape)
+    expected = list(run_onnxruntime(onnx.load(path), {port.name: image}).values())
     plait.emit(path, tmp_path)
     results = Program(tmp_path, emitted.CLANG, ["-O0"]).run([image], expected)
     for got, wanted in zip(results, expected, strict=True):

@@ -44,6 +44,14 @@ def test_bad_inputs_are_named(inputs, message):
         plait.onnx_backend.run_model(reshaping(), inputs)
 
 
+def test_an_output_that_is_listed_twice_is_given_twice():
+    b = Builder()
+    x = floats(3)
+    negated, positive = b.node("Neg", b.input(x)), b.node("Abs", "input0")
+    results = plait.onnx_backend.run_model(b.model(negated, negated, positive), [x])
+    np.testing.assert_array_equal(results, [-x, -x, abs(x)])
+
+
 def test_only_the_cpu_is_a_device():
     assert plait.onnx_backend.supports_device("CPU")
     assert not plait.onnx_backend.supports_device("CUDA:0")

@@ -277,3 +277,29 @@ def test_one_hot_counts_from_the_end_only_from_opset_11():
         b = Builder(opset)
         hot = b.node("OneHot", b.input(ints(-1, 0)), ints(2), ints(0, 1))
         assert_gives(b, {hot: ints([0, last], [1, 0])})
+
+
+def test_a_bound_in_a_list_leaves_a_scalar_a_scalar():
+    b = Builder()
+    y = b.node("Clip", b.input(np.array(7, "f")), np.float32([0]), np.float32([6]))
+    assert_gives(b, {y: np.array(6, "f")})
+
+
+def test_layer_normalization_before_the_standard_had_it():
+    b = Builder(12)
+    agree(b, [b.node("LayerNormalization", b.input(X), floats(6), floats(6, seed=1), axis=-1)])
+
+
+def test_float16_is_rounded_after_each_node():
+    b = Builder()
+    large = np.float16([2048])
+    y = b.node("Sub", b.node("Add", b.input(np.float16([0.5, 3])), large), large)
+    assert_gives(b, {y: np.float16([0.5, 3]) + large - large})
+
+
+def test_an_early_opset_needs_operators_that_have_not_changed_since():
+    b = Builder(1)
+    flags = np.array([True, False])
+    assert_gives(b, {b.node("Not", b.input(flags)): ~flags})
+    with pytest.raises(plait.Error, match="opset 1; expected 7"):
+        plait.load(b.model(b.node("And", "input0", "input0")))

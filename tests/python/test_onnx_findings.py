@@ -1,6 +1,5 @@
 """What `./dev fuzz onnx` has found, each in its smallest form."""
 
-import numpy as np
 import pytest
 
 from onnx_models import Builder, assert_agrees, floats, ints

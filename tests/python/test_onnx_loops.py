@@ -167,6 +167,22 @@ def test_a_loop_stops_when_its_data_say_so(start, runs):
     assert_agrees_everywhere(b, b.node("Loop", *operands, body=graph))
 
 
+@pytest.mark.parametrize("trips", ["", np.int64(2**63 - 1), np.int64(1500), np.int64(256)])
+def test_a_loop_that_a_counter_ends_stays_a_loop(trips):
+    b = Builder()
+    table = b.input(floats(2000, 3))
+    body, _, _ = loop_body()
+    total, lagging, counter = (body.parameter(*each) for each in [("f", 3), ("i",), ("i",)])
+    total = body.node("Tanh", body.node("Add", total, body.node("Gather", table, counter)))
+    following = body.node("Add", counter, np.int32(1))
+    running = body.node("Less", lagging, np.int32(1990))
+    graph = body.returning(running, total, counter, following, total)
+    operands = trips, np.True_, np.zeros(3, "f"), np.int32(0), np.int32(0)
+    results = b.node("Loop", *operands, outputs=list("pqrs"), body=graph)
+    model = assert_agrees_everywhere(b, *results)
+    assert plait.compile(model).source("tir").count("tanh") < 10
+
+
 def test_a_loop_whose_state_grows_is_unrolled():
     b = Builder()
     body, iteration, _ = loop_body()

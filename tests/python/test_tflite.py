@@ -5,6 +5,7 @@ import pytest
 
 import plait
 import tflite_models
+from emitted import CLANG, Program
 from plait._cli import main
 from plait._errors import InternalError
 from tflite_builder import Operator, Tensor, constant, model_of, run_litert, schema, serialize
@@ -49,31 +50,47 @@ def test_mlperf_tiny_gives_the_bytes_of_tflite_micro(published_model, name):
     np.testing.assert_array_equal(outputs, golden["outputs"], strict=True)
 
 
-def test_uint8_mobilenet(published_model):
+@pytest.fixture(params=["llvm", "c"])
+def build(request, tmp_path):
+    """From a model to a function of its input, and of outputs to shape its results as."""
+
+    def on_llvm(path):
+        module = plait.compile(path)
+        return lambda x, _like: list(module.run({module.inputs[0].name: x}).values())
+
+    def on_c(path):
+        plait.emit(path, tmp_path)
+        program = Program(tmp_path, CLANG, ["-O0"])  # Optimizing takes longer than running.
+        return lambda x, like: program.run([x], like)
+
+    return on_c if request.param == "c" else on_llvm
+
+
+def test_uint8_mobilenet(published_model, build):
     path = published_model("mobilenet_v1_uint8.tflite")
-    module = plait.compile(path)
+    run = build(path)
     for seed in range(3):
         blocks = np.random.default_rng(seed).integers(256, size=(1, 8, 8, 3), dtype=np.uint8)
         image = blocks.repeat(16, 1).repeat(16, 2)
         (expected,) = run_litert(path.read_bytes(), [image])
         assert len(np.unique(expected)) > 3
-        np.testing.assert_array_equal(module(image), expected, strict=True)
+        np.testing.assert_array_equal(*run(image, [expected]), expected, strict=True)
 
 
-def test_blazeface_with_float16_weights(published_model):
+def test_blazeface_with_float16_weights(published_model, build):
     path = published_model("blazeface.tflite")
     image = np.random.default_rng(0).uniform(-1, 1, (1, 128, 128, 3)).astype(np.float32)
     expected = run_litert(path.read_bytes(), [image])
-    for actual, reference in zip(plait.compile(path)(image), expected, strict=True):
+    for actual, reference in zip(build(path)(image, expected), expected, strict=True):
         assert np.linalg.norm(actual - reference) < 1e-5 * np.linalg.norm(reference)
 
 
-def test_movenet_decodes_the_same_pose(published_model):
+def test_movenet_decodes_the_same_pose(published_model, build):
     path = published_model("movenet_int8.tflite")
     blocks = np.random.default_rng(0).integers(256, size=(1, 6, 6, 3), dtype=np.uint8)
     image = blocks.repeat(32, 1).repeat(32, 2)
     (expected,) = run_litert(path.read_bytes(), [image])
-    np.testing.assert_array_equal(plait.compile(path)(image), expected, strict=True)
+    np.testing.assert_array_equal(*build(path)(image, [expected]), expected, strict=True)
 
 
 @pytest.mark.parametrize("name", ["NET.TFLITE", "net.TfLite"])

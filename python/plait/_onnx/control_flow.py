@@ -1,12 +1,13 @@
 """Operators that run a graph of their own: If, Loop and Scan."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from plait import ops
+from plait import ops, te
 from plait._errors import Error, InvalidValueError, UnsupportedError
-from plait._internal import constant_value
+from plait._internal import constant_value, inputs_of
 from plait._onnx.node import Converter, Node, normalize_axis
 from plait._scan import Step, is_certain, scan
 from plait._tensor import Tensor
@@ -14,6 +15,8 @@ from plait._tensor import Tensor
 # A loop that stops early still passes its states through the steps that are left.
 _MAX_CONDITIONAL_STEPS = 1 << 20
 _MAX_UNROLLED_STEPS = 1024
+# Counting takes as long as its bound, so a short one is tried first.
+_COUNTING_BOUNDS = (1 << 8, 1 << 12, 1 << 16)
 
 
 def _scalar(x: Tensor) -> Tensor:
@@ -59,10 +62,50 @@ class _Loop:
         proceeds = None if self._starts is None else _scalar(results[0])
         return Step(results[1 : 1 + len(states)], results[1 + len(states) :], proceeds)
 
-    def rolled(self, count: int) -> list[Tensor]:
+    def _deciding_states(self) -> list[int]:
+        """Those that the condition reads, in this iteration or through earlier ones."""
+        positions = {f"carried{i}": i for i in range(len(self._initial))}
+        carried = [
+            te.placeholder(x.shape, x.dtype, name)
+            for x, name in zip(self._initial, positions, strict=True)
+        ]
+        states, _, proceeds = self._step(te.placeholder((), "int64", "iteration"), carried)
+        deciding, pending = [], [] if proceeds is None else [proceeds]
+        while pending:
+            for source in inputs_of(pending.pop()):
+                if source.name in positions:
+                    deciding.append(positions.pop(source.name))
+                    pending.append(states[deciding[-1]])
+        return deciding
+
+    def counted(self, most: int | None) -> int | None:
+        """How often it runs, if no data decides that. TensorFlow's loops end by a counter."""
+        deciding = self._deciding_states()
+
+        def step(carried: list[Tensor], _rows: list[Tensor]) -> Step:
+            known = dict(zip(deciding, carried[1:], strict=True))
+            states = [known.get(i, x) for i, x in enumerate(self._initial)]
+            following, _, proceeds = self._step(carried[0], states)
+            return Step([ops.add(carried[0], 1), *(following[i] for i in deciding)], (), proceeds)
+
+        initial = [ops.constant(np.int64(0)), *(self._initial[i] for i in deciding)]
+        for bound in _COUNTING_BOUNDS:
+            count = bound if most is None else min(bound, most)
+            trips = constant_value(scan(step, initial, count=count, starts=self._starts).states[0])
+            if trips is None:
+                return None
+            if trips < bound:
+                return int(trips)
+        return None
+
+    def rolled(self, count: int, *, is_exact: bool = False) -> list[Tensor]:
+        """An exact count has the conditions in it already."""
+        starts = None if is_exact else self._starts
+
         def step(carried: list[Tensor], _rows: list[Tensor]) -> Step:
             states, outputs, proceeds = self._step(carried[0], carried[1:])
-            may_stop = not (is_certain(self._starts) and is_certain(proceeds))
+            proceeds = None if is_exact else proceeds
+            may_stop = not (is_certain(starts) and is_certain(proceeds))
             if may_stop and outputs:
                 raise UnsupportedError("the length of its scan outputs depends on its condition")
             if may_stop and count > _MAX_CONDITIONAL_STEPS:
@@ -72,7 +115,7 @@ class _Loop:
             return Step([ops.add(carried[0], 1), *states], outputs, proceeds)
 
         initial = [ops.constant(np.int64(0)), *self._initial]
-        states, outputs = scan(step, initial, count=count, starts=self._starts)
+        states, outputs = scan(step, initial, count=count, starts=starts)
         return states[1:] + outputs
 
     def unrolled(self, count: int | None) -> list[Tensor]:
@@ -84,8 +127,8 @@ class _Loop:
         ):
             if len(outputs) == _MAX_UNROLLED_STEPS:
                 raise UnsupportedError(
-                    f"it runs more than {_MAX_UNROLLED_STEPS} times, which only a loop with a trip "
-                    "count and fixed shapes may"
+                    f"it runs more than {_MAX_UNROLLED_STEPS} times; expected fixed shapes, and a "
+                    f"trip count or a condition that ends it within {_COUNTING_BOUNDS[-1]} times"
                 )
             last = self._step(ops.constant(np.int64(len(outputs))), last.states)
             outputs.append(last.outputs)
@@ -100,16 +143,19 @@ def _loop(
     node: Node, trips: Tensor | None = None, condition: Tensor | None = None, *initial: Tensor
 ) -> list[Tensor]:
     loop = _Loop(node, condition, initial)
-    if trips is None:
-        return loop.unrolled(None)
-    count = max(node.ints("M", 1)[0], 0)
-    try:
-        return loop.rolled(count)
-    except Error:
-        # The body may need the iteration's number as a constant, or change a state's shape.
-        if count > _MAX_UNROLLED_STEPS and condition is None:
-            raise
-    return loop.unrolled(count)
+    most = None if trips is None else max(node.ints("M", 1)[0], 0)
+    # Rolling fails if the body needs the iteration's number as a constant, or changes a shape.
+    if most is not None:
+        try:
+            return loop.rolled(most)
+        except Error:
+            if most > _MAX_UNROLLED_STEPS and condition is None:
+                raise
+    if condition is not None:
+        with suppress(Error):
+            if (count := loop.counted(most)) is not None:
+                return loop.rolled(count, is_exact=True)
+    return loop.unrolled(most)
 
 
 def _move_axis(x: Tensor, source: int, destination: int) -> Tensor:

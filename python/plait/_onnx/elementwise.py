@@ -46,7 +46,8 @@ def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None 
     if node.opset < 11:
         bounds: list[float] = [node.attribute("min"), node.attribute("max")]
         return ops.clip(widen(x), *bounds).astype(x.dtype)
-    return ops.clip(x, low, high)
+    # Exporters also write a bound as a list of one, which must not give a scalar an axis.
+    return ops.clip(x, *(b if b is None or b.size > 1 else ops.reshape(b, ()) for b in (low, high)))
 
 
 def _dropout(node: Node, x: Tensor, *_options: Tensor | None) -> list[Tensor]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from plait import ops
 from plait._errors import UnsupportedError
 from plait._graph import Graph
-from plait._importing import Shapes, checked_shapes, choose_outputs, refuse_unsupported
+from plait._importing import HOW_TO_CUT, Shapes, checked_shapes, choose_outputs, refuse_unsupported
 from plait._onnx import (
     constants,
     control_flow,
@@ -84,8 +84,8 @@ def check_operators(model: onnx.ModelProto, outputs: Sequence[str] | None = None
     unknown = [node for node in others if defining_schema(node, opsets) is None]
     if unknown and all(operator_of(node) in SHAPED_BY_DATA for node in unknown):
         raise UnsupportedError(
-            f"{describe(unknown[0])}: the shape of its result depends on the data; outputs= or "
-            f"--outputs can cut the graph before it, at {list(filter(None, unknown[0].input))}"
+            f"{describe(unknown[0])}: the shape of its result depends on the data; "
+            f"{HOW_TO_CUT} can cut the graph before it, at {list(filter(None, unknown[0].input))}"
         )
     refuse_unsupported("ONNX", map(operator_of, unknown), ())
     return needed

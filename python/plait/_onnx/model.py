@@ -82,10 +82,20 @@ def operator_of(node: onnx.NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
 
 
+def _means_the_same_later(graph: onnx.GraphProto, opset: int) -> bool:
+    return all(
+        onnx.defs.has(name, OLDEST_OPSET)
+        and onnx.defs.get_schema(name, OLDEST_OPSET).since_version <= opset
+        for name in {operator_of(node) for top in graph.node for node in with_subgraphs(top)}
+    )
+
+
 def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
     """The version of each domain of operators that the model is written in."""
     newest = onnx.defs.onnx_opset_version()
     opsets = {"": newest} | {domain_of(entry): entry.version for entry in model.opset_import}
+    if opsets[""] < OLDEST_OPSET and _means_the_same_later(model.graph, opsets[""]):
+        opsets[""] = OLDEST_OPSET
     if not OLDEST_OPSET <= opsets[""] <= newest:
         raise UnsupportedError(
             f"the model has opset {opsets['']}; expected {OLDEST_OPSET} to {newest}"

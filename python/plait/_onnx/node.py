@@ -8,6 +8,7 @@ import onnx
 from numpy.typing import NDArray
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._importing import HOW_TO_CUT
 from plait._internal import constant_value, inputs_of
 from plait._onnx.schemas import Schema, value_of
 from plait._tensor import Tensor
@@ -77,7 +78,7 @@ class Node:
         if value is None:
             error = NotConstantError(
                 f"its {what} depends on the values of the model's inputs; expected a constant, "
-                "or outputs= or --outputs to cut the graph before it"
+                f"or {HOW_TO_CUT} to cut the graph before it"
             )
             error.inputs = frozenset(source.name for source in inputs_of(tensor))
             raise error

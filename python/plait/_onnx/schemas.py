@@ -52,6 +52,8 @@ _MICROSOFT = {
     "QuickGelu": _Signature("x", {"alpha": 1.702}),
     "SkipLayerNormalization": _Signature("x skip gamma beta? bias?", {"epsilon": 1e-12}, (), 4),
 }
+# Exporters write these operators, and runtimes take them, in opsets where the checker does not.
+_BEFORE_THE_STANDARD = {"GroupNormalization": range(18, 21), "LayerNormalization": range(17)}
 _ATTRIBUTE_TYPES = {
     float: onnx.AttributeProto.FLOAT,
     int: onnx.AttributeProto.INT,
@@ -80,9 +82,9 @@ def checked_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
 def _standard_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
-    # The checker refuses the first GroupNormalization, which exporters wrote and runtimes take.
-    is_withdrawn = node.op_type == "GroupNormalization" and opsets[""] in range(18, 21)
-    context.opset_imports = {**opsets, "": 21} if is_withdrawn else dict(opsets)
+    if opsets[""] in (early := _BEFORE_THE_STANDARD.get(node.op_type, range(0))):
+        opsets = {**opsets, "": early.stop}
+    context.opset_imports = dict(opsets)
     standard = onnx.NodeProto()
     standard.CopyFrom(node)
     standard.domain = domain = domain_of(node)

@@ -85,6 +85,11 @@ def _quantizes_nan(attributes, x, *_):
     return _has_nan(attributes, x)
 
 
+@dispute("DynamicQuantizeLinear", "a range that is not finite has no steps")
+def _has_no_range(_, x):
+    return not np.isfinite(x).all()
+
+
 @dispute("ReduceLogSum ReduceLogSumExp", "ONNX Runtime truncates each term of integers")
 def _takes_integers(_, x, *_others):
     return _is_integer(x)
@@ -103,6 +108,6 @@ def _is_flat(attributes, x):
     return (x.astype(float).var(tuple(attributes["axes"])) < 1e-6).any()
 
 
-@dispute("ReduceProd", "as above")
+@dispute("ReduceProd", "integers that overflow are not specified")
 def _product_may_overflow(_, x, *_others):
     return _is_integer(x) and np.log2(np.abs(x.astype(float)).clip(1)).sum() > 30

@@ -19,6 +19,8 @@ def _resize(g, op):
     dtypes = [dtype for dtype in g.dtypes(op) if not mode or dtype.kind == "f"]
     x = image(g, op, [4] if mode else [3, 4, 4, 5], dtypes)
     scales = [1, 1, *(g.choice(_SCALES[2 * (op == "Upsample") :]) for _ in x.shape[2:])]
+    # ONNX Runtime copies a tensor that keeps its shape, whatever the scales.
+    scales = [1 if int(n * scale) == n else scale for n, scale in zip(x.shape, scales, strict=True)]
     if g.opset < 11 or op == "Upsample":
         return g.add(op, x, scales=np.float32(scales), mode=mode)
 
