@@ -90,6 +90,7 @@ def _has_no_range(_, x):
     return not np.isfinite(x).all()
 
 
+@dispute("Erf", "its rounding to integers was never specified, and opset 13 withdrew them")
 @dispute("ReduceLogSum ReduceLogSumExp", "ONNX Runtime truncates each term of integers")
 def _takes_integers(_, x, *_others):
     return _is_integer(x)
@@ -106,6 +107,12 @@ def _may_overflow(_, *arrays):
 @dispute("MeanVarianceNormalization", "ONNX Runtime leaves out the epsilon")
 def _is_flat(attributes, x):
     return (x.astype(float).var(tuple(attributes["axes"])) < 1e-6).any()
+
+
+@dispute("SkipLayerNormalization", "the rounding of the mean of nearly equal values shows")
+def _has_flat_row(_, x, skip, _gamma, _beta=None, bias=None):
+    total = x.astype(float) + skip + (0 if bias is None else bias)
+    return (total.var(-1) < 1e-3 * total.mean(-1) ** 2).any()
 
 
 @dispute("ReduceProd", "integers that overflow are not specified")

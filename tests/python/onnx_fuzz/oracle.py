@@ -106,6 +106,11 @@ def _reject_near_ties(value):
         raise Rejected("two elements nearly tie")
 
 
+def _reject_near_pole(divisor):
+    if ((divisor.error > 0) & (np.abs(divisor.array) <= divisor.error)).any():
+        raise Rejected("a divisor may be 0")
+
+
 class Oracle:
     def __init__(self, opset, reference_first=False):
         self.opset = opset
@@ -152,6 +157,8 @@ class Oracle:
         reject_if_disputed(operator, attributes, arrays, rounding)
         if operator in _RANKING and (operator != "MaxPool" or len(node.output) > 1):
             _reject_near_ties(values[node.input[0]])
+        if operator in ("Div", "Mod", "Reciprocal"):
+            _reject_near_pole(values[node.input[-1]])
 
         operands = {name: values[name].array for name in node.input if name}
         floats = {name: x for name, x in operands.items() if x.dtype.kind == "f"}
@@ -173,6 +180,8 @@ class Oracle:
             float32_suffices=rounding.single,
         )
         results = run(operands)
+        if rounding.mixes and operator.startswith(("Reduce", "Global")):
+            rounding = rounding.over(arrays[0].size // max(results[0].size, 1))
         probes = [run(moved) for moved in _probes(operands, doubts)] if doubts else []
         has_either_zero = operator in EITHER_ZERO and any(
             (np.signbit(x) & (x == 0)).any() for x in floats.values()

@@ -19,6 +19,10 @@ class Rounding(NamedTuple):
             return float(np.finfo(dtype).eps) / 8
         return float(np.finfo(np.float32 if self.single else dtype).eps)
 
+    def over(self, terms):
+        """Each addition may lose half a unit of the sum so far, all in one direction."""
+        return self._replace(relative=self.relative + terms // 4)
+
 
 EXACT = Rounding()
 # These round correctly, so they are exact unless a rewrite merges them with an inexact neighbour.
@@ -32,12 +36,12 @@ EITHER_ZERO = {
 _CLASSES = {
     Rounding(relative=16): "DequantizeLinear LeakyRelu PRelu Pow Reciprocal Sqrt",
     Rounding(relative=16, absolute=8): """
-        Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Exp Expm1 Log Log1p Sigmoid Sin Sinh Softplus
+        Acos Acosh Asin Asinh Atan Atanh Cos Cosh Exp Expm1 Log Log1p Sigmoid Sin Sinh Softplus
         Softsign Tan Tanh""",
     Rounding(8, 16, 16, single=True): """
         BiasGelu Celu Elu FastGelu GeGLU Gelu HardSigmoid HardSwish Mish QuickGelu Selu SwiGLU
         Swish""",
-    Rounding(0, 16, 8, single=True): "Shrink",
+    Rounding(0, 16, 8, single=True): "Erf Shrink",
     Rounding(16, 16, mixes=True): """
         Col2Im CumProd CumSum Det Einsum Gemm GroupedMatMul MatMul Mean ReduceL1 ReduceL2 ReduceMean
         ReduceProd ReduceSum ReduceSumSquare Softmax Sum""",

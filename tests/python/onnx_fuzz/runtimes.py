@@ -14,6 +14,7 @@ from onnx_models import open_onnxruntime
 
 NEWEST_IN_ONNXRUNTIME = max(s.since_version for s in ort.get_all_operator_schema() if not s.domain)
 _REFERENCE_FIRST = {
+    "ConvInteger",  # ONNX Runtime is wrong for some signed inputs with unsigned weights.
     "Where",  # ONNX Runtime turns -0 into 0.
 }
 
