@@ -9,7 +9,6 @@ namespace {
 using Operands = std::span<const Expr>;
 using Function = Expr (*)(const Expr&);
 using std::numbers::ln2, std::numbers::pi, std::numbers::sqrt2;
-using plait::operator+, plait::operator-, plait::operator*;
 
 /// Above this, 1 is lost beside the square, even of a double.
 constexpr double kHuge = 0x1p28;

@@ -2,15 +2,15 @@
 #ifndef STUB_ERROR_H
 #define STUB_ERROR_H
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* A function that takes one returns 0 on success. Otherwise it leaves the cause here, unless the
    pointer is null. */
 typedef struct stub_error {
   char message[512];
 } stub_error;
-
-#ifdef __cplusplus
-extern "C" {
-#endif
 
 /* Internal: fills in `error` as printf would, and returns 1. */
 #ifdef __GNUC__

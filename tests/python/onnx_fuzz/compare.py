@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import plait
+from onnx_fuzz.case import assemble
 from onnx_fuzz.oracle import Oracle, Value
 from onnx_fuzz.runtimes import Rejected
 from plait._errors import InternalError
@@ -34,18 +35,26 @@ def expected_values(case, reference_first=False):
     return Oracle(case.opset, reference_first).run(case.model.graph, inputs)
 
 
-def _difference(results, values):
-    for name, actual in results.items():
-        wanted, error = values[name]
-        if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
-            return f"{name!r} is {actual.dtype}{actual.shape}, not {wanted.dtype}{wanted.shape}"
-        if (misses := values[name].misses(actual)).any():
-            at = tuple(np.argwhere(misses)[0].tolist())
-            return (
-                f"{name!r} has {misses.sum()} of {misses.size} wrong: at {at} it is {actual[at]}, "
-                f"not {wanted[at]} within {error[at]:.1e}"
-            )
+def _difference(name, actual, values):
+    wanted, error = values[name]
+    if (actual.shape, actual.dtype) != (wanted.shape, wanted.dtype):
+        return f"{name!r} is {actual.dtype}{actual.shape}, not {wanted.dtype}{wanted.shape}"
+    if (misses := values[name].misses(actual)).any():
+        at = tuple(np.argwhere(misses)[0].tolist())
+        return (
+            f"{name!r} has {misses.sum()} of {misses.size} wrong: at {at} it is {actual[at]}, "
+            f"not {wanted[at]} within {error[at]:.1e}"
+        )
     return None
+
+
+def _is_upheld(case, values, name, actual):
+    """Plait follows the specification, so ONNX's own evaluator can overrule ONNX Runtime."""
+    part = assemble(case.model.graph, [name], values, case.opset, case.options)
+    try:
+        return _difference(name, actual, expected_values(part, reference_first=True)) is None
+    except Rejected:
+        return False
 
 
 def judge(case, values, compiler=plait.compile):
@@ -67,12 +76,10 @@ def judge(case, values, compiler=plait.compile):
     for name, array in feeds.items():
         if array.tobytes() != case.feeds[name].tobytes():
             return Verdict("wrong", f"the input {name!r} was overwritten")
-    difference = _difference(results, values)
-    if difference is None:
-        return Verdict("right")
-    # Plait follows the specification, so ONNX's own evaluator can overrule ONNX Runtime.
-    try:
-        is_upheld = _difference(results, expected_values(case, reference_first=True)) is None
-    except Rejected:
-        is_upheld = False
-    return Verdict("upheld by the reference" if is_upheld else "wrong", difference)
+    verdict = Verdict("right")
+    for name, actual in results.items():
+        if difference := _difference(name, actual, values):
+            if not _is_upheld(case, values, name, actual):
+                return Verdict("wrong", difference)
+            verdict = Verdict("upheld by the reference", difference)
+    return verdict

@@ -90,6 +90,11 @@ def _has_no_range(_, x):
     return not np.isfinite(x).all()
 
 
+@dispute("DFT", "one bin alone stands for a signal of no length")
+def _has_no_length(attributes, x, *_):
+    return attributes.get("inverse") and attributes.get("onesided") and 1 in x.shape[1:-1]
+
+
 @dispute("Erf", "its rounding to integers was never specified, and opset 13 withdrew them")
 @dispute("ReduceLogSum ReduceLogSumExp", "ONNX Runtime truncates each term of integers")
 def _takes_integers(_, x, *_others):

@@ -14,7 +14,9 @@ from onnx_models import open_onnxruntime
 
 NEWEST_IN_ONNXRUNTIME = max(s.since_version for s in ort.get_all_operator_schema() if not s.domain)
 _REFERENCE_FIRST = {
+    "Col2Im",  # ONNX Runtime is wrong for some padded volumes.
     "ConvInteger",  # ONNX Runtime is wrong for some signed inputs with unsigned weights.
+    "DFT",  # ONNX Runtime loses digits where the length is no power of 2.
     "Where",  # ONNX Runtime turns -0 into 0.
 }
 

@@ -26,6 +26,9 @@ def _arg(g, op):
 def _along_an_axis(g, op):
     x = g.pick(op, RANKED)
     axis = g.choice([None, x.ndim - 1, g.axis(x.ndim)])
+    # The default is beyond a vector, and only the reference, which never flattens, has doubles.
+    if g.opset < 13 and (x.ndim == 1 or (op == "Hardmax" and x.dtype == "d")):
+        axis = x.ndim - 1
     return g.add(op, x, axis=axis, reverse=g.flag(), exclusive=g.flag())
 
 

@@ -17,6 +17,8 @@ def _resize(g, op):
     mode = g.choice([None, "linear", *["cubic"] * (g.opset >= 11 and op == "Resize")])
     # The specification does not say how integers are rounded.
     dtypes = [dtype for dtype in g.dtypes(op) if not mode or dtype.kind == "f"]
+    # ONNX Runtime lacks 64 bits, and the reference takes even a nearest value through a sum.
+    dtypes = [dtype for dtype in dtypes if mode or dtype.itemsize < 8]
     x = image(g, op, [4] if mode else [3, 4, 4, 5], dtypes)
     scales = [1, 1, *(g.choice(_SCALES[2 * (op == "Upsample") :]) for _ in x.shape[2:])]
     # ONNX Runtime copies a tensor that keeps its shape, whatever the scales.
