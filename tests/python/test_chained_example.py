@@ -1,5 +1,6 @@
 """docs/examples/chained, built with CMake and run on lavapipe under the validation layer."""
 
+import re
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 from conftest import ROOT
-from emitted import execute, macros
+from emitted import execute
 from preprocess_oracle import prepared
 from vulkan_support import PREFIX, complaints, environment, require_vulkan
 
@@ -69,9 +70,8 @@ def test_the_classifier_sees_what_the_detector_found(built):
 
 def test_the_shared_buffers_are_read_where_they_are(built):
     """A stub copies only what is bound to a port that is on the device."""
-    ports = macros(built / "classifier" / "classifier_ports.h")
-    assert ports["INPUT_COUNT"] == 2
-    assert not {"INPUT0_ON_DEVICE", "INPUT1_ON_DEVICE"} & ports.keys()
+    header = (built / "classifier" / "classifier_ports.h").read_text()
+    assert re.findall(r"#define CLASSIFIER_(\w+)_ON_DEVICE 1", header) == ["OUTPUT0"]
 
 
 def test_a_cut_frame_is_an_error(built):

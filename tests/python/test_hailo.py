@@ -425,7 +425,7 @@ def test_two_models_build_with_cmake_and_share_a_device(tmp_path):
         add_subdirectory(other)
         add_executable(user "{STANDIN}/two_models.c" "{'" "'.join(map(str, objects))}")
         target_include_directories(user PRIVATE "{STANDINS}")
-        target_link_options(user PRIVATE {SANITIZERS[0]})
+        target_link_options(user PRIVATE {SANITIZERS[0]} -fsanitize-link-c++-runtime)
         target_link_libraries(user net_model other_model dl)""")
     build = tmp_path / "build"
     compilers = "-DCMAKE_C_COMPILER=clang-19", "-DCMAKE_CXX_COMPILER=clang++-19"

@@ -105,12 +105,12 @@ def test_a_cut_drops_what_it_does_not_need():
 def test_every_unsupported_operator_is_listed_at_once():
     builder = Builder()
     x = builder.node("Relu", builder.input(floats(3)))
-    builder.node("Det", x)
-    hidden = builder.node("Hardmax", builder.node("Hardmax", x))
-    branch = helper.make_graph([helper.make_node("Acosh", [hidden], ["z"])], "branch", [], [])
+    builder.node("Unneeded", x)
+    hidden = builder.node("Outer", builder.node("Outer", x))
+    branch = helper.make_graph([helper.make_node("Inner", [hidden], ["z"])], "branch", [], [])
     chosen = builder.node("If", np.True_, then_branch=branch, else_branch=branch)
     model = builder.model(builder.node("Relu", chosen, domain="vendor"))
-    listed = "Acosh (2 nodes), Hardmax (2 nodes), If (1 node), vendor.Relu (1 node);"
+    listed = "Inner (2 nodes), Outer (2 nodes), vendor.Relu (1 node);"
     with pytest.raises(NotImplementedError, match=re.escape(f"operators: {listed}")):
         plait.load(model)
     assert list(plait.load(model, outputs=[x]).outputs) == [x]

@@ -156,7 +156,7 @@ def test_a_contributed_operator_agrees_with_onnxruntime(model, feeds):
 
 
 def test_every_operator_is_tested_and_documented():
-    documented = set(re.findall(r"\w+", (ROOT / "docs" / "onnx.md").read_text()))
+    documented = set(re.findall(r"\w+", (ROOT / "docs" / "onnx-operators.md").read_text()))
     for listed, module in (STANDARD, quantized), (CONTRIBUTED, microsoft):
         names = {name.removeprefix(f"{MICROSOFT}.") for name in module.CONVERTERS}
         assert {model.graph.node[0].op_type for model, _ in listed} == names <= documented

@@ -62,7 +62,7 @@ def test_layers_around_loops_are_offloaded_once(explain, target):
     report = explain(onnx_model("around_loops"), target)
     assert devices(report).count(target) == 3
     assert report["offloaded_macs"] == report["macs"] == 9 * 10 * 4 * 9 * (3 + 4 + 4)
-    assert "it is a loop" in report["near_misses"][0]["reason"]
+    assert sum("it is a loop" in miss["reason"] for miss in report["near_misses"]) == 2
 
 
 @pytest.mark.parametrize("target", ["vulkan", "nnapi"])

@@ -5,6 +5,7 @@ import functools
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 
 import plait
@@ -152,10 +153,12 @@ def test_several_subgraphs_take_one_transfer_each_way_and_survive_each_failure(t
     assert on(stub, "soc", SOPHON_THROWS=1).fail_each_call() == shared | cache
     assert on(stub, "pcie").fail_each_call() == shared | {"bm_memcpy_s2d", "bm_memcpy_d2s"}
 
-    # The harness opens the model, which clears its memory, and runs it twice.
+    # The harness opens the model, which clears each port, and runs it twice.
     rows = [line.split("\t") for line in stub._execute("failures").splitlines()]
     calls = [call for call, _, _ in rows]
-    assert calls.count("bm_memcpy_s2d") == 3 * subgraphs
+    graphs = [onnx.load(path).graph for path in tmp_path.glob("net_*.onnx")]
+    ports = sum(len(graph.input) + len(graph.output) for graph in graphs)
+    assert calls.count("bm_memcpy_s2d") == ports + 2 * subgraphs
     assert calls.count("bm_memcpy_d2s") == 2 * subgraphs
     assert all(call in message for call, _, message in rows)
 

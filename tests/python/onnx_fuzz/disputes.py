@@ -109,15 +109,37 @@ def _may_overflow(_, *arrays):
     return any(x is not None and _is_large(x) for x in arrays)
 
 
+@dispute("ReduceMean", "the mean of nothing is undefined")
+def _is_empty(_, x, *_others):
+    return _is_integer(x) and x.size == 0
+
+
 @dispute("MeanVarianceNormalization", "ONNX Runtime leaves out the epsilon")
-def _is_flat(attributes, x):
+def _has_no_variance(attributes, x):
     return (x.astype(float).var(tuple(attributes["axes"])) < 1e-6).any()
 
 
-@dispute("SkipLayerNormalization", "the rounding of the mean of nearly equal values shows")
+_FLAT = "among nearly equal values, the rounding of their mean shows"
+
+
+def _is_flat(x, axes):
+    wide = x.astype(float)
+    return x.size and (wide.var(tuple(axes)) < 1e-3 * wide.mean(tuple(axes)) ** 2).any()
+
+
+@dispute("MeanVarianceNormalization", _FLAT)
+def _has_flat_part(attributes, x):
+    return _is_flat(x, attributes["axes"])
+
+
+@dispute("InstanceNormalization", _FLAT)
+def _has_flat_channel(_, x, *_others):
+    return _is_flat(x, range(2, x.ndim))
+
+
+@dispute("SkipLayerNormalization", _FLAT)
 def _has_flat_row(_, x, skip, _gamma, _beta=None, bias=None):
-    total = x.astype(float) + skip + (0 if bias is None else bias)
-    return (total.var(-1) < 1e-3 * total.mean(-1) ** 2).any()
+    return _is_flat(x + skip + (0 if bias is None else bias), [-1])
 
 
 @dispute("ReduceProd", "integers that overflow are not specified")

@@ -53,7 +53,11 @@ def _magnitude(array):
 
 
 def _probes(operands, doubts):
-    """Operands that are all high, all low, high and low by turns, and scattered."""
+    """Operands that are 0 where they may be, all high, all low, each by turns, and scattered."""
+    yield operands | {
+        name: np.where(np.abs(operands[name]) < doubt, 0, operands[name])
+        for name, doubt in doubts.items()
+    }
     random = np.random.default_rng(0)
     for even, odd in [(1, 1), (-1, -1), (1, -1), (-1, 1), *[(0, 0)] * 3]:
         moved = dict(operands)
@@ -106,11 +110,6 @@ def _reject_near_ties(value):
         raise Rejected("two elements nearly tie")
 
 
-def _reject_near_pole(divisor):
-    if ((divisor.error > 0) & (np.abs(divisor.array) <= divisor.error)).any():
-        raise Rejected("a divisor may be 0")
-
-
 class Oracle:
     def __init__(self, opset, reference_first=False):
         self.opset = opset
@@ -157,8 +156,6 @@ class Oracle:
         reject_if_disputed(operator, attributes, arrays, rounding)
         if operator in _RANKING and (operator != "MaxPool" or len(node.output) > 1):
             _reject_near_ties(values[node.input[0]])
-        if operator in ("Div", "Mod", "Reciprocal"):
-            _reject_near_pole(values[node.input[-1]])
 
         operands = {name: values[name].array for name in node.input if name}
         floats = {name: x for name, x in operands.items() if x.dtype.kind == "f"}

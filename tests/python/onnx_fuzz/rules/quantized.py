@@ -69,7 +69,10 @@ def _conv(g, op):
     w, zeros = steps(g, shape, dtype), (zero_point(g, x.dtype), zero_point(g, dtype))
     if op == "ConvInteger":
         return g.add(op, x, w, *map(g.maybe, zeros), **settings)
-    operands = x, scale(g), zeros[0], w, scale(g, g.choice([(), shape[:1]])), zeros[1]
+    # Only the reference has this pair of types, and it takes a scale per channel only for images.
+    is_per_tensor = (x.dtype, dtype) == (np.int8, np.uint8) and x.ndim != 4
+    each = () if is_per_tensor else g.choice([(), shape[:1]])
+    operands = x, scale(g), zeros[0], w, scale(g, each), zeros[1]
     bias = g.maybe(g.integers(shape[:1], -999, 999, np.int32))
     return g.add(op, *operands, *_result(g, x.dtype, math.prod(shape[1:])), bias, **settings)
 
