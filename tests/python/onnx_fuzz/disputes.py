@@ -80,6 +80,11 @@ def _inexact_power(_, base, exponent):
     )
 
 
+@dispute("PRelu", "the reference, which alone has doubles, multiplies 0 by the slope")
+def _scales_zero(_, x, slope):
+    return x.dtype == np.float64 and (x == 0).any() and not np.isfinite(slope).all()
+
+
 @dispute("QuantizeLinear", "NaN has no step")
 def _quantizes_nan(attributes, x, *_):
     return _has_nan(attributes, x)
