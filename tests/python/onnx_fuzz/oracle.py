@@ -52,10 +52,19 @@ def _magnitude(array):
     return np.where(np.isfinite(array), np.abs(array.astype(float)), 0)
 
 
+def _moved(x, sign, doubt):
+    return np.where(doubt > 0, x + sign * doubt, x).astype(x.dtype)
+
+
 def _probes(operands, doubts):
     """Operands that are 0 where they may be, all high, all low, each by turns, and scattered."""
     yield operands | {
         name: np.where(np.abs(operands[name]) < doubt, 0, operands[name])
+        for name, doubt in doubts.items()
+    }
+    # A normalization cancels a common move, which is all that chance may give a few elements.
+    yield operands | {
+        name: _moved(operands[name], np.resize([1, -1], doubt.shape), doubt)
         for name, doubt in doubts.items()
     }
     random = np.random.default_rng(0)
@@ -63,8 +72,7 @@ def _probes(operands, doubts):
         moved = dict(operands)
         for position, (name, doubt) in enumerate(doubts.items()):
             sign = (even, odd)[position % 2] or random.choice([-1, 1], doubt.shape)
-            x = operands[name]
-            moved[name] = np.where(doubt > 0, x + sign * doubt, x).astype(x.dtype)
+            moved[name] = _moved(operands[name], sign, doubt)
         yield moved
 
 

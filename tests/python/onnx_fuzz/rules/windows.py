@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onnx_fuzz.rules.registry import rule
+from onnx_fuzz.runtimes import Rejected
 
 
 def image(g, op, ranks=(3, 4, 4, 4, 4, 5), dtypes=None):
@@ -77,6 +78,8 @@ def _conv_transpose(g, op):
 def _pool(g, op):
     x = image(g, op)
     settings = window(g, x, g.opset >= {"AveragePool": 19, "LpPool": 18, "MaxPool": 10}[op])
+    if op == "MaxPool" and g.opset < 8 and x.dtype == "d":
+        raise Rejected("only the reference has it, and that reads the pads in another order")
     has_indices = op == "MaxPool" and g.opset >= 8 and g.chance(0.25)
     return g.add(
         op,
