@@ -75,7 +75,8 @@ struct ResizedAxis {
       const double half = coordinates == Coordinates::Asymmetric ? 0 : 0.5;
       result = ((real(i) + half) / *scale) - half;
       if (coordinates == Coordinates::HalfPixelSymmetric) {
-        result += (real(from) - (real(to) / *scale)) / 2;
+        // Measured from the centre, with one division, so that a whole position stays whole.
+        result = ((real((2 * i) + 1 - to) / *scale) + real(from - 1)) / 2;
       }
     }
     return std::clamp(result, 0.0, real(from - 1));

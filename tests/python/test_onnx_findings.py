@@ -1,7 +1,10 @@
 """What `./dev fuzz onnx` has found, each in its smallest form."""
 
+import numpy as np
 import pytest
 
+import plait
+from emitted import graph_of
 from onnx_models import Builder, assert_agrees, floats, ints
 
 
@@ -21,3 +24,21 @@ def test_the_first_version_of_group_normalization():
     b = Builder(18)
     x = b.input(floats(1, 6, 3, 3))
     agree(b, b.node("GroupNormalization", x, floats(2), floats(2, seed=1), num_groups=2))
+
+
+@pytest.mark.parametrize("rounding", ["ceil", "floor", "round_prefer_floor", "round_prefer_ceil"])
+def test_symmetric_resizes_that_land_on_a_tie(rounding):
+    b = Builder(19)
+    modes = {"coordinate_transformation_mode": "half_pixel_symmetric", "nearest_mode": rounding}
+    results = [
+        b.node("Resize", b.input(floats(1, 1, extent)), "", np.float32([1, 1, scale]), **modes)
+        for extent, scale in [(3, 1.5), (5, 1.5), (6, 0.75), (7, 1.25), (9, 2.5), (11, 0.75)]
+    ]
+    agree(b, *results)
+
+
+def test_a_symmetric_resize_keeps_whole_positions_whole():
+    x = np.float32([10, 20, 30])  # The positions are 0, 2/3, 4/3 and 2.
+    modes = {"mode": "nearest", "coordinates": "half_pixel_symmetric", "rounding": "ceil"}
+    module = plait.compile(graph_of(lambda t: plait.ops.resize(t, scales=[1.5], **modes), x))
+    np.testing.assert_array_equal(module(x), [10, 20, 30, 30])

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from plait import _core, ops, te
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._internal import constant_value
 from plait._onnx.halves import widen
 from plait._onnx.layers import cubic
 from plait._onnx.node import Converter, Node
@@ -66,12 +67,11 @@ class _Method(NamedTuple):
     cubic_slope: float = -0.75
     outside_value: float = 0.0
 
-    def nearest(self, axis: _Axis, real: type[np.floating[Any]] = np.float32) -> NDArray[Any]:
+    def nearest(self, axis: _Axis) -> NDArray[Any]:
         """Precision decides the ties, so it is ONNX Runtime's: 3 / 0.6 is 5 only in float32."""
-        at = axis.coordinates(self.coordinates, real).astype(np.float64)
-        if real is np.float32:  # It also takes a near miss for a tie.
-            half = np.floor(at) + 0.5
-            at = np.where(np.abs(at - half) <= 1e-6, half, at)
+        at = axis.coordinates(self.coordinates, np.float32).astype(np.float64)
+        half = np.floor(at) + 0.5  # It also takes a near miss for a tie.
+        at = np.where(np.abs(at - half) <= 1e-6, half, at)
         positions = np.clip(_ROUNDINGS[self.rounding](at), 0, axis.source - 1)
         return np.asarray(positions, np.int64)
 
@@ -133,23 +133,38 @@ def _by_tables(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
     return x
 
 
-def _interpolate(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
+def _by_operator(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor | None:
+    """`ops.resize`, which needs no tables, if it has these coordinates and gives this shape."""
     mode, coordinates, rounding = method[:3]
-    is_plain = mode == "linear" and not method.antialias
-    if mode == "nearest":
+    if coordinates not in _core.Coordinates.__members__:
+        return None
+    options: dict[str, Any] = {"mode": mode, "coordinates": coordinates, "rounding": rounding}
+    if all(axis.scale is None for axis in axes):
+        return ops.resize(x, [axis.target for axis in axes], **options)
+    scales = [axis.scale or 1.0 for axis in axes]
+    if all(int(a.source * scale) == a.target for a, scale in zip(axes, scales, strict=True)):
+        return ops.resize(x, scales=scales, **options)
+    return None
+
+
+def _breaks_ties_alike(axis: _Axis, method: _Method) -> bool:
+    wanted = method.nearest(axis)
+    picks = _by_operator(te.compute((axis.source,), lambda i: i), [axis], method)
+    known = None if picks is None else constant_value(picks)
+    return known is not None and np.array_equal(known, wanted)
+
+
+def _interpolate(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
+    is_plain = method.mode == "linear" and not method.antialias
+    if method.mode == "nearest":
         is_plain = all(
-            np.array_equal(method.nearest(axis), method.nearest(axis, np.float64))
+            _breaks_ties_alike(axis, method)
             for axis in axes
             if min(axis.source, axis.target) > 0 and not axis.is_unchanged()
         )
-    if is_plain and coordinates in _core.Coordinates.__members__:
-        options: dict[str, Any] = {"mode": mode, "coordinates": coordinates, "rounding": rounding}
-        if all(axis.scale is None for axis in axes):
-            return ops.resize(x, [axis.target for axis in axes], **options)
-        scales = [axis.scale or 1.0 for axis in axes]
-        if all(int(a.source * scale) == a.target for a, scale in zip(axes, scales, strict=True)):
-            return ops.resize(x, scales=scales, **options)
-    return _by_tables(x if mode == "nearest" else widen(x), axes, method).astype(x.dtype)
+    if is_plain and (y := _by_operator(x, axes, method)) is not None:
+        return y
+    return _by_tables(x if method.mode == "nearest" else widen(x), axes, method).astype(x.dtype)
 
 
 def _resized(x: Tensor, axes: list[_Axis], method: _Method) -> Tensor:
