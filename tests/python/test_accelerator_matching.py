@@ -1,41 +1,23 @@
 """A primitive is called wherever it computes a part of a graph, and nowhere else."""
 
-import json
 import math
-import os
 import re
-import shlex
-import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 import emitted
 import oracles
 import plait
 import tflite_builder as tflite
+from accelerator_layer import CALL, PAD, WIDTHS, B, W, X, Y, layer
 from accelerator_models import primitives
 from accelerator_models.primitives import npu
-from conftest import ROOT
-from offloaded import TARGETS, TUTORIAL, conv_nhwc, counted_toy, run, run_emitted, samples
+from offloaded import conv_nhwc, counted_toy, run, samples
 from onnx_models import Builder, run_onnxruntime
 from oracles import to_nchw, to_nhwc
 from plait import ops, te
-from plait._cli import main
 from plait._internal import interpret
-from plait.accelerator import Primitive
-
-X, W, B = samples((1, 9, 7, 3), (4, 3, 3, 3), (4,))
-PAD = ((1, 1), (1, 1))
-WIDTHS = ((0, 0), *PAD, (0, 0))
-Y = np.maximum(conv_nhwc(X, W, (2, 2), PAD) + B, 0)
-CALL = {"N": 1, "C": 3, "F": 4, "relu": 1} | {
-    name + axis: value for name, value in {"K": 3, "S": 2, "D": 1, "P": 1}.items() for axis in "HW"
-}
 
 
 @pytest.fixture(scope="module")
@@ -43,71 +25,8 @@ def toy(tmp_path_factory):
     return counted_toy(tmp_path_factory.mktemp("toy"))
 
 
-def layer(x, w=W, bias=B, **options):
-    options = {"stride": 2, "padding": 1, "layout": "NHWC"} | options
-    return ops.relu(ops.conv2d(x, w, bias, **options))
-
-
 def interpreted(function, arrays):
     return interpret(emitted.graph_of(function, *arrays), arrays)
-
-
-# The tutorial
-
-PAGE = ROOT / "docs" / "accelerator-tutorial.md"
-
-
-def listings(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE.read_text(), re.DOTALL)
-
-
-def words(output):
-    """Without the sizes of emitted files, which any change to the generator would alter."""
-    return re.sub(r"\(\S+ KiB\)", "", output).split()
-
-
-def test_the_tutorials_description_is_short():
-    assert len((TUTORIAL / "toy.py").read_text().splitlines()) < 60
-
-
-@pytest.mark.parametrize(("name", "language"), [("toy.h", "c"), ("toy.py", "python")])
-def test_the_tutorial_lists_its_files(name, language):
-    assert (TUTORIAL / name).read_text() in listings(language)
-
-
-def test_the_tutorials_commands_print_what_it_shows(tmp_path):
-    shutil.copytree(TUTORIAL, tmp_path, dirs_exist_ok=True)
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", "".join(listings("console")), re.MULTILINE)
-    assert len(steps) >= 4
-    for command, shown in steps:
-        printed = subprocess.check_output(
-            shlex.split(command), cwd=tmp_path, env=os.environ | {"PATH": path}, text=True
-        )
-        assert words(printed) == words(shown), command
-    (excerpt,) = [text for text in listings("c") if "toy_conv2d(&layer" in text]
-    source = "".join((tmp_path / "out" / "net.c").read_text().split())
-    for part in excerpt.split("/* ... */"):
-        assert "".join(part.split()) in source
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_whole_layer_is_one_call_and_no_copy(toy, target):
-    done = run(layer, [X], Y, toy, target=target)
-    assert done.events == [("toy", CALL)]
-    assert done.devices == ["toy"]
-    assert (done.report["copied_bytes"], done.report["arena_bytes"]) == (0, 0)
-    assert done.report["offloaded_macs"] == done.report["macs"] == Y.size * 27
-    assert done.report["near_misses"] == []
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_emitted_files_build_without_warnings_and_run(tmp_path, target):
-    build = [*emitted.SANITIZERS, "-I", TUTORIAL, TUTORIAL / "toy.c"]
-    run_emitted(tmp_path, layer, [X], Y, TUTORIAL / "toy.py", *build, target=target)
-    calls = tmp_path / ("net.c" if target == "c" else "net_calls.c")
-    assert calls.read_text().count("toy_conv2d(") == 1
-    emitted.compile_strictly(calls, emitted.CLANG, "-I", TUTORIAL)
 
 
 # One convolution, written in many ways
@@ -610,60 +529,6 @@ def test_a_primitive_over_its_limit_leaves_the_work_to_the_next():
     accelerator = npu(primitives.matmul(most=4), primitives.staged_matmul())
     done = run(ops.matmul, [A, WT], A @ WT, accelerator)
     assert [name for name, _ in done.events] == ["staged_matmul"]
-
-
-# Reports and failures
-
-
-def test_explain_shows_the_device_and_the_near_miss(toy, tmp_path, capsys):
-    builder = Builder()
-    x = builder.node("Abs", builder.input(to_nchw(X)))
-    x = builder.node("Conv", x, to_nchw(W), B, pads=[1] * 4)
-    y = builder.node("Conv", x, oracles.sample((2, 4, 7, 7)), outputs=["wide"])
-    onnx.save(builder.model(*y), tmp_path / "net.onnx")
-    command = ["explain", str(tmp_path / "net.onnx"), "--accelerator", str(toy)]
-
-    assert main([*command, "--json"]) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert [kernel["device"] for kernel in report["kernels"]] == ["cpu", "toy", "cpu"]
-    assert (report["offloaded_macs"], report["macs"]) == (63 * 4 * 27, 63 * 4 * 27 + 6 * 196)
-    (miss,) = report["near_misses"]
-    assert miss["name"] == "wide"
-
-    assert main(command) == 0
-    printed = " ".join(capsys.readouterr().out.split())
-    for fact in ["toy", "wide", "the kernel is at most 5x5", f"{report['offloaded_macs']:,}"]:
-        assert fact in printed
-
-
-def refusing():
-    """Fails where its first element is negative."""
-    p = Primitive("refusing")
-    (N,) = p.sizes("N")
-    a, b = p.operand("a", (N,), "float32"), p.operand("b", (N,), "float32")
-    p.result("y", (N,), lambda i: a[i] - b[i])
-    p.call("if ($a[0] < 0) return 1;\nsubtract($a, $b, $y, $N);")
-    return npu(p)
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_failing_call_fails_the_run_and_not_the_next(target):
-    ones = np.ones(8, np.float32)
-    module = run(ops.subtract, [ones, ones], ones - 1, refusing(), target=target).module
-    with pytest.raises(plait.Error, match="refusing") as raised:
-        module(-ones, ones)
-    assert not isinstance(raised.value, IndexError)
-    np.testing.assert_array_equal(module(ones * 3, ones), ones * 2)
-
-
-@pytest.mark.parametrize("target", TARGETS)
-def test_a_failing_call_gives_the_number_of_its_step(tmp_path, target):
-    ones = np.ones(8, np.float32)
-    program = run_emitted(
-        tmp_path, lambda a, b: a * 2 - b, [ones, ones], ones, refusing(), target=target
-    )
-    program.run([-ones, ones], [ones])
-    assert program.status == 2
 
 
 # Random problems
