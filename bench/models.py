@@ -1,7 +1,6 @@
 """Finds the benchmark's models, and exports, quantizes or downloads those that it can."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -64,17 +63,10 @@ def _download_minilm(path: Path) -> None:
 
 
 def _python_with_torch() -> Path:
-    """Prefers conda-forge's build for CPUs: PyPI's brings gigabytes of CUDA libraries."""
-    if not shutil.which("micromamba"):
-        pip = [sys.executable, "-m", "pip", "install", "--quiet"]
-        subprocess.run([*pip, "--editable", f"{ROOT}[export]"], check=True)
-        return Path(sys.executable)
-    prefix = ROOT / "build" / "torch"
-    installed = prefix / "installed"
-    if not installed.exists():
-        print("Installing PyTorch, to export the networks", file=sys.stderr)
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix)]
-        packages = ["python=3.11", "pytorch-cpu", "torchvision=*=cpu*", "onnx"]
-        subprocess.run([*create, "--override-channels", "-c", "conda-forge", *packages], check=True)
-        installed.touch()
-    return prefix / "bin" / "python"
+    """The one that ./dev installs from conda-forge, or else this one, with PyPI's larger build."""
+    python = ROOT / ".venv" / "torch" / "bin" / "python"
+    if python.exists():
+        return python
+    pip = [sys.executable, "-m", "pip", "install", "--quiet"]
+    subprocess.run([*pip, "--editable", f"{ROOT}[export]"], check=True)
+    return Path(sys.executable)

@@ -9,4 +9,19 @@ target_compile_definitions(_core PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
 # Another package in the process may bring its own LLVM, so none of this one's symbols is exported.
 target_link_options(_core PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>")
 
+# Saved code is run only by the sources that made it. A version number would not change often enough.
+set(patterns codegen compiler include passes runtime)
+list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1/*.h;${PROJECT_SOURCE_DIR}/\\1/*.cpp")
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS ${patterns})
+add_custom_command(
+  OUTPUT source_digest.h
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${compiler_sources}" -DOUTPUT=source_digest.h
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/source_digest.cmake
+  DEPENDS ${compiler_sources} source_digest.cmake
+  COMMENT "Digesting the compiler's sources"
+  VERBATIM)
+add_custom_target(source_digest DEPENDS source_digest.h)
+add_dependencies(_core source_digest)
+target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
 install(TARGETS _core DESTINATION plait)

@@ -2,6 +2,7 @@
 
 #include "bindings.h"
 #include "plait/ir/error.h"
+#include "source_digest.h"
 
 namespace plait::python {
 namespace {
@@ -41,6 +42,7 @@ void translate(std::exception_ptr thrown) {
 PYBIND11_MODULE(_core, module) {
   pybind11::register_local_exception_translator(plait::python::translate);
   module.attr("version") = PLAIT_VERSION;
+  module.attr("source_digest") = kSourceDigest;
   plait::python::bind_ir(module);
   plait::python::bind_ops(module);
   plait::python::bind_quantized(module);
