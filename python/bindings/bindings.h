@@ -7,8 +7,14 @@
 #include <pybind11/stl.h>
 
 #include <string>
+#include <vector>
 
 #include "plait/ir/array.h"
+
+namespace plait {
+struct Port;
+struct Report;
+}  // namespace plait
 
 namespace plait::python {
 
@@ -21,7 +27,13 @@ void bind_accelerator(py::module_& parent);
 void bind_preprocess(py::module_& module);
 void bind_subgraph(py::module_& parent);
 void bind_emit(py::module_& module);
+void bind_explain(py::module_& module);
 void bind_module(py::module_& module);
+
+/// Each port's name, shape, dtype and bytes.
+py::list describe(const std::vector<Port>& ports);
+/// The documented dict.
+py::dict describe(const Report& report);
 
 py::dtype to_numpy(DType dtype);
 /// A read-only view that shares ownership of the bytes.

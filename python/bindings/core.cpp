@@ -50,5 +50,6 @@ PYBIND11_MODULE(_core, module) {
   plait::python::bind_preprocess(module);
   plait::python::bind_subgraph(module);
   plait::python::bind_emit(module);
+  plait::python::bind_explain(module);
   plait::python::bind_module(module);
 }

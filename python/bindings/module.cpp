@@ -1,6 +1,5 @@
 // Compiling, and what a module says of itself.
 #include "calls.h"
-#include "plait/driver/emit.h"
 #include "plait/driver/peak.h"
 
 namespace plait::python {
@@ -12,6 +11,22 @@ Module compile_unlocked(const Graph& graph, const Options& options) {
   const py::gil_scoped_release unlocked;
   return compile(graph, options);
 }
+
+std::vector<double> time_kernels(const Callable& callable, const py::tuple& arrays) {
+  std::vector<double> seconds(callable.module.report().kernels.size());
+  callable.run(arrays, seconds);
+  return seconds;
+}
+
+py::list describe_work(const Callable& callable) {
+  py::list list;
+  for (const auto& [float_macs, integer_macs, bytes] : callable.module.work()) {
+    list.append(py::make_tuple(float_macs, integer_macs, bytes));
+  }
+  return list;
+}
+
+}  // namespace
 
 py::list describe(const std::vector<Port>& ports) {
   py::list list;
@@ -45,30 +60,6 @@ py::dict describe(const Report& report) {
   return result;
 }
 
-std::vector<double> time_kernels(const Callable& callable, const py::tuple& arrays) {
-  std::vector<double> seconds(callable.module.report().kernels.size());
-  callable.run(arrays, seconds);
-  return seconds;
-}
-
-py::list describe_work(const Callable& callable) {
-  py::list list;
-  for (const auto& [float_macs, integer_macs, bytes] : callable.module.work()) {
-    list.append(py::make_tuple(float_macs, integer_macs, bytes));
-  }
-  return list;
-}
-
-py::tuple describe_plan(const Graph& graph, const Options& options) {
-  const auto [inputs, outputs, report, schedule] = [&] {
-    const py::gil_scoped_release unlocked;
-    return plan(graph, options);
-  }();
-  return py::make_tuple(describe(inputs), describe(outputs), describe(report), schedule);
-}
-
-}  // namespace
-
 void bind_module(py::module_& module) {
   py::class_<Callable>(module, "Module")
       .def(py::init([](const Graph& graph, const Options& options) {
@@ -97,7 +88,6 @@ void bind_module(py::module_& module) {
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
       .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>())
       .def("reset", &Binding::reset);
-  module.def("plan", &describe_plan);
   module.def("pass_names", &pass_names);
 }
 
