@@ -1,6 +1,6 @@
-# make run MODEL=kws.tflite [CPU=cortex-m55]
+# make run [MODEL=yours.tflite] [CPU=cortex-m55]
 CPU = cortex-m4
-MODEL = model.tflite
+MODEL = ../model.tflite
 PLAIT = plait
 QEMU = qemu-system-arm
 BUILD = build/$(CPU)/$(basename $(notdir $(MODEL)))
