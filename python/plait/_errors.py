@@ -1,5 +1,8 @@
 """Plait's exceptions. Each is a `plait.Error`, and the built-in that Python would raise."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """Plait refused something. The message says what it received and what it expected."""
@@ -37,5 +40,23 @@ class OutOfMemoryError(Error, MemoryError):
     """An allocation failed."""
 
 
+class UnreadableFileError(Error, OSError):
+    """A file that Plait was asked to read cannot be."""
+
+
+class MissingFileError(UnreadableFileError, FileNotFoundError):
+    """A file that Plait was asked to read does not exist."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Plait, and not the caller's mistake."""
+
+
+@contextmanager
+def blaming(subject: str) -> Iterator[None]:
+    """Starts the message of any refusal with `subject`."""
+    try:
+        yield
+    except Error as error:
+        error.args = (f"{subject}: {error}",)
+        raise

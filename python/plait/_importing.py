@@ -1,4 +1,4 @@
-"""What the importers of all model formats share: the meaning of `load`'s options, and errors."""
+"""What the importers of all model formats share: the meaning of `load`'s options, and checks."""
 
 import operator
 import os
@@ -9,7 +9,14 @@ from io import BufferedReader
 from pathlib import Path
 from typing import TypeAlias
 
-from plait._errors import Error, InvalidTypeError, InvalidValueError, UnsupportedError
+from plait._errors import (
+    InvalidTypeError,
+    InvalidValueError,
+    MissingFileError,
+    UnreadableFileError,
+    UnsupportedError,
+    blaming,
+)
 from plait._internal import inputs_of
 from plait._tensor import Tensor
 
@@ -17,14 +24,6 @@ Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 MAX_NODES = 1_000_000
 HOW_TO_CUT = "plait.load's outputs= or --outputs"
-
-
-class UnreadableFileError(Error, OSError):
-    pass
-
-
-class MissingFileError(UnreadableFileError, FileNotFoundError):
-    pass
 
 
 @contextmanager
@@ -55,16 +54,6 @@ def check_constant_size(tensor: Tensor) -> None:
         raise UnsupportedError(
             f"it makes a constant of shape {tensor.shape}; expected at most 2^32 elements"
         )
-
-
-@contextmanager
-def blaming(subject: str) -> Iterator[None]:
-    """Starts the message of any refusal with `subject`."""
-    try:
-        yield
-    except Error as error:
-        error.args = (f"{subject}: {error}",)
-        raise
 
 
 def blaming_file(source: object) -> AbstractContextManager[None]:

@@ -1,4 +1,4 @@
-"""What importers and tests need beyond the public interface."""
+"""Views into a graph that importers and tests need, and that users are not promised."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +9,7 @@ import numpy.typing as npt
 from plait import _arguments as check
 from plait import _core
 from plait._graph import Graph
-from plait._tensor import Tensor, TensorLike, apply
+from plait._tensor import Tensor
 
 
 def rename(tensor: Tensor, name: str) -> Tensor:
@@ -25,12 +25,6 @@ def constant_value(tensor: Tensor) -> npt.NDArray[Any] | None:
 def inputs_of(tensor: Tensor) -> list[Tensor]:
     """The placeholders that it depends on."""
     return list(map(Tensor, _core.inputs_of(tensor._node)))
-
-
-def truncate_divide(a: TensorLike, b: TensorLike) -> Tensor:
-    """`a / b`, with a quotient of integers rounded toward zero."""
-    quotient: Tensor = apply("truncate_divide", a, b)
-    return quotient
 
 
 def interpret(graph: Graph, arrays: Iterable[npt.ArrayLike]) -> list[npt.NDArray[Any]]:

@@ -6,7 +6,7 @@ import math
 import weakref
 from collections.abc import Callable, Sequence
 from types import EllipsisType
-from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias, overload
+from typing import Any, ClassVar, NoReturn, Protocol, Self, SupportsIndex, TypeAlias, cast, overload
 
 import numpy as np
 import numpy.typing as npt
@@ -16,21 +16,35 @@ from plait import _core
 from plait._errors import InvalidTypeError, InvalidValueError
 
 Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
-TensorLike: TypeAlias = "Tensor | npt.NDArray[Any] | Number"
-Value: TypeAlias = "Expr | TensorLike"
 _BasicSubscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
 _NUMBERS = (int, float, np.bool_, np.integer, np.floating)
 
 
-def _operator(function: str, *, reflected: bool = False) -> Callable[..., Any]:
-    def method(*operands: Value) -> Any:
-        return apply(function, *(reversed(operands) if reflected else operands))
+class _TensorMethod(Protocol):
+    @overload
+    def __call__(self, other: Expr, /) -> Expr: ...
+    @overload
+    def __call__(self, other: TensorLike, /) -> Tensor: ...
 
-    return method
+
+class _Operator(Protocol):
+    """Tells a type checker that the result is an Expr if either operand is, or else a Tensor."""
+
+    @overload
+    def __get__(self, operand: Expr, owner: type, /) -> Callable[[Value], Expr]: ...
+    @overload
+    def __get__(self, operand: Tensor, owner: type, /) -> _TensorMethod: ...
 
 
-def _both_ways(function: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _operator(function: str, *, reflected: bool = False) -> _Operator:
+    def method(self: Value, other: Value, /) -> Any:
+        return apply(function, other, self) if reflected else apply(function, self, other)
+
+    return cast(_Operator, method)
+
+
+def _both_ways(function: str) -> tuple[_Operator, _Operator]:
     return _operator(function), _operator(function, reflected=True)
 
 
@@ -60,9 +74,15 @@ class _Arithmetic:
     __le__ = _operator("less_equal")
     __gt__ = _operator("greater")
     __ge__ = _operator("greater_equal")
-    __neg__ = _operator("negative")
-    __abs__ = _operator("abs")
-    __invert__ = _operator("invert")
+
+    def __neg__(self) -> Self:
+        return cast(Self, apply("negative", self))
+
+    def __abs__(self) -> Self:
+        return cast(Self, apply("abs", self))
+
+    def __invert__(self) -> Self:
+        return cast(Self, apply("invert", self))
 
     def __pos__(self) -> Self:
         return self
@@ -93,13 +113,14 @@ class Expr(_Arithmetic):
     __module__ = "plait.te"
     __slots__ = ("_node",)
 
-    def __init__(self, node: _core.Expr) -> None:
+    def __init__(self, node: _core.Expr, /) -> None:
         if not isinstance(node, _core.Expr):
             raise InvalidTypeError("an Expr comes from an axis, or from subscripting a tensor")
         self._node = node
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the value."""
         return self._node.dtype
 
     def astype(self, dtype: npt.DTypeLike) -> Expr:
@@ -128,7 +149,7 @@ class Tensor(_Arithmetic):
     # One object for each node, so that `is` tells whether two tensors are the same.
     _live: ClassVar[weakref.WeakValueDictionary[int, Tensor]] = weakref.WeakValueDictionary()
 
-    def __new__(cls, node: _core.Tensor | None = None) -> Tensor:
+    def __new__(cls, node: _core.Tensor | None = None, /) -> Tensor:
         if not isinstance(node, _core.Tensor):
             raise InvalidTypeError("a Tensor comes from te.placeholder, te.compute or ops.constant")
         tensor = super().__new__(cls)
@@ -137,22 +158,27 @@ class Tensor(_Arithmetic):
 
     @property
     def name(self) -> str:
+        """What it was given, or else its operator's. A graph's inputs and outputs go by it."""
         return self._node.name
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extent of each axis."""
         return tuple(self._node.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the elements."""
         return self._node.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._node.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self._node.shape)
 
     def astype(self, dtype: npt.DTypeLike) -> Tensor:
@@ -201,6 +227,10 @@ class Tensor(_Arithmetic):
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+
+TensorLike: TypeAlias = Tensor | npt.NDArray[Any] | Number
+Value: TypeAlias = Expr | TensorLike
 
 
 def _basic(subscript: object) -> int | _core.Slice | _core.NewAxis | _core.Ellipsis:
@@ -300,7 +330,7 @@ def has_expr(operands: Sequence[object]) -> bool:
     return any(isinstance(operand, Expr) for operand in operands)
 
 
-def apply(function: str, *operands: Value) -> Any:
+def apply(function: str, *operands: object) -> Any:
     """An element-wise function: an Expr if any operand is one, and otherwise a Tensor."""
     if has_expr(operands):
         return Expr(_core.elementwise(function, expr_nodes(function, *operands)))

@@ -9,10 +9,11 @@
 >>> matmul.call("my_matmul($a, $b, $c, $M, $N, $K);")
 >>> accelerator = Accelerator("mine", [matmul], headers=["mine.h"], libraries=["mine"])
 
-docs/accelerators.md is the reference.
+The manual's page on accelerators is the reference.
 """
 
-from plait._accelerator.device import Accelerator, Memory
+from plait._accelerator.device import Accelerator
+from plait._accelerator.memory import Memory
 from plait._accelerator.primitive import Primitive, requantize
 
 __all__ = ["Accelerator", "Memory", "Primitive", "requantize"]

@@ -23,6 +23,10 @@ def ints(*values):
     return np.array(values, np.int64)
 
 
+def reals(*values):
+    return np.array(values, np.float32)
+
+
 class Builder:
     """Each method returns the name of the value that it adds."""
 
@@ -84,3 +88,8 @@ def assert_agrees(model, feeds, **options):
             np.testing.assert_allclose(actual[name], array, rtol=1e-5, atol=1e-5, strict=True)
         else:
             np.testing.assert_array_equal(actual[name], array, strict=True)
+
+
+def agree(builder, outputs, **options):
+    """The same, for what a builder holds."""
+    assert_agrees(builder.model(*outputs), builder.feeds, **options)

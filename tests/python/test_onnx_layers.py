@@ -7,14 +7,11 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import plait
-from onnx_models import Builder, assert_agrees, floats, ints, run_onnxruntime, steps
-from plait import _windows, ops, te
+from onnx_models import Builder, assert_agrees, floats, ints, reals, run_onnxruntime, steps
+from plait import ops, te
+from plait._ops import sliding
 
 SIZES = {1: (9,), 2: (6, 7), 3: (4, 3, 5)}
-
-
-def reals(*values):
-    return np.array(values, np.float32)
 
 
 def check(builder, tolerance=2e-5, oracle=run_onnxruntime):
@@ -80,8 +77,8 @@ def test_conv_transpose_with_channels_last_multiplies_no_zero():
             x[..., None] * w[:, row, column]
         ).sum(3)
     image = te.placeholder(x.shape, name="x")
-    slides = [_windows.Slide(2, before=1), _windows.Slide(2, after=-1)]
-    y = _windows.conv(image, ops.constant(w), None, slides, layout="NHWC", transposed=True)
+    slides = [sliding.Slide(2, before=1), sliding.Slide(2, after=-1)]
+    y = sliding.conv(image, ops.constant(w), None, slides, layout="NHWC", transposed=True)
     actual = plait.compile(plait.Graph([image], {"y": y})).run({"x": x})["y"]
     np.testing.assert_allclose(actual, expected[:, 1:], 1e-5, 1e-5)
 

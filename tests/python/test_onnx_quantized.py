@@ -14,7 +14,8 @@ from onnxruntime import quantization
 import plait
 from conftest import ROOT
 from onnx_models import Builder, floats, run_onnxruntime, steps
-from plait._onnx import microsoft, quantized
+from plait._onnx import quantized
+from plait._onnx.microsoft import qoperator
 
 MICROSOFT = "com.microsoft"
 BYTES = ["uint8", "int8"]
@@ -157,8 +158,8 @@ def test_a_contributed_operator_agrees_with_onnxruntime(model, feeds):
 
 def test_every_operator_is_tested_and_documented():
     documented = set(re.findall(r"\w+", (ROOT / "docs" / "onnx-operators.md").read_text()))
-    for listed, module in (STANDARD, quantized), (CONTRIBUTED, microsoft):
-        names = {name.removeprefix(f"{MICROSOFT}.") for name in module.CONVERTERS}
+    for listed, module in (STANDARD, quantized), (CONTRIBUTED, qoperator):
+        names = set(module.CONVERTERS)
         assert {model.graph.node[0].op_type for model, _ in listed} == names <= documented
 
 

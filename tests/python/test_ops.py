@@ -11,7 +11,8 @@ import oracles
 import plait
 from oracles import DTYPES, FLOATS, INTEGERS, check, sample
 from plait import ops, te
-from plait._internal import constant_value, rename, truncate_divide
+from plait._internal import constant_value, rename
+from plait._ops.formulas import truncate_divide
 
 NUMBERS = INTEGERS + FLOATS
 
@@ -155,7 +156,7 @@ def test_reductions_keep_their_dtype(name, dtype):
     x = sample((3, 1, 2), dtype)
     options = list(itertools.product([None, 0, 1, -1, (0, 2), ()], [False, True]))
     expected = [getattr(np, name)(x, axis, keepdims=keep).astype(dtype) for axis, keep in options]
-    check(lambda t: [getattr(ops, name)(t, *option) for option in options], [x], expected)
+    check(lambda t: [getattr(ops, name)(t, a, keepdims=k) for a, k in options], [x], expected)
 
 
 def test_reductions_over_nothing():
@@ -177,7 +178,7 @@ def test_the_first_extreme_or_nan_wins(name, dtype):
         x[1, 0, [5, 9]] = np.nan
     options = list(itertools.product([None, 0, 1, -1], [False, True]))
     expected = [getattr(np, name)(x, axis, keepdims=keep) for axis, keep in options]
-    check(lambda t: [getattr(ops, name)(t, *option) for option in options], [x], expected)
+    check(lambda t: [getattr(ops, name)(t, a, keepdims=k) for a, k in options], [x], expected)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """Checks of a description's fields. `op` names the object and the method, for the message."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from string import Template
 from textwrap import dedent
 
 from plait import _arguments as check
-from plait._errors import Error, InvalidValueError
+from plait._errors import InvalidValueError
 
 
 def identifier(op: str, what: str, value: object, pattern: str = r"[A-Za-z][A-Za-z0-9_]*") -> str:
@@ -32,13 +31,3 @@ def statements(op: str, value: object, names: Collection[str]) -> tuple[str, lis
         if name not in names:
             raise InvalidValueError(f"{op}: received ${name}, expected one of {', '.join(names)}")
     return dedent(template.substitute({name: f"{name}_" for name in used})).strip(), used
-
-
-@contextmanager
-def blaming(op: str) -> Iterator[None]:
-    """Puts `op` before the message of an error that could not know of it."""
-    try:
-        yield
-    except Error as error:
-        error.args = (f"{op}: {error}",)
-        raise

@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from plait import _arguments as check
-from plait import _core, te
+from plait import _core
 from plait._accelerator import fields
-from plait._errors import InvalidValueError
+from plait._accelerator.memory import Memory
+from plait._errors import InvalidValueError, blaming
+from plait._te import ReduceAxis, axis_names
 from plait._tensor import Expr, Value, expr_nodes
-
-if TYPE_CHECKING:
-    from plait._accelerator.device import Memory
 
 native = _core.accelerator
 Size: TypeAlias = Expr | int
 Layout: TypeAlias = Callable[..., Sequence[Expr]]
 
-_MAX_ALIGNMENT = 64
+_ALIGNMENTS = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Operand:
     """A tensor that a primitive reads. Subscripting every axis gives an element."""
 
-    def __init__(self, symbol: _core.Tensor) -> None:
+    def __init__(self, symbol: _core.Tensor, /) -> None:
         self._symbol = symbol
 
     def __getitem__(self, key: Size | tuple[Size, ...]) -> Expr:
@@ -112,8 +111,8 @@ class Primitive:
         """An axis over `range(extent)`, for `te.sum`, `te.max` and so on."""
         op = self._op("reduce_axis", name)
         (size,) = _shape(op, [extent])
-        with fields.blaming(op):
-            return te._ReduceAxis(self._node.add_reduce_axis(check.text(op, "name", name), size))
+        with blaming(op):
+            return ReduceAxis(self._node.add_reduce_axis(check.text(op, "name", name), size))
 
     def result(
         self,
@@ -139,7 +138,7 @@ class Primitive:
         self._place(op, operand, layout, align, row_stride, memory)
         if not isinstance(accumulates, Expr):
             accumulates = check.flag(op, "accumulates", accumulates)
-        with fields.blaming(op):
+        with blaming(op):
             self._node.set_result(operand, *expr_nodes("accumulates", accumulates))
         self._has_result = True
 
@@ -154,7 +153,7 @@ class Primitive:
         """A tensor for the call that is worked out from constant operands while compiling."""
         op = self._op("precompute", name)
         operand = self._define(op, native.Role.precomputed, name, shape, function)
-        self._place(op, operand, None, align, None, None)
+        self._place(op, operand, align=align)
         self._add(op, operand)
 
     def workspace(self, name: str, nbytes: Size, *, align: int | None = None) -> None:
@@ -163,7 +162,7 @@ class Primitive:
         operand = native.Operand(
             native.Role.workspace, self._declare(op, name), "uint8", _shape(op, [nbytes])
         )
-        self._place(op, operand, None, align, None, None)
+        self._place(op, operand, align=align)
         self._add(op, operand)
 
     def limit(self, condition: Expr, reason: str = "") -> None:
@@ -172,7 +171,7 @@ class Primitive:
         if not isinstance(condition, Expr):
             check.refuse_type(op, "condition", condition, "a comparison of sizes or scalars")
         reason = check.text(op, "reason", reason)
-        with fields.blaming(op):
+        with blaming(op):
             self._node.add_limit(condition._node, reason)
 
     def call(self, statements: str) -> None:
@@ -192,7 +191,7 @@ class Primitive:
         return word
 
     def _add(self, op: str, operand: native.Operand) -> None:
-        with fields.blaming(op):
+        with blaming(op):
             self._node.add_operand(operand)
 
     def _define(
@@ -214,31 +213,29 @@ class Primitive:
         self,
         op: str,
         operand: native.Operand,
-        layout: Layout | None,
-        align: int | None,
-        row_stride: Expr | None,
-        memory: Memory | None,
+        layout: Layout | None = None,
+        align: int | None = None,
+        row_stride: Expr | None = None,
+        memory: Memory | None = None,
     ) -> None:
         if layout is not None:
             axes, stored = _trace(op, "layout", layout, len(operand.symbol.shape))
             subscripts = [expr_nodes(op, item)[0] for item in check.sequence(op, "layout", stored)]
-            with fields.blaming(f"{op}: layout"):
+            with blaming(f"{op}: layout"):
                 operand.set_layout(axes, subscripts)
         if align is not None:
             operand.alignment = check.integer(op, "align", align)
-            if operand.alignment not in [
-                1 << power for power in range(_MAX_ALIGNMENT.bit_length())
-            ]:
+            if operand.alignment not in _ALIGNMENTS:
                 raise InvalidValueError(
                     f"{op}: received {align} for align, expected a power of two up to "
-                    f"{_MAX_ALIGNMENT}"
+                    f"{_ALIGNMENTS[-1]}"
                 )
         if row_stride is not None:
             if not isinstance(row_stride, Expr) or row_stride not in self._sizes:
                 check.refuse_type(op, "row_stride", row_stride, "one of this primitive's sizes")
             operand.row_stride = self._sizes[row_stride]
         if memory is not None:
-            if not isinstance(getattr(memory, "_node", None), native.Memory):
+            if not isinstance(memory, Memory):
                 check.refuse_type(op, "memory", memory, "a Memory")
             operand.memory = memory._node
 
@@ -256,8 +253,8 @@ def _trace(op: str, what: str, function: object, rank: int) -> tuple[list[_core.
     """Calls `function` on symbolic axes."""
     if not callable(function):
         check.refuse_type(op, what, function, "a function of the axes")
-    with fields.blaming(f"{op}: {what}"):
-        axes = [native.symbol(name) for name in te._axis_names(function, rank)]
+    with blaming(f"{op}: {what}"):
+        axes = [native.symbol(name) for name in axis_names(function, rank)]
         return axes, function(*(Expr(axis.value) for axis in axes))
 
 

@@ -8,10 +8,10 @@ import onnx
 from plait import ops, te
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
-from plait._indexing import scatter_at
 from plait._internal import constant_value
 from plait._onnx.model import array_of, dtype_of
 from plait._onnx.node import Converter, Node, normalize_axis, plain
+from plait._ops.subscripts import scatter_at
 from plait._tensor import Tensor
 
 _LITERAL_TYPES = {

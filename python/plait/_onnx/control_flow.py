@@ -8,8 +8,9 @@ import numpy as np
 from plait import ops, te
 from plait._errors import Error, InvalidValueError, UnsupportedError
 from plait._internal import constant_value, inputs_of
-from plait._onnx.node import Converter, Node, normalize_axis
-from plait._scan import Step, is_certain, scan
+from plait._onnx.node import Converter, Node
+from plait._onnx.views import move_axis
+from plait._ops.scan import Step, is_certain, scan
 from plait._tensor import Tensor
 
 # A loop that stops early still passes its states through the steps that are left.
@@ -158,18 +159,12 @@ def _loop(
     return loop.unrolled(most)
 
 
-def _move_axis(x: Tensor, source: int, destination: int) -> Tensor:
-    order = list(range(x.ndim))
-    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
-    return ops.transpose(x, order)
-
-
 def _scan_one(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
     count = node.choice("num_scan_inputs", range(1, len(inputs) + 1))
     initial, kept = inputs[:-count], node.output_count - len(inputs) + count
     directions = node.ints("directions" if node.opset < 9 else "scan_input_directions", count, 0)
     sequences = [
-        _move_axis(x, axis, 0)[:: -1 if backwards else 1]
+        move_axis(x, axis, 0)[:: -1 if backwards else 1]
         for x, axis, backwards in zip(
             inputs[-count:], node.ints("scan_input_axes", count, 0), directions, strict=True
         )
@@ -188,7 +183,7 @@ def _scan_one(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
 
     states, outputs = scan(step, initial, sequences)
     return states + [
-        _move_axis(y[:: -1 if backwards else 1], 0, axis)
+        move_axis(y[:: -1 if backwards else 1], 0, axis)
         for y, axis, backwards in zip(
             outputs,
             node.ints("scan_output_axes", kept, 0),

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from plait import ops
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._indexing import every_position, gather
-from plait._onnx.halves import rounding_once
+from plait._onnx.float16 import rounding_once
 from plait._onnx.node import Converter, Node
+from plait._ops.subscripts import every_position, gather
 from plait._tensor import Tensor
 
 # A letter, or an axis of the ellipsis, counted from its end as -1, -2 and so on.

@@ -8,10 +8,11 @@ import numpy as np
 
 from plait import _core, ops
 from plait._errors import UnsupportedError
-from plait._internal import constant_value, truncate_divide
-from plait._onnx.halves import rounding_once, widen
+from plait._internal import constant_value
+from plait._onnx.float16 import rounding_once, widen
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node, plain
+from plait._ops.formulas import gelu, truncate_divide
 from plait._tensor import Tensor, apply
 
 
@@ -76,12 +77,7 @@ def _selu(node: Node, x: Tensor) -> Tensor:
 
 
 def _gelu(node: Node, x: Tensor) -> Tensor:
-    if node.choice("approximate", ["none", "tanh"]) == "tanh":
-        cubic: Tensor = x + 0.044715 * x * x * x
-        gate = ops.tanh(ops.multiply(cubic, math.sqrt(2 / math.pi)))
-    else:
-        gate = ops.erf(ops.multiply(x, math.sqrt(0.5)))
-    return ops.multiply(ops.multiply(x, 0.5), ops.add(gate, 1))
+    return gelu(x, by_tanh=node.choice("approximate", ["none", "tanh"]) == "tanh")
 
 
 def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
@@ -90,8 +86,7 @@ def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
 
 def _is_inf(node: Node, x: Tensor) -> Tensor:
     positive, negative = (bool(node.attribute(f"detect_{s}")) for s in ("positive", "negative"))
-    found: Tensor = ((x == math.inf) & positive) | ((x == -math.inf) & negative)
-    return found
+    return ((x == math.inf) & positive) | ((x == -math.inf) & negative)
 
 
 def _mod(node: Node, a: Tensor, b: Tensor) -> Tensor:

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import onnx
 
-from plait._errors import InvalidValueError
-from plait._importing import blaming, opened
-from plait._onnx.structure import subgraphs
+from plait._errors import InvalidValueError, blaming
+from plait._importing import opened
+from plait._onnx.nesting import subgraphs
 
 
 def load_external_data(model: onnx.ModelProto, path: str) -> None:

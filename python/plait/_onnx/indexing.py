@@ -6,10 +6,10 @@ import numpy as np
 
 from plait import ops, te
 from plait._errors import InvalidTypeError, InvalidValueError
-from plait._indexing import as_box, every_position, gather, replace_box, scatter_at
 from plait._internal import constant_value
-from plait._onnx.halves import widen
+from plait._onnx.float16 import widen
 from plait._onnx.node import Converter, Node
+from plait._ops.subscripts import as_box, every_position, gather, replace_box, scatter_at
 from plait._tensor import Tensor, TensorLike
 
 _COMBINERS = {"none": None, "add": "sum", "mul": "prod", "min": "min", "max": "max"}
@@ -159,10 +159,24 @@ def _reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     return gather(x, subscripts)
 
 
+def _non_zero(node: Node, x: Tensor) -> Tensor:
+    values = node.value_of(x, "input, which decides its result's shape,")
+    return ops.constant(np.argwhere(values).T.astype(np.int64))
+
+
+def _compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
+    kept = np.flatnonzero(node.value_of(condition, "condition, which decides its result's shape,"))
+    if node.attribute("axis") is None:
+        return ops.take(ops.reshape(x, (x.size,)), kept, 0)
+    return ops.take(x, kept, node.axis(x.ndim))
+
+
 CONVERTERS: dict[str, Converter] = {
+    "Compress": _compress,
     "Gather": _gather,
     "GatherElements": lambda node, x, indices: gather(x, _elements(node, x, indices)),
     "GatherND": _gather_nd,
+    "NonZero": _non_zero,
     "ReverseSequence": _reverse_sequence,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,

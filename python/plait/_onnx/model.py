@@ -11,10 +11,11 @@ from google.protobuf.message import DecodeError
 from google.protobuf.message import Error as ProtobufError
 from numpy.typing import NDArray
 
-from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from plait._importing import blaming, opened
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError, blaming
+from plait._importing import opened
 from plait._onnx.external_data import load_external_data
-from plait._onnx.structure import TOO_DEEP, check_size, in_order, subgraphs
+from plait._onnx.nesting import TOO_DEEP, check_size, subgraphs
+from plait._onnx.wiring import in_order
 
 # Before this, operators did not broadcast as NumPy does.
 OLDEST_OPSET = 7

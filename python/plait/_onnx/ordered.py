@@ -1,4 +1,4 @@
-"""Operators whose elements depend on those before them, or on how many are chosen."""
+"""Operators whose elements depend on those before them, and so become scans."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,12 +8,9 @@ import numpy as np
 from plait import ops, te
 from plait._errors import InvalidValueError
 from plait._onnx.node import Converter, Node, normalize_axis
-from plait._scan import Step, scan
+from plait._onnx.views import move_axis
+from plait._ops.scan import Step, scan
 from plait._tensor import Tensor
-
-
-def _first_to(x: Tensor, axis: int) -> Tensor:
-    return ops.transpose(x, [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)])
 
 
 def _cumulative(combine: Callable[[Tensor, Tensor], Tensor], identity: int) -> Converter:
@@ -22,7 +19,7 @@ def _cumulative(combine: Callable[[Tensor, Tensor], Tensor], identity: int) -> C
         order, is_exclusive = -1 if node.attribute("reverse") else 1, node.attribute("exclusive")
         if x.size == 0:
             return x
-        rows = ops.transpose(x, [axis, *range(axis), *range(axis + 1, x.ndim)])[::order]
+        rows = move_axis(x, axis, 0)[::order]
         rows = ops.cast(rows, "float32" if x.dtype == "float16" else x.dtype)
         # Adding -0 changes nothing, where adding 0 would change a -0.
         start = np.array(identity or (0.0 if is_exclusive else -0.0)).astype(rows.dtype)
@@ -35,7 +32,7 @@ def _cumulative(combine: Callable[[Tensor, Tensor], Tensor], identity: int) -> C
         (totals,) = scan(step, [nothing], [rows]).outputs
         if is_exclusive:
             totals = ops.concatenate([nothing[None], totals[:-1]], 0)
-        return ops.cast(_first_to(totals[::order], axis), x.dtype)
+        return ops.cast(move_axis(totals[::order], 0, axis), x.dtype)
 
     return convert
 
@@ -65,7 +62,7 @@ def _top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> list[Tensor]:
     def step(found: list[Tensor], _rows: list[Tensor]) -> Step:
         key, place = (ops.expand_dims(value, axis) for value in found)
         is_left = is_worse(keys, key) | ((keys == key) & (places > place))
-        top = best_of(ops.where(is_left, keys, worst), axis, True)
+        top = best_of(ops.where(is_left, keys, worst), axis, keepdims=True)
         is_top = (keys == top) & ((top != key) | (places > place))
         first = ops.min(ops.where(is_top, places, extent), axis)
         return Step([ops.squeeze(top, axis), first], [first])
@@ -73,7 +70,7 @@ def _top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> list[Tensor]:
     rest = x.shape[:axis] + x.shape[axis + 1 :]
     initial = [np.array(best, x.dtype), np.array(-1, narrow)]
     (chosen,) = scan(step, [ops.broadcast_to(v, rest) for v in initial], count=count).outputs
-    indices = ops.cast(_first_to(chosen, axis), "int64")
+    indices = ops.cast(move_axis(chosen, 0, axis), "int64")
 
     def value(*at: Any) -> Any:
         return x[(*at[:axis], indices[at], *at[axis + 1 :])]
@@ -81,22 +78,8 @@ def _top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> list[Tensor]:
     return [te.compute(shape, value), indices]
 
 
-def _non_zero(node: Node, x: Tensor) -> Tensor:
-    values = node.value_of(x, "input, which decides its result's shape,")
-    return ops.constant(np.argwhere(values).T.astype(np.int64))
-
-
-def _compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
-    kept = np.flatnonzero(node.value_of(condition, "condition, which decides its result's shape,"))
-    if node.attribute("axis") is None:
-        return ops.take(ops.reshape(x, (x.size,)), kept, 0)
-    return ops.take(x, kept, node.axis(x.ndim))
-
-
 CONVERTERS: dict[str, Converter] = {
-    "Compress": _compress,
     "CumProd": _cumulative(ops.multiply, 1),
     "CumSum": _cumulative(ops.add, 0),
-    "NonZero": _non_zero,
     "TopK": _top_k,
 }

@@ -11,7 +11,7 @@ from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._onnx.elementwise import softplus
 from plait._onnx.node import Converter, Node
-from plait._scan import Step, scan
+from plait._ops.scan import Step, scan
 from plait._tensor import Tensor
 
 _Activation: TypeAlias = Callable[[Tensor], Tensor]

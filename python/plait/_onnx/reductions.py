@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Protocol
 
 import numpy as np
 
 from plait import ops, te
 from plait._errors import InvalidValueError
-from plait._indexing import every_position, gather
-from plait._onnx.halves import rounding_once, widen
+from plait._onnx.float16 import rounding_once, widen
 from plait._onnx.node import Converter, Node
+from plait._ops.subscripts import every_position, gather
 from plait._tensor import Tensor
 
-# Called with the tensor, the axes, and whether to keep them.
-_Reduce: TypeAlias = Callable[[Tensor, list[int], bool], Tensor]
+
+class _Reduce(Protocol):
+    def __call__(self, x: Tensor, axes: list[int], /, *, keepdims: bool) -> Tensor: ...
 
 
 def _reduction(function: _Reduce) -> Converter:
     def convert(node: Node, x: Tensor, _axes: Tensor | None = None) -> Tensor:
         every_axis = [] if node.attribute("noop_with_empty_axes") else list(range(x.ndim))
-        return function(x, node.axes(x.ndim) or every_axis, bool(node.attribute("keepdims")))
+        return function(
+            x, node.axes(x.ndim) or every_axis, keepdims=bool(node.attribute("keepdims"))
+        )
 
     return convert
 
@@ -28,21 +31,25 @@ def _reduction(function: _Reduce) -> Converter:
 def _in_floats(function: _Reduce) -> _Reduce:
     """Only the result is rounded to float16, or truncated to an integer."""
 
-    def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    def reduce(x: Tensor, axes: list[int], *, keepdims: bool) -> Tensor:
         real = widen(x) if x.dtype.kind == "f" else x.astype(np.float64)
-        return function(real, axes, keep).astype(x.dtype)
+        return function(real, axes, keepdims=keepdims).astype(x.dtype)
 
     return reduce
 
 
+def _then(function: _Reduce, finish: Callable[[Tensor], Tensor]) -> _Reduce:
+    return lambda x, axes, keepdims: finish(function(x, axes, keepdims=keepdims))
+
+
 def _extreme(function: _Reduce, of_nothing: float) -> _Reduce:
-    def reduce(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    def reduce(x: Tensor, axes: list[int], *, keepdims: bool) -> Tensor:
         if all(x.shape[axis] for axis in axes):
-            return function(x, axes, keep)
+            return function(x, axes, keepdims=keepdims)
         # Casting an infinity saturates, except to bool.
         value = ops.cast(of_nothing > 0 if x.dtype == np.bool_ else of_nothing, x.dtype)
         shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-        return ops.squeeze(ops.broadcast_to(value, shape), [] if keep else axes)
+        return ops.squeeze(ops.broadcast_to(value, shape), [] if keepdims else axes)
 
     return reduce
 
@@ -50,37 +57,41 @@ def _extreme(function: _Reduce, of_nothing: float) -> _Reduce:
 _max, _min = _extreme(ops.max, -math.inf), _extreme(ops.min, math.inf)
 
 
-def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+def _mean(x: Tensor, axes: list[int], *, keepdims: bool) -> Tensor:
     count = math.prod(x.shape[axis] for axis in axes)
     if count == 0:  # ONNX leaves this undefined, and ONNX Runtime gives 0.
-        return ops.sum(x, axes, keep)
+        return ops.sum(x, axes, keepdims=keepdims)
     if x.dtype.kind == "f":
-        return ops.mean(x, axes, keep)
+        return ops.mean(x, axes, keepdims=keepdims)
     # Dividing each term first keeps the sums from overflowing.
     wide = x.astype(np.uint64 if x.dtype.kind == "u" else np.int64)
-    remainders = ops.sum(wide % count, axes, keep)
-    floor = ops.sum(wide // count, axes, keep) + remainders // count
-    toward_zero: Tensor = ops.where((floor < 0) & (remainders % count != 0), floor + 1, floor)
+    remainders = ops.sum(wide % count, axes, keepdims=keepdims)
+    floor = ops.sum(wide // count, axes, keepdims=keepdims) + remainders // count
+    toward_zero = ops.where((floor < 0) & (remainders % count != 0), floor + 1, floor)
     return toward_zero.astype(x.dtype)
 
 
-def _sum_of_squares(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+def _sum_of_magnitudes(x: Tensor, axes: list[int], *, keepdims: bool) -> Tensor:
+    return ops.sum(ops.abs(x), axes, keepdims=keepdims)
+
+
+def _sum_of_squares(x: Tensor, axes: list[int], *, keepdims: bool) -> Tensor:
     wide = widen(x)
-    return ops.sum(wide * wide, axes, keep).astype(x.dtype)
+    return ops.sum(wide * wide, axes, keepdims=keepdims).astype(x.dtype)
 
 
-def _log_sum_exp(x: Tensor, axes: list[int], keep: bool) -> Tensor:
-    peak = _max(x, axes, True)
+def _log_sum_exp(x: Tensor, axes: list[int], *, keepdims: bool) -> Tensor:
+    peak = _max(x, axes, keepdims=True)
     shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
-    total = ops.sum(ops.exp(ops.subtract(x, shift)), axes, True)
-    return ops.squeeze(ops.add(ops.log(total), shift), [] if keep else axes)
+    total = ops.sum(ops.exp(ops.subtract(x, shift)), axes, keepdims=True)
+    return ops.squeeze(ops.add(ops.log(total), shift), [] if keepdims else axes)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     if x.size == 0:
         return x
     positions = te.compute(x.shape, lambda *at: at[axis])
-    return ops.equal(positions, ops.argmax(x, axis, True)).astype(x.dtype)
+    return ops.equal(positions, ops.argmax(x, axis, keepdims=True)).astype(x.dtype)
 
 
 def _determinant(_node: Node, x: Tensor) -> Tensor:
@@ -101,26 +112,28 @@ def _determinant(_node: Node, x: Tensor) -> Tensor:
     return result
 
 
-def _arg_reduction(function: Callable[[Tensor, int, bool], Tensor]) -> Converter:
+def _arg_reduction(function: Callable[..., Tensor]) -> Converter:
     def convert(node: Node, x: Tensor) -> Tensor:
         axis, keepdims = node.axis(x.ndim), bool(node.attribute("keepdims"))
         if node.attribute("select_last_index"):
-            return ops.subtract(x.shape[axis] - 1, function(ops.flip(x, axis), axis, keepdims))
-        return function(x, axis, keepdims)
+            return ops.subtract(
+                x.shape[axis] - 1, function(ops.flip(x, axis), axis, keepdims=keepdims)
+            )
+        return function(x, axis, keepdims=keepdims)
 
     return convert
 
 
 def _global_pool(function: _Reduce) -> Converter:
-    return lambda _node, x: function(x, list(range(2, x.ndim)), True)
+    return lambda _node, x: function(x, list(range(2, x.ndim)), keepdims=True)
 
 
 def _shares(x: Tensor, axis: int) -> Tensor:
     """The standard's own definition rounds each step to float16, and so does this."""
     if x.dtype != "float16" or not 0 < x.shape[axis] <= 65504:  # A longer sum could overflow.
         return ops.softmax(x, axis)
-    weights = ops.exp(ops.subtract(x, ops.max(x, axis, True)))
-    return ops.divide(weights, ops.sum(weights, axis, True))
+    weights = ops.exp(ops.subtract(x, ops.max(x, axis, keepdims=True)))
+    return ops.divide(weights, ops.sum(weights, axis, keepdims=True))
 
 
 def _softmax(function: Callable[[Tensor, int], Tensor]) -> Converter:
@@ -143,9 +156,9 @@ CONVERTERS: dict[str, Converter] = {
     "GlobalMaxPool": _global_pool(ops.max),
     "Hardmax": _softmax(_hardmax),
     "LogSoftmax": _softmax(ops.log_softmax),
-    "ReduceL1": _reduction(lambda x, axes, keep: ops.sum(ops.abs(x), axes, keep)),
-    "ReduceL2": _reduction(_in_floats(lambda *arguments: ops.sqrt(_sum_of_squares(*arguments)))),
-    "ReduceLogSum": _reduction(_in_floats(lambda *arguments: ops.log(ops.sum(*arguments)))),
+    "ReduceL1": _reduction(_sum_of_magnitudes),
+    "ReduceL2": _reduction(_in_floats(_then(_sum_of_squares, ops.sqrt))),
+    "ReduceLogSum": _reduction(_in_floats(_then(ops.sum, ops.log))),
     "ReduceLogSumExp": _reduction(_in_floats(_log_sum_exp)),
     "ReduceMax": _reduction(_max),
     "ReduceMean": _reduction(_mean),

@@ -8,8 +8,8 @@ from itertools import count
 import onnx
 
 from plait import ops
-from plait._errors import InvalidValueError, UnsupportedError
-from plait._importing import blaming, check_constant_size, check_node_count
+from plait._errors import InvalidValueError, UnsupportedError, blaming
+from plait._importing import check_constant_size, check_node_count
 from plait._internal import rename
 from plait._onnx.functions import defining_schema, expand
 from plait._onnx.model import array_of, domain_of, needed_by, operator_of

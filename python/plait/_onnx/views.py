@@ -6,8 +6,14 @@ from itertools import accumulate
 from plait import ops
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
-from plait._onnx.node import Converter, Node
+from plait._onnx.node import Converter, Node, normalize_axis
 from plait._tensor import Tensor
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = list(range(x.ndim))
+    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
+    return ops.transpose(x, order)
 
 
 def _reshape(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
@@ -89,7 +95,7 @@ def _pad(
     if any(width < 0 for width in pads):
         x = x[tuple(kept)]
     fill = node.attribute("value", 0) if value is None else ops.reshape(value, ())
-    return ops.pad(x, widths, fill, mode)
+    return ops.pad(x, widths, fill, mode=mode)
 
 
 def _block(node: Node, x: Tensor) -> tuple[int, bool]:

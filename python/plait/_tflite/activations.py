@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from plait import _core, ops
+from plait._ops.formulas import gelu
 from plait._tensor import Tensor
 from plait._tflite.node import (
     BYTE_TYPES,
@@ -119,13 +120,7 @@ def _exp(node: Node, x: Value) -> Tensor:
 
 def _gelu(node: Node, x: Value) -> Tensor:
     require_type(x.declared, "float32")
-    real = x.tensor
-    if node.option("Approximate"):
-        bend = ops.tanh(math.sqrt(2 / math.pi) * (real + 0.044715 * real * real * real))
-    else:
-        bend = ops.erf(real * math.sqrt(0.5))
-    result: Tensor = real * 0.5 * (bend + 1)
-    return result
+    return gelu(x.tensor, by_tanh=bool(node.option("Approximate")))
 
 
 def _elu(x: Tensor) -> Tensor:

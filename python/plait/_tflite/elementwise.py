@@ -11,7 +11,7 @@ import numpy as np
 
 from plait import _core, ops
 from plait._errors import InvalidValueError
-from plait._internal import truncate_divide
+from plait._ops.formulas import truncate_divide
 from plait._tensor import Tensor
 from plait._tflite.node import (
     BYTE_TYPES,

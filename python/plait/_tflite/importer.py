@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _core, ops, te
-from plait._errors import InvalidValueError
+from plait._errors import InvalidValueError, blaming
 from plait._graph import Graph, Variable, with_state
 from plait._importing import (
     Shapes,
-    blaming,
     check_constant_size,
     check_input_shape,
     checked_shapes,
@@ -87,9 +86,8 @@ class _Scope:
         self._model = model
         self._initial = initial
         self._written = {name for operator in model.operators for name in operator.outputs}
-        self._carried: dict[
-            str, Tensor
-        ] = {}  # The variables that are read before they are written.
+        # The variables that are read before they are written.
+        self._carried: dict[str, Tensor] = {}
 
     def run(self, operators: list[Operator]) -> None:
         for operator in operators:

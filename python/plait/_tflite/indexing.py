@@ -5,7 +5,7 @@ from types import EllipsisType
 
 from plait import ops
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._indexing import every_position, gather
+from plait._ops.subscripts import every_position, gather
 from plait._tensor import Tensor
 from plait._tflite.node import Converter, Node, Value, require_type
 

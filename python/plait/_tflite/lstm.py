@@ -9,7 +9,7 @@ import tflite
 from plait import _core, ops
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
-from plait._scan import Step, scan
+from plait._ops.scan import Step, scan
 from plait._tensor import Tensor
 from plait._tflite.node import Converter, Node, Value, require_type, unclamped, zero_point_of
 

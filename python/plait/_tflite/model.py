@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait._errors import InvalidValueError, UnsupportedError
-from plait._importing import blaming
+from plait._errors import InvalidValueError, UnsupportedError, blaming
 from plait._tflite.sparse import Sparsity
 
 _DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "float16", "float32")

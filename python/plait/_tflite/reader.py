@@ -10,8 +10,8 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from plait._errors import Error, InvalidValueError, UnsupportedError
-from plait._importing import blaming, check_node_count, opened
+from plait._errors import Error, InvalidValueError, UnsupportedError, blaming
+from plait._importing import check_node_count, opened
 from plait._tflite.model import Declaration, Model, Operator
 from plait._tflite.sparse import Level, Sparsity
 

@@ -21,34 +21,40 @@ from plait._tflite.tables import in_double, line_table
 quantized = _core.quantized
 
 
-def _over(node: Node, x: Value, axes: Value) -> tuple[list[int], bool]:
+def _over(node: Node, x: Tensor, axes: Value) -> tuple[list[int], bool]:
     """The axes, which a file may repeat, and whether to keep them."""
-    rank = x.tensor.ndim
+    rank = x.ndim
     distinct = {axis + rank if -rank <= axis < 0 else axis for axis in axes.ints()}
     return sorted(distinct), bool(node.option("KeepDims"))
 
 
+def _reduce(function: Callable[..., Tensor], node: Node, x: Tensor, axes: Value) -> Tensor:
+    over, keepdims = _over(node, x, axes)
+    return function(x, over, keepdims=keepdims)
+
+
 def _mean(node: Node, x: Value, axes: Value) -> Tensor:
     if not node.is_quantized(x):
-        return ops.mean(x.tensor, *_over(node, x, axes))
+        return _reduce(ops.mean, node, x.tensor, axes)
     multiplier = float(x.scale) / float(node.scale)
-    return Tensor(quantized.mean(x.operand(), *_over(node, x, axes), multiplier, node.result()))
+    over, keepdims = _over(node, x.tensor, axes)
+    return Tensor(quantized.mean(x.operand(), over, keepdims, multiplier, node.result()))
 
 
 def _sum(node: Node, x: Value, axes: Value) -> Tensor:
     if not node.is_quantized(x, also=INTEGER_TYPES):
-        return ops.sum(x.tensor, *_over(node, x, axes))
-    sums = ops.sum(x.centred(), *_over(node, x, axes))
+        return _reduce(ops.sum, node, x.tensor, axes)
+    sums = _reduce(ops.sum, node, x.centred(), axes)
     return requantize(sums, float(x.scale) / float(node.scale), node.result())
 
 
 def _product(node: Node, x: Value, axes: Value) -> Tensor:
     require_type(x.declared, "float32", *INTEGER_TYPES)
-    return ops.prod(x.tensor, *_over(node, x, axes))
+    return _reduce(ops.prod, node, x.tensor, axes)
 
 
 def _extreme(function: Callable[..., Tensor], node: Node, x: Value, axes: Value) -> Tensor:
-    return function(x.tensor, *_over(node, x, axes))
+    return _reduce(function, node, x.tensor, axes)
 
 
 def _position(function: Callable[..., Tensor], node: Node, x: Value, axis: Value) -> Tensor:
@@ -89,8 +95,7 @@ def _softmax_of_int16(x: Tensor, scale: float) -> Tensor:
     fractions = ops.minimum(leading - (3 << 15), 32767).astype("int16")
     reciprocals = Tensor(quantized.tabulated("softmax", fractions._node, reciprocal_table))
     shares = (((exps * reciprocals.astype("int32")) >> (whole_bits - 1)) + 1) >> 1
-    result: Tensor = ops.clip(shares, 0, 32767).astype("int16")
-    return result
+    return ops.clip(shares, 0, 32767).astype("int16")
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -70,7 +70,7 @@ def _bilinear_in_fixed_point(node: Node, x: Tensor, extents: list[tuple[int, int
         weight = _along(axis, fraction.astype(sum_type))
         result = low * (1024 - weight) + high * weight
     # Halves go away from zero.
-    rounded: Tensor = (result + (result >> (8 * result.dtype.itemsize - 1)) + 2**19) >> 20
+    rounded = (result + (result >> (8 * result.dtype.itemsize - 1)) + 2**19) >> 20
     return rounded.astype(x.dtype)
 
 
@@ -87,7 +87,7 @@ def _bilinear_of_uint8(node: Node, x: Tensor, extents: list[tuple[int, int]]) ->
         for columns, across in taps[1]
         for rows, down in taps[0]
     )
-    total: Tensor = first + second + third + fourth + 0.5
+    total = first + second + third + fourth + 0.5
     return total.astype("uint8")
 
 

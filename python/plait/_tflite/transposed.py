@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from plait import _core, ops
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
+from plait._ops.sliding import Slide, conv
 from plait._tensor import Tensor
 from plait._tflite.layers import (
     Window,
@@ -23,7 +24,6 @@ from plait._tflite.layers import (
     window_over,
 )
 from plait._tflite.node import Converter, Node, Value, require_type
-from plait._windows import Slide, conv
 
 _MAX_PHASES = 2**12
 

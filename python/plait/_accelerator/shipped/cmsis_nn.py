@@ -21,8 +21,7 @@ class Layer(Primitive):
         self.x_zero = self.scalar("x_zero", "int8")
 
     def term(self, x: Expr, w: Expr) -> Expr:
-        product: Expr = (x.astype("int32") - self.x_zero.astype("int32")) * w.astype("int32")
-        return product
+        return (x.astype("int32") - self.x_zero.astype("int32")) * w.astype("int32")
 
     def epilogue(self, total: Expr, channel: tuple[Expr, ...], channels: tuple[Expr, ...]) -> Expr:
         """Declares what it reads, so it is for one use."""

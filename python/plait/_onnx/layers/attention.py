@@ -7,7 +7,7 @@ import numpy as np
 from plait import ops, te
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
-from plait._onnx.halves import widen
+from plait._onnx.float16 import widen
 from plait._onnx.layers.operands import divided, require_floats, require_shape
 from plait._onnx.layers.window import all_of
 from plait._onnx.model import dtype_of

@@ -2,13 +2,14 @@
 
 import math
 
-from plait import _windows, ops, te
+from plait import ops, te
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
-from plait._onnx.halves import rounding_once
+from plait._onnx.float16 import rounding_once
 from plait._onnx.layers import window
 from plait._onnx.layers.operands import require_least_rank, require_shape
 from plait._onnx.node import Converter, Node
+from plait._ops import sliding
 from plait._tensor import Expr, Tensor
 
 
@@ -25,7 +26,7 @@ def kernel_of(node: Node, x: Tensor, weights: Tensor) -> list[int]:
 
 def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     slides = window.slides_over(node, x.shape[2:], kernel_of(node, x, weights))
-    return _windows.conv(x, weights, bias, slides, groups=node.attribute("group"))
+    return sliding.conv(x, weights, bias, slides, groups=node.attribute("group"))
 
 
 def _conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -49,7 +50,7 @@ def _conv_transpose(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None 
         elif window.auto_pad(node).startswith("SAME"):
             cut = window.with_padding(node, slide, whole - extent * slide.stride)
         slides.append(cut._replace(after=cut.after - extra[axis]))
-    return _windows.conv(x, weights, bias, slides, groups=node.attribute("group"), transposed=True)
+    return sliding.conv(x, weights, bias, slides, groups=node.attribute("group"), transposed=True)
 
 
 @rounding_once

@@ -8,7 +8,7 @@ import onnx
 
 from plait import ops, te
 from plait._errors import UnsupportedError
-from plait._onnx.halves import rounding_once, widen
+from plait._onnx.float16 import rounding_once, widen
 from plait._onnx.layers.operands import (
     divided,
     positive,
@@ -116,7 +116,9 @@ def _lp_normalization(node: Node, x: Tensor) -> Tensor:
     # In units of the greatest element, no square overflows or vanishes.
     peak = ops.max(ops.abs(x), axis, keepdims=True)
     scaled = ops.divide(x, ops.where((peak > 0) & (peak < math.inf), peak, 1))
-    norm = lp_norm(scaled, node.choice("p", [2, 1]), lambda powers: ops.sum(powers, axis, True))
+    norm = lp_norm(
+        scaled, node.choice("p", [2, 1]), lambda powers: ops.sum(powers, axis, keepdims=True)
+    )
     y: Tensor = ops.where(norm == 0, 0, scaled / norm)
     return y
 

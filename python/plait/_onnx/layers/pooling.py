@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plait import _windows, ops, te
+from plait import ops, te
 from plait._errors import UnsupportedError
-from plait._onnx.halves import rounding_once
+from plait._onnx.float16 import rounding_once
 from plait._onnx.layers import window
 from plait._onnx.layers.operands import positive, require_floats, require_least_rank, require_shape
 from plait._onnx.node import Converter, Node
+from plait._ops import sliding
 from plait._tensor import Expr, Tensor
 
 
 class _Pool(NamedTuple):
     kernel: list[int]
-    slides: list[_windows.Slide]
+    slides: list[sliding.Slide]
     ceil_mode: bool
 
     def taps(self, at: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
@@ -46,7 +47,7 @@ def _pool(node: Node, x: Tensor) -> _Pool:
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:
     pool, counts_padding = _pool(node, x), bool(node.attribute("count_include_pad"))
-    y = _windows.avg_pool(x, *pool, counts_padding)
+    y = sliding.avg_pool(x, *pool, counts_padding)
     if not counts_padding:
         pool.require_input_in_each_window(x, y)
     # The standard's reference counts the taps beyond the padding, and ONNX Runtime does not.
@@ -83,7 +84,7 @@ def _peak_positions(pool: _Pool, x: Tensor, peaks: Tensor) -> Tensor:
 
 def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
     pool, is_column_major = _pool(node, x), node.choice("storage_order", [0, 1])
-    peaks = _windows.max_pool(x, *pool)
+    peaks = sliding.max_pool(x, *pool)
     pool.require_input_in_each_window(x, peaks)
     if node.output_count == 1:
         return [peaks]
@@ -130,7 +131,7 @@ def lp_norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
 @rounding_once
 def _lp_pool(node: Node, x: Tensor) -> Tensor:
     pool = _pool(node, x)
-    shape = _windows.max_pool(x, *pool).shape
+    shape = sliding.max_pool(x, *pool).shape
 
     def window_sums(powers: Tensor) -> Tensor:
         def total(n: Expr, c: Expr, *at: Expr) -> Expr:
@@ -145,7 +146,9 @@ def _lp_pool(node: Node, x: Tensor) -> Tensor:
 
 @rounding_once
 def _global_lp_pool(node: Node, x: Tensor) -> Tensor:
-    return lp_norm(x, node.attribute("p"), lambda powers: ops.sum(powers, range(2, x.ndim), True))
+    return lp_norm(
+        x, node.attribute("p"), lambda powers: ops.sum(powers, range(2, x.ndim), keepdims=True)
+    )
 
 
 CONVERTERS: dict[str, Converter] = {

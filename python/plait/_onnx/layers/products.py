@@ -2,7 +2,7 @@
 
 from plait import ops
 from plait._importing import require_rank
-from plait._onnx.halves import rounding_once
+from plait._onnx.float16 import rounding_once
 from plait._onnx.layers.operands import require_shape
 from plait._onnx.node import Converter, Node, plain
 from plait._tensor import Tensor

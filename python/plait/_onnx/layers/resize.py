@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from plait import _core, ops, te
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._internal import constant_value
-from plait._onnx.halves import widen
+from plait._onnx.float16 import widen
 from plait._onnx.layers import cubic
 from plait._onnx.node import Converter, Node
 from plait._tensor import Expr, Tensor

@@ -11,7 +11,7 @@ import numpy as np
 from plait import ops, te
 from plait._errors import UnsupportedError
 from plait._importing import require_rank
-from plait._onnx.halves import rounding_once
+from plait._onnx.float16 import rounding_once
 from plait._onnx.layers import convolution, cubic, window
 from plait._onnx.layers.operands import (
     divided,

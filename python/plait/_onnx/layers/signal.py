@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from plait import ops, te
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
-from plait._onnx.halves import rounding_once
+from plait._onnx.float16 import rounding_once
 from plait._onnx.layers.operands import positive, require_floats, require_least_rank, require_shape
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node, normalize_axis

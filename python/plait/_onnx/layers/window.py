@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 from plait._errors import InvalidValueError
 from plait._onnx.node import Node
+from plait._ops.sliding import Slide
 from plait._tensor import Expr
-from plait._windows import Slide
 
 
 def positive_ints(node: Node, name: str, count: int, fill: int | None = None) -> list[int]:
@@ -70,8 +70,7 @@ def window_counts(
 
 
 def tap_position(slide: Slide, window: Expr, tap: Expr) -> Expr:
-    position: Expr = window * slide.stride + tap * slide.dilation - slide.before
-    return position
+    return window * slide.stride + tap * slide.dilation - slide.before
 
 
 def all_of(conditions: Iterable[Expr]) -> Expr:

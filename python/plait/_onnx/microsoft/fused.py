@@ -4,7 +4,7 @@ import math
 
 from plait import ops
 from plait._onnx import elementwise
-from plait._onnx.halves import rounding_once, widen
+from plait._onnx.float16 import rounding_once, widen
 from plait._onnx.layers.normalization import moments
 from plait._onnx.node import Converter, Node, plain
 from plait._onnx.quantization import dequantize, per_line
@@ -18,7 +18,7 @@ def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
 
 def _fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
     x = _plus(x, bias)
-    cubic: Tensor = x + 0.044715 * x * x * x
+    cubic = x + 0.044715 * x * x * x
     return ops.multiply(x, ops.sigmoid(ops.multiply(cubic, math.sqrt(8 / math.pi))))
 
 
@@ -56,7 +56,7 @@ def _dynamic_matmul(a: Tensor, b: Tensor, b_scale: Tensor, *others: Tensor | Non
 
 
 _gelu = elementwise.CONVERTERS["Gelu"]
-_OPERATORS: dict[str, Converter] = {
+CONVERTERS: dict[str, Converter] = {
     "BiasGelu": rounding_once(lambda node, x, bias: _gelu(node, x + bias)),
     "DynamicQuantizeMatMul": plain(_dynamic_matmul),
     "FastGelu": rounding_once(plain(_fast_gelu)),
@@ -65,4 +65,3 @@ _OPERATORS: dict[str, Converter] = {
     "QuickGelu": rounding_once(lambda node, x: x * ops.sigmoid(x * node.attribute("alpha"))),
     "SkipLayerNormalization": _skip_layer_norm,
 }
-CONVERTERS = {f"com.microsoft.{name}": converter for name, converter in _OPERATORS.items()}

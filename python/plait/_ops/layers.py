@@ -1,4 +1,4 @@
-"""The part of `ops` that is the layers of neural networks."""
+"""The layers of neural networks."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from plait import _arguments as check
 from plait import _core
+from plait._arguments import Ints
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._tensor import Tensor, TensorLike, tensor_node, tensor_nodes
 
@@ -51,9 +52,9 @@ def conv2d(
     w: TensorLike,
     bias: TensorLike | None = None,
     *,
-    stride: check.Ints = 1,
+    stride: Ints = 1,
     padding: Padding2d = 0,
-    dilation: check.Ints = 1,
+    dilation: Ints = 1,
     groups: int = 1,
     layout: str = "NCHW",
 ) -> Tensor:
@@ -91,11 +92,11 @@ def _pool_options(
 
 def max_pool2d(
     x: TensorLike,
-    kernel: check.Ints,
+    kernel: Ints,
     *,
-    stride: check.Ints | None = None,
+    stride: Ints | None = None,
     padding: Padding2d = 0,
-    dilation: check.Ints = 1,
+    dilation: Ints = 1,
     ceil_mode: bool = False,
     layout: str = "NCHW",
 ) -> Tensor:
@@ -111,11 +112,11 @@ def max_pool2d(
 
 def avg_pool2d(
     x: TensorLike,
-    kernel: check.Ints,
+    kernel: Ints,
     *,
-    stride: check.Ints | None = None,
+    stride: Ints | None = None,
     padding: Padding2d = 0,
-    dilation: check.Ints = 1,
+    dilation: Ints = 1,
     ceil_mode: bool = False,
     count_include_pad: bool = False,
     layout: str = "NCHW",
@@ -132,7 +133,7 @@ def avg_pool2d(
 
 def resize(
     x: TensorLike,
-    shape: check.Ints | None = None,
+    shape: Ints | None = None,
     *,
     scales: Iterable[float] | None = None,
     mode: str = "nearest",

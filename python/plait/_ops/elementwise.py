@@ -145,6 +145,5 @@ def cast(x: Value, dtype: npt.DTypeLike) -> Tensor | Expr:
     """
     # A Python float is a double, and would lose digits as the usual float32.
     source = np.float64(x) if isinstance(x, float) else x
-    return (source if isinstance(source, Expr) else Tensor(tensor_node("cast", source))).astype(
-        dtype
-    )
+    operand = source if isinstance(source, Expr) else Tensor(tensor_node("cast", source))
+    return operand.astype(dtype)

@@ -1,70 +1,13 @@
-"""Checks a model's wiring and size before any node is imported, and puts its nodes in order."""
+"""Checks that each value is defined once, and puts the nodes in the order of their needs."""
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
 
 import onnx
 
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._importing import MAX_NODES, check_node_count
-
-# Protobuf's parser gives up at 100 messages, and each subgraph is three.
-MAX_NESTING = 30
-TOO_DEEP = f"subgraphs and functions nest more than {MAX_NESTING} deep; expected at most that"
-
-_Body: TypeAlias = onnx.GraphProto | onnx.FunctionProto
-
-
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-
-
-class _Size(NamedTuple):
-    nodes: int
-    depth: int
-
-
-def check_size(model: onnx.ModelProto) -> None:
-    """Counts the nodes and levels that expanding the functions would give, without doing so."""
-    check_node_count(len(model.graph.node))
-    functions = {(each.domain, each.name, each.overload): each for each in model.functions}
-    sizes: dict[tuple[str, str, str], _Size | None] = {}
-
-    def of_function(key: tuple[str, str, str], level: int) -> _Size:
-        if key not in sizes:
-            sizes[key] = None
-            sizes[key] = of_body(functions[key], level)
-        size = sizes[key]
-        if size is None:
-            raise InvalidValueError(f"the function {key[1]!r} calls itself; expected no recursion")
-        return size
-
-    def of_body(body: _Body, level: int) -> _Size:
-        if level > MAX_NESTING:
-            raise UnsupportedError(TOO_DEEP)
-        nodes = depth = 0
-        for node in body.node:
-            inner = [of_body(graph, level + 1) for graph in subgraphs(node)]
-            count = 1 + sum(size.nodes for size in inner)
-            below = max((size.depth for size in inner), default=0)
-            if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
-                # Each of its nodes may take the graphs that this call passes, or passes on.
-                callee = of_function(key, level + 1)
-                count += sum(each.type == each.GRAPH for each in node.attribute)
-                count, below = 1 + count * callee.nodes, below + callee.depth
-            nodes, depth = nodes + count, max(depth, below)
-            if nodes > MAX_NODES:
-                raise UnsupportedError(
-                    f"it has more than {MAX_NODES:,} nodes with its subgraphs and expanded "
-                    "functions; expected at most that"
-                )
-        if level + depth > MAX_NESTING:
-            raise UnsupportedError(TOO_DEEP)
-        return _Size(nodes, depth + 1)
-
-    of_body(model.graph, 0)
+from plait._onnx.nesting import Body, subgraphs
 
 
 def in_order(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -108,7 +51,7 @@ class _Sorter:
         )
         return self._body(graph, [*inputs, *weights], [value.name for value in graph.output])
 
-    def _body(self, body: _Body, given: Sequence[str], outputs: Sequence[str]) -> set[str]:
+    def _body(self, body: Body, given: Sequence[str], outputs: Sequence[str]) -> set[str]:
         """Returns the names that it reads from the graphs around it."""
         _check_text([*given, *outputs])
         makers = dict.fromkeys(given, -1)

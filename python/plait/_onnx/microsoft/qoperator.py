@@ -83,7 +83,7 @@ def _gemm(
     return quantize(y, y_scale, y_zero_point, dtype)
 
 
-_OPERATORS: dict[str, Converter] = {
+CONVERTERS: dict[str, Converter] = {
     "DequantizeLinear": quantized.CONVERTERS["DequantizeLinear"],
     "QGemm": _gemm,
     "QLinearAdd": quantized.linear_binary(ops.add),
@@ -98,4 +98,3 @@ _OPERATORS: dict[str, Converter] = {
     "QLinearSoftmax": _unary(_softmax),
     "QuantizeLinear": quantized.CONVERTERS["QuantizeLinear"],
 }
-CONVERTERS = {f"com.microsoft.{name}": converter for name, converter in _OPERATORS.items()}

@@ -1,0 +1,1 @@
+"""Operators on tensors: those that `plait.ops` exports, and those that only importers use."""

@@ -1,0 +1,73 @@
+"""Operators that read or write at positions that may be known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex
+
+import numpy as np
+
+from plait import _arguments as check
+from plait import _core
+from plait._arguments import Ints
+from plait._ops.constants import as_array
+from plait._tensor import Tensor, TensorLike, tensor_node, tensor_nodes
+
+
+def _indices(op: str, indices: object) -> _core.Tensor:
+    if isinstance(indices, list | tuple | range):
+        array = as_array(op, indices)
+        indices = array if array.size else array.astype(np.int64)
+    return tensor_node(op, indices)
+
+
+def take(x: TensorLike, indices: TensorLike | Sequence[Any], axis: int | None = None) -> Tensor:
+    """The slices of `x` at `indices` along `axis`, or the elements of the flattened tensor.
+
+    Negative indices count from the end. One that is out of range is an error: at once if it is a
+    constant, and otherwise when the module runs.
+    """
+    op = "take"
+    source = tensor_node(op, x)
+    if axis is None:
+        source, axis = _core.reshape(source, [-1]), 0
+    return Tensor(_core.take(source, _indices(op, indices), check.integer(op, "axis", axis)))
+
+
+def strided_set(
+    x: TensorLike,
+    update: TensorLike,
+    begin: Tensor | SupportsIndex | Iterable[SupportsIndex | Tensor],
+    strides: Ints | None = None,
+) -> Tensor:
+    """`x`, with `update` in place of the elements from `begin` on, `strides` apart.
+
+    `begin` has an entry for each axis, or is a 1-D tensor of them. An entry is an integer, which
+    counts from the end if negative, or an integer tensor of one element, which is read when the
+    module runs and must not be negative. The whole update must fit.
+    """
+    op = "strided_set"
+    base, values = tensor_nodes(op, x, update)
+    rank = len(base.shape)
+    if isinstance(begin, Tensor) and begin.shape == (rank,):
+        begin = [begin[axis] for axis in range(rank)]
+    offsets = [
+        tensor_node(op, entry) if isinstance(entry, Tensor) else check.integer(op, "begin", entry)
+        for entry in check.one_or_many(begin)
+    ]
+    steps = check.integers(op, "strides", 1 if strides is None else strides, count=rank)
+    return Tensor(_core.strided_set(base, values, offsets, steps))
+
+
+def scatter(
+    x: TensorLike, indices: TensorLike | Sequence[Any], updates: TensorLike, axis: int = 0
+) -> Tensor:
+    """`x`, with `updates` written at `indices` along `axis`, as by `np.put_along_axis`.
+
+    For axis 0, `result[indices[i, j], j] = updates[i, j]`, and `updates` broadcasts to `indices`.
+    Indices are treated as by `take`. Of several updates to one element, the last wins.
+    """
+    op = "scatter"
+    base, values = tensor_nodes(op, x, updates)
+    along = check.integer(op, "axis", axis)
+    return Tensor(_core.scatter(base, _indices(op, indices), values, along))
