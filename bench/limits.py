@@ -1,20 +1,18 @@
 """Single kernels on one thread, against what the machine can do at best."""
 
-import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from statistics import median
-from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import DTypeLike, NDArray
 from onnx import helper
 
 import plait
+from buffers import aligned_array
 from markdown import print_markdown
 from peers import onnx_runtime
 from plait import ops, te
@@ -29,26 +27,15 @@ SIZES = {
     "256 KiB": (256, (251, 261), (64, 32, 32)),
     "64 MiB": (4096, (4001, 4193), (64, 512, 512)),
 }
-_CACHE_LINE = 64
 _CONCAT_COLUMNS = 128
 # Reading the clock costs a good part of one trivial call.
 _CALLS_IN_BATCH = 100
 
 
-def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Filled, since pages that were never written all share one page of zeros."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    array = memory[start : start + size].view(dtype).reshape(shape)
-    array[...] = np.random.default_rng(0).integers(1, 100, shape, np.uint8)
-    return array
-
-
 def _bound(y: plait.Tensor, *inputs: plait.Tensor, cpu: str) -> tuple[plait.Module, Binding]:
     module = plait.compile(plait.Graph(inputs, {"y": y}), cpu=cpu, threads=1)
-    arrays = {port.name: _aligned(port.shape, port.dtype) for port in module.inputs}
-    return module, module.bind(arrays, {"y": _aligned(y.shape, y.dtype)})
+    arrays = {port.name: aligned_array(port.shape, port.dtype) for port in module.inputs}
+    return module, module.bind(arrays, {"y": aligned_array(y.shape, y.dtype)})
 
 
 def _matmul(rows: int, terms: int, columns: int, cpu: str, rounds: int) -> list[str]:
@@ -94,7 +81,7 @@ def _movement(
 ) -> list[str]:
     module, binding = _bound(y, *inputs, cpu=cpu)
     moved = sum(port.nbytes for port in (*module.inputs, *module.outputs))
-    source, target = (_aligned((moved // 2,), np.uint8) for _ in range(2))
+    source, target = (aligned_array((moved // 2,), np.uint8) for _ in range(2))
     result = alternate(label, binding.run, partial(np.copyto, target, source), rounds)
     rates = (f"{moved / seconds / 1e9:.1f}" for seconds in (result.seconds, result.peer_seconds))
     return [label, *rates, f"{result.ratio():.0%}"]

@@ -37,7 +37,8 @@ class Measurement:
 def _inputs(module: plait.Module) -> Arrays:
     """Bytes take their whole range, and a text has many words and no padding."""
     inputs, random = dict(random_inputs(module)), np.random.default_rng(0)
-    for name, shape, dtype, _ in module.inputs:
+    for port in module.inputs:
+        name, shape, dtype = port.name, port.shape, port.dtype
         if dtype.itemsize == 1:
             inputs[name] = random.integers(256, size=shape).astype(dtype)
         elif name == "input_ids":

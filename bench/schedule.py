@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import plait
-from limits import _aligned
+from buffers import aligned_array
 from markdown import print_markdown
 from plait import te
 from plait._cli.terminal import format_seconds
@@ -25,8 +25,8 @@ def documented_steps() -> str:
 def _row(cpu: str, threads: int, rounds: int) -> list[str]:
     a, b = (te.placeholder((SIDE, SIDE), "float32", name) for name in "ab")
     graph = plait.Graph([a, b], {"y": a @ b})
-    inputs = {name: _aligned((SIDE, SIDE), np.float32) for name in "ab"}
-    outputs = [_aligned((SIDE, SIDE), np.float32) for _ in range(2)]
+    inputs = {name: aligned_array((SIDE, SIDE), np.float32) for name in "ab"}
+    outputs = [aligned_array((SIDE, SIDE), np.float32) for _ in range(2)]
     by_hand, automatic = (
         plait.compile(graph, cpu=cpu, threads=threads, schedule=steps).bind(inputs, {"y": y})
         for steps, y in zip([documented_steps(), None], outputs, strict=True)

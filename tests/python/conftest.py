@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+TUTORIAL = ROOT / "docs" / "examples" / "accelerator"
 # The tests run firmware as the benchmark does.
 sys.path.append(str(ROOT / "bench"))
 
@@ -39,3 +40,14 @@ def published_model():
         return path
 
     return find
+
+
+@pytest.fixture(scope="session")
+def toy(tmp_path_factory):
+    """The tutorial's description, beside a toy.c that traces its calls."""
+    folder = tmp_path_factory.mktemp("toy")
+    for name in ("toy.py", "toy.h"):
+        shutil.copy(TUTORIAL / name, folder)
+    counted = Path(__file__).with_name("accelerator_models") / "counted_toy.c"
+    (folder / "toy.c").write_text(f'#include "{counted}"\n')
+    return folder / "toy.py"

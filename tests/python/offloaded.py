@@ -1,7 +1,6 @@
 """Runs graphs on the models in accelerator_models/, and collects the calls that they received."""
 
 import os
-import shutil
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,10 +12,8 @@ import numpy as np
 import emitted
 import oracles
 import plait
-from conftest import ROOT
 
 MODELS = Path(__file__).with_name("accelerator_models")
-TUTORIAL = ROOT / "docs" / "examples" / "accelerator"
 TARGETS = ["llvm", "c"]
 
 
@@ -84,14 +81,6 @@ def run_emitted(folder, function, arrays, expected, accelerator, *build, **optio
     assert program.status == 0
     assert_equal(results, expected)
     return program
-
-
-def counted_toy(folder):
-    """The tutorial's description, beside a toy.c that traces its calls."""
-    for name in ("toy.py", "toy.h"):
-        shutil.copy(TUTORIAL / name, folder)
-    (folder / "toy.c").write_text(f'#include "{MODELS / "counted_toy.c"}"\n')
-    return folder / "toy.py"
 
 
 def conv_nhwc(x, w, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1), groups=1):

@@ -13,16 +13,11 @@ import tflite_builder as tflite
 from accelerator_layer import CALL, PAD, WIDTHS, B, W, X, Y, layer
 from accelerator_models import primitives
 from accelerator_models.primitives import npu
-from offloaded import conv_nhwc, counted_toy, run, samples
+from offloaded import conv_nhwc, run, samples
 from onnx_models import Builder, run_onnxruntime
 from oracles import to_nchw, to_nhwc
 from plait import ops, te
 from plait._internal import interpret
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    return counted_toy(tmp_path_factory.mktemp("toy"))
 
 
 def interpreted(function, arrays):

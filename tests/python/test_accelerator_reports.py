@@ -10,17 +10,12 @@ import oracles
 import plait
 from accelerator_layer import B, W, X
 from accelerator_models.primitives import npu
-from offloaded import TARGETS, counted_toy, run, run_emitted
+from offloaded import TARGETS, run, run_emitted
 from onnx_models import Builder
 from oracles import to_nchw
 from plait import ops
 from plait._cli import main
 from plait.accelerator import Primitive
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    return counted_toy(tmp_path_factory.mktemp("toy"))
 
 
 def test_explain_shows_the_device_and_the_near_miss(toy, tmp_path, capsys):

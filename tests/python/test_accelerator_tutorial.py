@@ -12,14 +12,8 @@ import pytest
 
 import emitted
 from accelerator_layer import CALL, X, Y, layer
-from conftest import ROOT
-from offloaded import TARGETS, TUTORIAL, counted_toy, run, run_emitted
-
-
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    return counted_toy(tmp_path_factory.mktemp("toy"))
-
+from conftest import ROOT, TUTORIAL
+from offloaded import TARGETS, run, run_emitted
 
 PAGE = ROOT / "docs" / "accelerator-tutorial.md"
 

@@ -8,14 +8,10 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import plait
-from onnx_models import Builder, assert_agrees, floats, ints, steps
+from onnx_models import Builder, agree, floats, ints, steps
 
 X = floats(4, 5, 6)
 LEAST, GREATEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
-
-
-def agree(builder, outputs, **options):
-    assert_agrees(builder.model(*outputs), builder.feeds, **options)
 
 
 def assert_gives(builder, expected, **options):

@@ -5,11 +5,7 @@ import pytest
 
 import plait
 from emitted import graph_of
-from onnx_models import Builder, assert_agrees, floats, ints
-
-
-def agree(builder, *outputs, **options):
-    assert_agrees(builder.model(*outputs), builder.feeds, **options)
+from onnx_models import Builder, agree, floats, ints
 
 
 @pytest.mark.parametrize("align_corners", [0, 1])
@@ -17,13 +13,13 @@ def agree(builder, *outputs, **options):
 def test_affine_grid_of_one_image(extents, align_corners):
     b = Builder(20)
     theta = b.input(floats(1, len(extents), len(extents) + 1))
-    agree(b, b.node("AffineGrid", theta, ints(1, 1, *extents), align_corners=align_corners))
+    agree(b, [b.node("AffineGrid", theta, ints(1, 1, *extents), align_corners=align_corners)])
 
 
 def test_the_first_version_of_group_normalization():
     b = Builder(18)
     x = b.input(floats(1, 6, 3, 3))
-    agree(b, b.node("GroupNormalization", x, floats(2), floats(2, seed=1), num_groups=2))
+    agree(b, [b.node("GroupNormalization", x, floats(2), floats(2, seed=1), num_groups=2)])
 
 
 @pytest.mark.parametrize("rounding", ["ceil", "floor", "round_prefer_floor", "round_prefer_ceil"])
@@ -34,7 +30,7 @@ def test_symmetric_resizes_that_land_on_a_tie(rounding):
         b.node("Resize", b.input(floats(1, 1, extent)), "", np.float32([1, 1, scale]), **modes)
         for extent, scale in [(3, 1.5), (5, 1.5), (6, 0.75), (7, 1.25), (9, 2.5), (11, 0.75)]
     ]
-    agree(b, *results)
+    agree(b, results)
 
 
 def test_a_symmetric_resize_keeps_whole_positions_whole():

@@ -8,7 +8,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 import plait
-from onnx_models import Builder, assert_agrees, floats, ints
+from onnx_models import Builder, assert_agrees, floats, ints, reals
 
 
 class Fed(NamedTuple):
@@ -26,13 +26,9 @@ def case(op, *operands, opset=17, results=1, **attributes):
     return builder.model(*outputs), builder.feeds
 
 
-def scales(*values):
-    return np.array(values, np.float32)
-
-
 X, Y = 2 * floats(2, 3, 4), floats(3, 1)
 POSITIVE = np.abs(X) + np.float32(0.1)
-EDGES = scales(-np.inf, -2.5, -0.5, 0, 0.5, 1.5, 2.5, np.inf, np.nan)
+EDGES = reals(-np.inf, -2.5, -0.5, 0, 0.5, 1.5, 2.5, np.inf, np.nan)
 N, M = np.array([-7, -6, -1, 0, 5, 7], np.int32), np.array([[2], [-3]], np.int32)
 IMAGE, SIGNAL = floats(2, 4, 7, 6), floats(2, 4, 9)
 CHANNELS = [floats(4, seed=1), floats(4, seed=2), floats(4, seed=3), np.abs(floats(4, seed=4))]
@@ -122,7 +118,7 @@ LAYERS = [
     case("Gemm", floats(3, 4), floats(4, 5)),
     case("Gemm", floats(3, 4), floats(5, 4), floats(5), transB=1, opset=9),
     case("Gemm", floats(4, 3), Fed(floats(4, 5)), Y, transA=1, alpha=0.5, beta=-2.0),
-    case("Gemm", floats(3, 4), floats(4, 5), scales(np.nan), beta=0.0),
+    case("Gemm", floats(3, 4), floats(4, 5), reals(np.nan), beta=0.0),
     *(case("Conv", IMAGE, floats(5, 4, 3, 2), **w) for w in WINDOWS if "ceil_mode" not in w),
     case("Conv", IMAGE, Fed(floats(6, 2, 3, 3)), floats(6), group=2, kernel_shape=[3, 3]),
     case("Conv", SIGNAL, floats(4, 1, 3), floats(4), group=4, strides=[2], pads=[2, 1]),
@@ -144,22 +140,22 @@ LAYERS = [
     case("LayerNormalization", X, *CHANNELS[:2]),
     case("LayerNormalization", X, floats(3, 4), axis=1, epsilon=0.1),
     case("Upsample", IMAGE, opset=7, scales=[1.0, 1.0, 2.0, 1.5]),
-    case("Upsample", IMAGE, scales(1, 1, 2, 3), opset=9, mode="linear"),
+    case("Upsample", IMAGE, reals(1, 1, 2, 3), opset=9, mode="linear"),
     *(
-        case("Resize", IMAGE, scales(1, 1, 0.6, 1.75), opset=10, mode=mode)
+        case("Resize", IMAGE, reals(1, 1, 0.6, 1.75), opset=10, mode=mode)
         for mode in ["nearest", "linear"]
     ),
-    case("Resize", IMAGE, scales(), scales(1, 1, 2, 2), opset=11),
-    case("Resize", IMAGE, scales(), scales(), ints(2, 4, 5, 9), opset=11, mode="linear"),
+    case("Resize", IMAGE, reals(), reals(1, 1, 2, 2), opset=11),
+    case("Resize", IMAGE, reals(), reals(), ints(2, 4, 5, 9), opset=11, mode="linear"),
     case("Resize", IMAGE, "", "", ints(12, 3), opset=18, axes=[3, 2]),
     *(
-        case("Resize", IMAGE, "", scales(1, 1, 0.5, 2), nearest_mode=rounding)
+        case("Resize", IMAGE, "", reals(1, 1, 0.5, 2), nearest_mode=rounding)
         for rounding in ["round_prefer_ceil", "floor", "ceil"]
     ),
     *(
         case(
             "Resize",
-            *(IMAGE, "", scales(1, 1, 0.25, 1.75)),
+            *(IMAGE, "", reals(1, 1, 0.25, 1.75)),
             opset=19,
             mode="linear",
             coordinate_transformation_mode=mode,
@@ -224,7 +220,7 @@ VIEWS = [
         for mode, start in [("linear", 0), ("circular", 5)]
     ),
     case("ReverseSequence", X, Fed(ints(3, 2)), batch_axis=0, time_axis=1),
-    case("OneHot", np.float32([[1.5, -2, 7]]), np.float32(3), Fed(scales(2, 5)), axis=-2),
+    case("OneHot", np.float32([[1.5, -2, 7]]), np.float32(3), Fed(reals(2, 5)), axis=-2),
     *(case("Trilu", X, k, upper=up) for k, up in [(np.int64(-1), 1), (Fed(np.array(1)), 0)]),
     case("EyeLike", floats(3, 4), k=-1, dtype=TensorProto.INT32),
     case("Einsum", X, Fed(floats(4, 3)), equation="...ij,ji->..."),
@@ -243,7 +239,7 @@ def test_operator_agrees_with_onnxruntime(model, feeds):
 
 
 REFUSALS = [
-    (case("Resize", IMAGE, "", scales(2, 2)), "expected 4 values"),
+    (case("Resize", IMAGE, "", reals(2, 2)), "expected 4 values"),
     (case("BatchNormalization", IMAGE, *CHANNELS, opset=9, results=5), "outputs of training"),
     (case("Dropout", X, np.float32(0.5), np.True_), "training_mode"),
     (case("MaxPool", IMAGE), "kernel_shape"),

@@ -1,60 +1,10 @@
 """Both generators, the interpreter and NumPy agree on random graphs, whichever passes run."""
 
-import numpy as np
-
 import emitted
 import plait
 from plait._internal import interpret
 from random_graphs import RandomGraph
-
-FENCE, FENCE_BYTES = 0xA5, 256
-
-
-def assert_matches(results, case, how):
-    for name, got, wanted in zip(case.graph.outputs, results, case.outputs, strict=True):
-        where = f"output {name!r}, {how}"
-        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), where
-        if wanted.error:
-            np.testing.assert_allclose(
-                got.astype(float), wanted.wide, 0, wanted.error, err_msg=where
-            )
-        else:
-            np.testing.assert_array_equal(got, wanted.array, err_msg=where)
-
-
-def fenced(array):
-    """A copy of `array` between two fences, and the fences, which nothing may write."""
-    memory = np.full(array.nbytes + 2 * FENCE_BYTES, FENCE, np.uint8)
-    inside = memory[FENCE_BYTES:-FENCE_BYTES].view(array.dtype).reshape(array.shape)
-    inside[...] = array
-    return inside, [memory[:FENCE_BYTES], memory[-FENCE_BYTES:]]
-
-
-def run(case, donate=(), **options):
-    """Runs a plain call, then a binding whose outputs all have memory of their own."""
-    how = f"compiled with {options}, donating {donate}"
-    print(how)
-    module = plait.compile(case.graph, donate=donate, **options)
-    originals = {port.name: x for port, x in zip(module.inputs, case.inputs, strict=True)}
-    fences = []
-
-    def place(array):
-        inside, around = fenced(array)
-        fences.extend(around)
-        return inside
-
-    called, bound = ({name: place(x) for name, x in originals.items()} for _ in "cb")
-    results = list(module.run(called).values())
-    assert_matches(results, case, how)
-    outputs = {port.name: place(np.full(port.shape, 77, port.dtype)) for port in module.outputs}
-    module.bind(bound, outputs).run()
-    assert_matches(outputs.values(), case, f"{how}, bound")
-
-    for name in originals.keys() - set(donate):
-        for inputs in (called, bound):
-            assert inputs[name].tobytes() == originals[name].tobytes(), f"{name} was overwritten"
-    assert all((fence == FENCE).all() for fence in fences), "a run wrote outside its buffers"
-    return results
+from random_runs import assert_matches, run
 
 
 def test_random_graph(graph_seed):

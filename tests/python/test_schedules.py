@@ -23,8 +23,8 @@ from plait._internal import interpret
 from plait._options import make_options
 from plait.accelerator import Primitive
 from random_graphs import RandomGraph, Value
+from random_runs import assert_matches, run
 from random_schedules import STEPS, edited_steps, legal_steps, parse_nests, to_text, wild_steps
-from test_random_graphs import assert_matches, run
 
 CORTEX_M = ["cortex-m4", "cortex-m55"]
 REFUSALS = (InvalidValueError, UnsupportedError)

@@ -5,8 +5,9 @@ import pytest
 
 import oracles
 import plait
+from emitted import graph_of
 from onnx_models import Builder, floats, steps
-from plait import ops, te
+from plait import ops
 
 CPU = "x86-64-v3"  # Whether the rewrite pays depends on the width of a vector.
 SAME = ((1, 1), (1, 1))
@@ -17,8 +18,7 @@ def filters(*shape):
 
 
 def build(function, x, **options):
-    image = te.placeholder(x.shape, x.dtype)
-    return plait.compile(plait.Graph([image], function(image)), **{"cpu": CPU, **options})
+    return plait.compile(graph_of(function, x), **{"cpu": CPU, **options})
 
 
 def count_rewritten(module):
