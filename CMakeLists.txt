@@ -14,8 +14,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The interpreter is the oracle for rounding, so the host compiler must not fuse its arithmetic.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
 
-find_package(fmt REQUIRED)
-find_package(Threads REQUIRED)
+include(cmake/dependencies.cmake)
 
 # Parsing the same headers would be over half of a build. The `lint` preset goes without this, so
 # each file still has to include what it uses.
@@ -33,8 +32,10 @@ function(plait_layer name folders)
   # These are built by Plait's users, against a vendor's headers.
   list(FILTER sources EXCLUDE REGEX "/runtime/stubs/")
   add_library(plait_${name} STATIC ${sources})
-  target_include_directories(plait_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(plait_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(plait_${name} PUBLIC ${ARGN})
+  set_target_properties(plait_${name} PROPERTIES EXPORT_NAME internal_${name})
+  set_property(GLOBAL APPEND PROPERTY PLAIT_LAYERS plait_${name})
 endfunction()
 
 plait_layer(ir compiler/ir fmt::fmt)
@@ -62,6 +63,8 @@ plait_precompile(plait_ir)
 foreach(layer ops passes c stubs driver)
   target_precompile_headers(plait_${layer} REUSE_FROM plait_ir)
 endforeach()
+
+include(cmake/install.cmake)
 
 if(PLAIT_PYTHON)
   add_subdirectory(python)

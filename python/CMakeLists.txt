@@ -6,8 +6,8 @@ pybind11_add_module(_core NO_EXTRAS ${sources})
 target_link_libraries(_core PRIVATE plait_driver plait_ops)
 plait_precompile(_core <pybind11/numpy.h> <pybind11/stl.h>)
 target_compile_definitions(_core PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
-# Another package in the process may bring its own LLVM, so none of this one's symbols is exported.
-target_link_options(_core PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>")
+# Debian's LLVM asks for Z3, which nothing here calls and a wheel would have to bundle.
+target_link_options(_core PRIVATE LINKER:--as-needed)
 
 # Saved code is run only by the sources that made it. A version number would not change often enough.
 set(patterns codegen compiler include passes runtime)
@@ -24,4 +24,4 @@ add_custom_target(source_digest DEPENDS source_digest.h)
 add_dependencies(_core source_digest)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-install(TARGETS _core DESTINATION plait)
+install(TARGETS _core DESTINATION plait COMPONENT python EXCLUDE_FROM_ALL)

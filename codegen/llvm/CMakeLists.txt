@@ -1,10 +1,3 @@
-# LLVM's package matches one major version only, so ask for any and prefer the oldest supported.
-file(GLOB llvm_prefixes /usr/lib/llvm-19 /usr/lib/llvm-[2-9][0-9])
-find_package(LLVM REQUIRED CONFIG HINTS ${llvm_prefixes})
-if(LLVM_VERSION_MAJOR LESS 19)
-  message(FATAL_ERROR "Plait needs LLVM 19 or newer, but ${LLVM_DIR} holds ${LLVM_PACKAGE_VERSION}")
-endif()
-
 llvm_map_components_to_libnames(llvm_libraries
   OrcJIT Passes X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
 
