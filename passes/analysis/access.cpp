@@ -34,6 +34,12 @@ bool is_injective(const Index& index) {
   return true;
 }
 
+int count_nonlinear(const Index& index) {
+  int count = 0;
+  for_each_atom(index, [&](const AtomNode& atom) { count += atom.kind != AtomKind::Var ? 1 : 0; });
+  return count;
+}
+
 bool is_constant(const Expr& expr) {
   bool constant = !expr->has_reduce;
   if (!constant) return false;
@@ -84,6 +90,15 @@ std::unordered_set<Tensor> row_major_tensors(const Graph& graph) {
     tensors.insert(tensor->operands.begin(), tensor->operands.end());
   }
   return tensors;
+}
+
+std::unordered_map<Tensor, int> count_readers(const Graph& graph) {
+  std::unordered_map<Tensor, int> readers;
+  for (const Output& output : graph.outputs) ++readers[output.tensor];
+  for (const Tensor& tensor : topological_order(graph)) {
+    for (const Tensor& producer : tensor->producers) ++readers[producer];
+  }
+  return readers;
 }
 
 std::vector<Index> indices_in(const Expr& expr) {

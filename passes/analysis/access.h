@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -18,6 +19,9 @@ inline bool is_view(const Tensor& tensor) {
 
 /// Whether `index` is affine and its terms are digits, so no two points give the same value.
 bool is_injective(const Index& index);
+
+/// Its atoms that are not variables.
+int count_nonlinear(const Index& index);
 
 /// Whether `expr` reads nothing but constants, at static indices.
 bool is_constant(const Expr& expr);
@@ -48,6 +52,9 @@ int64_t dot_terms(const Expr& product, VectorDot dot);
 
 /// The outputs, the Externs and their operands, which are all stored whole and row-major.
 std::unordered_set<Tensor> row_major_tensors(const Graph& graph);
+
+/// How many tensors and outputs read each tensor. One that none reads has no entry.
+std::unordered_map<Tensor, int> count_readers(const Graph& graph);
 
 /// Every index in `expr`: subscripts, offsets, conditions and values.
 std::vector<Index> indices_in(const Expr& expr);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "plait/ir/error.h"
-#include "plait/ir/rewrite.h"
 
 namespace plait {
 namespace {
@@ -34,18 +33,6 @@ Box footprint(const std::vector<Expr>& elements, std::span<const Var> fixed) {
     box.push_back(covered && covered->extent < shape[axis] ? *covered : Span{0, shape[axis]});
   }
   return box;
-}
-
-Box footprint(const Tensor& consumer, const Box& tile, const Tensor& producer) {
-  Substitution within_tile;
-  VarSet fixed;
-  for (size_t axis = 0; axis < tile.size(); ++axis) {
-    within_tile.emplace_back(consumer->axes[axis], tile[axis].min + Var("step", tile[axis].extent));
-    insert_all(fixed, tile[axis].min.vars());
-  }
-  std::vector<Expr> elements = find_all(substitute(consumer->body, within_tile), ExprKind::Read);
-  std::erase_if(elements, [&](const Expr& element) { return element->tensor != producer; });
-  return elements.empty() ? Box(producer->shape.size(), {0, 0}) : footprint(elements, fixed);
 }
 
 }  // namespace plait

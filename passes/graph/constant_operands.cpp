@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 
@@ -50,6 +51,12 @@ Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr&
   return read(compute(name, axes, value, {"constant"}), as_indices(axes));
 }
 
+Expr read_or_zero(const Buffer& source, const Index& offset) {
+  const Tensor flat = constant(source->name, {source->dtype, {source->size}, source->data.data});
+  return if_then_else({offset, below(offset, source->size)}, read(flat, {offset}),
+                      literal(source->dtype, 0));
+}
+
 Tensor replace_sum(const Tensor& tensor, const Expr& sum, const Expr& new_sum, const Expr& addend) {
   std::vector<Expr> readers;
   visit(tensor->body, [&](const Expr& node) {
@@ -61,8 +68,7 @@ Tensor replace_sum(const Tensor& tensor, const Expr& sum, const Expr& new_sum, c
   const Expr old = merges ? readers[0] : sum;
   const Expr bias = merges ? biased->constant + addend : addend;
   const Expr folded = new_sum + tabulate(tensor->name + ".bias", bias->vars, bias);
-  return with_body(
-      tensor, rewrite(tensor->body, [&](const Expr& node) { return node == old ? folded : node; }));
+  return with_body(tensor, replaced(tensor->body, old, folded));
 }
 
 }  // namespace plait

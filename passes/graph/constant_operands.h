@@ -1,10 +1,11 @@
-// For passes that move constants across a contraction.
+// For passes that move or rearrange the constants of a contraction.
 #pragma once
 
 #include <optional>
 #include <string>
 
 #include "plait/ir/graph.h"
+#include "plait/ir/stmt.h"
 
 namespace plait {
 
@@ -23,6 +24,9 @@ std::optional<Interval> range_of_weights(const Expr& weights);
 
 /// A constant expression as the element of a new tensor, for fold_constants to work out.
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value);
+
+/// A constant buffer's element as a Read, for an Evaluator. It is 0 outside the buffer.
+Expr read_or_zero(const Buffer& source, const Index& offset);
 
 /// `tensor` with `new_sum + addend` in place of its integer `sum`. The constant `addend` joins the
 /// bias, if there is one.

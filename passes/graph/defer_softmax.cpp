@@ -10,6 +10,7 @@
 #include <unordered_set>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
@@ -79,29 +80,21 @@ Tensor dividing_last(const Tensor& tensor, const Expr& weights) {
   const std::vector<Expr>& factors = sum->operands[0]->operands;
   const Expr product = quotient->operands[0] * factors[factors[0] == weights ? 1 : 0];
   const Expr deferred = reduce(Op::Add, sum->axes, product) / quotient->operands[1];
-  return with_body(tensor, rewrite(tensor->body, [&](const Expr& node) {
-                     return node == sum ? deferred : node;
-                   }));
+  return with_body(tensor, replaced(tensor->body, sum, deferred));
 }
 
 }  // namespace
 
 Graph defer_softmax(const Graph& graph) {
-  std::unordered_map<Tensor, int> readers;
-  for (const Output& output : graph.outputs) ++readers[output.tensor];
-  const std::vector<Tensor> order = topological_order(graph);
-  for (const Tensor& tensor : order) {
-    for (const Tensor& producer : tensor->producers) ++readers[producer];
-  }
+  std::unordered_map<Tensor, int> readers = count_readers(graph);
   std::unordered_set<Tensor> exponentials;
   std::unordered_set<Tensor> consumers;
-  for (const Tensor& tensor : order) {
+  for (const Tensor& tensor : topological_order(graph)) {
     const Expr weights = weights_of(tensor);
     if (!weights) continue;
     const Tensor powers = exponentials_of(weights->tensor);
     const Tensor& total = weights->tensor->body->operands[1]->tensor;
-    const auto reads = std::ranges::count(find_all(tensor->body, ExprKind::Read), weights->tensor,
-                                          [](const Expr& element) { return element->tensor; });
+    const size_t reads = reads_of(tensor->body, weights->tensor).size();
     if (reads > 1 || readers[weights->tensor] > 1 || readers[total] > 1 || readers[powers] > 2) {
       continue;
     }

@@ -1,7 +1,7 @@
 // Drops the channels of integer layers that cannot affect a result, with their weights.
 //
-//   h[c: 8] = sum(k: x[k] * v[c, k]) + b[c], where v[4..8, k] is 0;  y[o] = sum(c: 8, h[c] * w[o,
-//   c])
+//   h[c: 8] = sum(k: x[k] * v[c, k]) + b[c], where v[4..8, k] is 0
+//   y[o] = sum(c: 8, h[c] * w[o, c])
 //   =>  h[c: 4] = ...;  y[o] = sum(c: 4, h[c] * w'[o, c]) + t[o]
 //
 // A channel is the last axis. It runs through depthwise layers, pools and element-wise work, and

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
@@ -71,9 +72,7 @@ Expr fold_in(const Expr& body, const std::string& name, const Tabulator& table) 
     }
   });
   if (!found) return body;
-  const Expr folded = fold(*found, name, table);
-  const Expr result =
-      rewrite(body, [&](const Expr& node) { return node == outermost ? folded : node; });
+  const Expr result = replaced(body, outermost, fold(*found, name, table));
   // If the unscaled sum is used too, this would compute it twice.
   return find_all(result, ExprKind::Reduce).size() == 1 ? result : body;
 }

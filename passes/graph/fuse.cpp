@@ -111,12 +111,8 @@ bool should_inline(const Tensor& consumer, const Use& use, bool is_full) {
 
 class Fuser {
  public:
-  explicit Fuser(const Graph& graph) : stored_(row_major_tensors(graph)) {
-    for (const Output& output : graph.outputs) ++readers_[output.tensor];
-    for (const Tensor& tensor : topological_order(graph)) {
-      for (const Tensor& producer : tensor->producers) ++readers_[producer];
-    }
-  }
+  explicit Fuser(const Graph& graph)
+      : stored_(row_major_tensors(graph)), readers_(count_readers(graph)) {}
 
   Tensor fuse_into(Tensor tensor, const Tensor& original) {
     const int readers = readers_[original];

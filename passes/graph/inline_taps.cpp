@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
@@ -49,8 +50,7 @@ int64_t count_taps(const Tensor& tensor) {
 bool should_inline(const Tensor& producer, const Tensor& consumer) {
   const int64_t taps = count_taps(producer);
   if (taps == 0 || producer->body->depth + consumer->body->depth > kMaxInlinedDepth) return false;
-  std::vector<Expr> elements = find_all(consumer->body, ExprKind::Read);
-  std::erase_if(elements, [&](const Expr& element) { return element->tensor != producer; });
+  const std::vector<Expr> elements = reads_of(consumer->body, producer);
   const double evaluations =
       static_cast<double>(elements.size()) * static_cast<double>(consumer->size());
   return taps * std::ssize(elements) <= kMaxTaps &&
@@ -62,11 +62,7 @@ bool should_inline(const Tensor& producer, const Tensor& consumer) {
 }  // namespace
 
 Graph inline_taps(const Graph& graph) {
-  std::unordered_map<Tensor, int> readers;
-  for (const Output& output : graph.outputs) ++readers[output.tensor];
-  for (const Tensor& tensor : topological_order(graph)) {
-    for (const Tensor& producer : tensor->producers) ++readers[producer];
-  }
+  std::unordered_map<Tensor, int> readers = count_readers(graph);
   return rewrite(graph, [&](Tensor tensor, const Tensor& original) {
     if (tensor->kind == TensorKind::Compute && !tensor->body->has_reduce) {
       std::vector<Tensor> chosen;

@@ -14,10 +14,7 @@ namespace {
 constexpr int kMaxAtoms = 24;
 
 bool is_tangled(const Index& index) {
-  if (index.is_affine()) return false;
-  int atoms = 0;
-  for_each_atom(index, [&](const AtomNode& atom) { atoms += atom.kind != AtomKind::Var ? 1 : 0; });
-  return atoms > kMaxAtoms;
+  return !index.is_affine() && count_nonlinear(index) > kMaxAtoms;
 }
 
 std::set<Digest> checks_in(const std::vector<Index>& indices) {

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/constant_operands.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/loops.h"
 
@@ -90,9 +91,7 @@ class Packer {
     Buffer& buffer = known_[{source, position.digest()}];
     if (buffer) return buffer;
 
-    const Tensor flat = constant(source->name, {source->dtype, {source->size}, source->data.data});
-    const Expr element = if_then_else({position, below(position, source->size)},
-                                      read(flat, {position}), literal(source->dtype, 0));
+    const Expr element = read_or_zero(source, position);
     packing_.outputs.push_back(
         {std::to_string(pending_.size()), compute(source->name, axes, element, {"pack"})});
     buffer = make_buffer(source->name, source->dtype, element_count(shape), Space::Constant);

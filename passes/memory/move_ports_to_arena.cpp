@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "memory/buffers.h"
-#include "plait/passes/memory.h"
+#include "plait/passes/nest.h"
 
 namespace plait {
 

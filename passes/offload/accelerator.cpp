@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <map>
 
+#include "analysis/subexpressions.h"
 #include "offload/symbols.h"
 #include "plait/ir/error.h"
-#include "plait/ir/rewrite.h"
 
 namespace plait::accelerator {
 namespace {
@@ -12,9 +12,7 @@ namespace {
 using Parameter = ExternFunctionNode::Parameter;
 
 bool reads(const Expr& expr, const Operand& operand) {
-  return expr && std::ranges::any_of(find_all(expr, ExprKind::Read), [&](const Expr& element) {
-           return element->tensor == operand.symbol;
-         });
+  return expr && !reads_of(expr, operand.symbol).empty();
 }
 
 void check_operand(const Primitive& primitive, const Operand& operand) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "graph/constant_operands.h"
 #include "offload/calls.h"
 #include "offload/symbols.h"
 #include "plait/ir/error.h"
@@ -14,12 +15,7 @@ namespace {
 // A tile that is never used may lie outside its constant.
 Expr with_reads(const Expr& value) {
   return rewrite(value, [](const Expr& node) {
-    if (node->kind != ExprKind::Load) return node;
-    const Buffer& source = node->buffer;
-    const Index& offset = node->indices[0];
-    const Tensor flat = constant(source->name, {source->dtype, {source->size}, source->data.data});
-    return if_then_else({offset, below(offset, source->size)}, read(flat, {offset}),
-                        literal(source->dtype, 0));
+    return node->kind == ExprKind::Load ? read_or_zero(node->buffer, node->indices[0]) : node;
   });
 }
 

@@ -10,7 +10,7 @@
 
 #include "analysis/access.h"
 #include "offload/calls.h"
-#include "offload/tiling.h"
+#include "offload/tile_layout.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
 

@@ -239,8 +239,8 @@ class TileCaller {
   const Primitive& primitive_;
   const Destination& destination_;
   const Storage& storage_;
-  std::vector<Var> tiles_,
-      lanes_;  // Which tile, and where in it, for each of the primitive's axes.
+  // Which tile, and where in it, for each of the primitive's axes.
+  std::vector<Var> tiles_, lanes_;
   Substitution tiling_;
   Conditions of_points_, of_terms_;
   Address target_;

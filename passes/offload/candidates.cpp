@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/fold_scales.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
@@ -13,16 +14,6 @@ namespace {
 
 constexpr size_t kMaxChain = 16;
 constexpr int kMaxTermLevels = 3;
-
-bool holds(const Expr& expr, const Expr& part) {
-  bool found = false;
-  visit(expr, [&](const Expr& node) { found |= node == part; });
-  return found;
-}
-
-Expr replaced(const Expr& expr, const Expr& part, const Expr& replacement) {
-  return rewrite(expr, [&](const Expr& node) { return node == part ? replacement : node; });
-}
 
 // The nodes through which every use of `element` goes, innermost first.
 std::vector<Expr> dominators(const Expr& body, const Expr& element) {
@@ -76,8 +67,7 @@ Expr Candidates::only_read_of(const Tensor& tensor) const {
       reader->body->has_reduce || reader->size() != tensor->size()) {
     return {};
   }
-  std::vector<Expr> elements = find_all(reader->body, ExprKind::Read);
-  std::erase_if(elements, [&](const Expr& element) { return element->tensor != tensor; });
+  const std::vector<Expr> elements = reads_of(reader->body, tensor);
   if (elements.size() != 1) return {};
   bool is_plain = element_count(extents_of(elements[0]->vars)) == tensor->size();
   visit(reader->body, [&](const Expr& node) {

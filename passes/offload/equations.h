@@ -19,7 +19,7 @@ struct Equation {
 /// A value for each size in them. Throws Miss.
 Substitution solve(std::vector<Equation> equations);
 
-/// Such as "K is 9 and S is 2", for those of `sizes` that `formula` uses.
+/// Such as "K is 9", for each of the `sizes` that `formula` uses.
 std::vector<std::string> spell_sizes(const Expr& formula, const Substitution& sizes);
 
 }  // namespace plait::accelerator

@@ -15,6 +15,7 @@
 #include "offload/layout.h"
 #include "offload/miss.h"
 #include "offload/symbols.h"
+#include "offload/tile_layout.h"
 #include "offload/tiling.h"
 #include "offload/view_operand.h"
 #include "plait/ir/rewrite.h"
@@ -332,8 +333,8 @@ class Matcher {
   const Primitive& primitive_;
   const Problem& problem_;
   std::shared_ptr<const Reading> reading_;
-  std::vector<Var>
-      vars_;  // The first `spatial_` are the problem's axes, and the rest its reduction's.
+  // The first `spatial_` are the problem's axes, and the rest its reduction's.
+  std::vector<Var> vars_;
   size_t spatial_ = 0;
   std::vector<const Operand*> factors_;  // The tensors in the reduction, or all if there is none.
   std::unordered_map<Tensor, Expr> loads_;

@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/inlining.h"
 #include "offload/calls.h"
 #include "offload/choose.h"
@@ -131,9 +132,7 @@ class Offloader {
 
     const Expr element = read(called, is_in_order ? as_indices(last->axes) : std::vector{position});
     if (!is_whole) {
-      replacements_[last] = with_body(last, rewrite(last->body, [&](const Expr& expr) {
-                                        return expr == part ? element : expr;
-                                      }));
+      replacements_[last] = with_body(last, replaced(last->body, part, element));
     } else {
       replacements_[last] =
           is_in_order ? called : compute(last->name, last->axes, element, {"layout"});

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "offload/miss.h"
 #include "offload/symbols.h"
 #include "plait/ir/rewrite.h"
@@ -294,9 +295,7 @@ class Unifier {
       const auto bound = reading.values.find(operand.symbol);
       if (operand.role != Role::Tensor || bound == reading.values.end()) continue;
       const Expr element = bound->second;
-      bool is_inside = false;
-      visit(padding.inside, [&](const Expr& node) { is_inside |= node == element; });
-      if (!is_inside) continue;
+      if (!holds(padding.inside, element)) continue;
       if (!operand.padding) {
         if (reason.empty() && !is_constant(element)) {
           reason = fmt::format("it is padded, and the primitive's '{}' takes no padding",

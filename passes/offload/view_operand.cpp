@@ -1,5 +1,5 @@
-//   x[640*n + 80*y + 40*r + c - 40] where 2*y + r >= 1   =>   view[n, row, c] = x[640*n + 40*row +
-//   c]
+//   x[640*n + 80*y + 40*r + c - 40] where 2*y + r >= 1
+//   =>  view[n, row, c] = x[640*n + 40*row + c]
 #include "offload/view_operand.h"
 
 #include <algorithm>

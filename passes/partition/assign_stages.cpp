@@ -32,7 +32,7 @@ class Assigner {
     const std::vector<Tensor> order = topological_order(graph);
     for (const Tensor& tensor : std::views::reverse(order)) {
       if (!needed.contains(tensor) || tensor->kind == TensorKind::Input) continue;
-      if (facts.is_constant(tensor)) continue;
+      if (is_known(tensor)) continue;
       Unit& unit = units_.emplace_back(Unit{tensor, tensor->producers});
       try {
         unit.fragment = raise(tensor, facts, runtime);

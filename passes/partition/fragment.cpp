@@ -1,10 +1,10 @@
 #include "partition/fragment.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 #include <set>
 
+#include "partition/orders.h"
 #include "partition/rewrites.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/work.h"
@@ -34,10 +34,6 @@ void ask_runtime(const Subgraph& subgraph, const Runtime& runtime) {
 GraphFacts::GraphFacts(const Graph& graph, Evaluator evaluate) : evaluate_(std::move(evaluate)) {
   const std::vector<Tensor> order = topological_order(graph);
   for (const Tensor& tensor : order) {
-    const auto is_known = [&](const Tensor& producer) { return is_constant(producer); };
-    if (tensor->kind != TensorKind::Input && std::ranges::all_of(tensor->producers, is_known)) {
-      constants_.insert(tensor);
-    }
     std::optional<Quantization> found = tensor->quantization;
     if (!found && keeps_values(tensor)) found = quantization(tensor->producers[0]);
     if (found) quantizations_[tensor] = *found;
@@ -50,9 +46,9 @@ GraphFacts::GraphFacts(const Graph& graph, Evaluator evaluate) : evaluate_(std::
   }
 }
 
-bool GraphFacts::is_constant(const Expr& expr) const {
+bool is_known(const Expr& expr) {
   return std::ranges::all_of(find_all(expr, ExprKind::Read),
-                             [&](const Expr& element) { return is_constant(element->tensor); });
+                             [](const Expr& element) { return is_known(element->tensor); });
 }
 
 Array GraphFacts::evaluate(const Tensor& constant) const {
@@ -89,7 +85,7 @@ Value FragmentBuilder::describe(const Tensor& tensor) const {
 size_t FragmentBuilder::operand(const Tensor& tensor) {
   Value value = describe(tensor);
   require(value.dtype == root->dtype, "it changes the type");
-  if (facts.is_constant(tensor)) return constant(facts.evaluate(tensor), value.quantization);
+  if (is_known(tensor)) return constant(facts.evaluate(tensor), value.quantization);
   auto& [subgraph, operands, macs] = fragment_;
   const size_t position = std::ranges::find(operands, tensor) - operands.begin();
   if (position == operands.size()) {
@@ -97,6 +93,16 @@ size_t FragmentBuilder::operand(const Tensor& tensor) {
     subgraph.inputs.push_back(subgraph.add(std::move(value)));
   }
   return subgraph.inputs[position];
+}
+
+size_t FragmentBuilder::operand_like_root(const Tensor& tensor) {
+  const size_t value = operand(tensor);
+  if (is_quantized()) {
+    const Quantization in = *(*this)[value].quantization, out = *facts.quantization(root);
+    require(in.scale == out.scale && in.zero_point == out.zero_point,
+            "its operand and its result are quantized differently");
+  }
+  return value;
 }
 
 size_t FragmentBuilder::constant(Array data, std::optional<Quantization> quantization) {
@@ -170,18 +176,6 @@ void set_range(Operation& operation, const Tensor& root) {
   const int64_t least = root->dtype == DType::Int8 ? -128 : 0;
   if (range[0] > least) operation.low = static_cast<double>(range[0]);
   if (range[1] < least + 255) operation.high = static_cast<double>(range[1]);
-}
-
-std::vector<int64_t> inverse(const std::vector<int64_t>& order) {
-  std::vector<int64_t> result(order.size());
-  for (size_t d = 0; d < order.size(); ++d) result[order[d]] = static_cast<int64_t>(d);
-  return result;
-}
-
-std::vector<int64_t> identity_order(size_t rank) {
-  std::vector<int64_t> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
 }
 
 }  // namespace plait::partitioning

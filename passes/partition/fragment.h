@@ -2,7 +2,6 @@
 #pragma once
 
 #include <unordered_map>
-#include <unordered_set>
 
 #include "plait/ir/subgraph.h"
 #include "plait/passes/graph.h"
@@ -15,20 +14,21 @@ struct Fragment {
   int64_t macs = 0;
 };
 
+/// Whether its value is known when compiling, though it may have to be worked out.
+inline bool is_known(const Tensor& tensor) { return !tensor->depends_on_input; }
+bool is_known(const Expr& expr);
+
 /// What raising needs to know of the whole graph.
 class GraphFacts {
  public:
   GraphFacts(const Graph& graph, Evaluator evaluate);
 
-  bool is_constant(const Tensor& tensor) const { return constants_.contains(tensor); }
-  bool is_constant(const Expr& expr) const;
   Array evaluate(const Tensor& constant) const;
   /// Its own, or that of a neighbour whose values it only moves.
   std::optional<Quantization> quantization(const Tensor& tensor) const;
 
  private:
   Evaluator evaluate_;
-  std::unordered_set<Tensor> constants_;
   std::unordered_map<Tensor, Quantization> quantizations_;
 };
 
@@ -47,6 +47,8 @@ class FragmentBuilder {
 
   /// An input, or a constant.
   size_t operand(const Tensor& tensor);
+  /// The same, for an operation that cannot change the quantization.
+  size_t operand_like_root(const Tensor& tensor);
   size_t constant(Array data, std::optional<Quantization> quantization = {});
   /// Adds an operation whose result has the root's type and quantization.
   size_t add(Operation operation, Shape shape);
@@ -82,13 +84,4 @@ Fragment raise(const Tensor& tensor, const GraphFacts& facts, const Runtime& run
 std::vector<Tensor> tensors_read(const Tensor& tensor);
 /// Takes a quantized operation's bounds from the "range" of the root's tag.
 void set_range(Operation& operation, const Tensor& root);
-std::vector<int64_t> inverse(const std::vector<int64_t>& order);
-template <class T>
-std::vector<T> permuted(const std::vector<T>& values, const std::vector<int64_t>& order) {
-  std::vector<T> result;
-  for (const int64_t position : order) result.push_back(values[position]);
-  return result;
-}
-std::vector<int64_t> identity_order(size_t rank);
-
 }  // namespace plait::partitioning

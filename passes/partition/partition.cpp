@@ -7,6 +7,7 @@
 
 #include "partition/edge_access.h"
 #include "partition/join_fragments.h"
+#include "partition/orders.h"
 #include "partition/rewrites.h"
 #include "plait/ir/rewrite.h"
 
@@ -14,7 +15,6 @@ namespace plait {
 namespace partitioning {
 namespace {
 
-using Order = std::vector<int64_t>;
 using Kind = Slot::Kind;
 
 template <class T>
@@ -24,13 +24,13 @@ void add_once(std::vector<T>& list, const T& item) {
 
 /// Whether each entry of the first axis, of every tensor, depends on that entry of the inputs
 /// alone.
-bool keeps_frames_apart(const Graph& graph, const GraphFacts& facts, int64_t frames) {
+bool keeps_frames_apart(const Graph& graph, int64_t frames) {
   return std::ranges::all_of(topological_order(graph), [&](const Tensor& tensor) {
-    if (facts.is_constant(tensor)) return true;
+    if (is_known(tensor)) return true;
     if (tensor->shape.empty() || tensor->shape[0] != frames || tensor->base) return false;
     if (!tensor->body) return tensor->kind == TensorKind::Input;
     return std::ranges::all_of(find_all(tensor->body, ExprKind::Read), [&](const Expr& read) {
-      return facts.is_constant(read->tensor) ||
+      return is_known(read->tensor) ||
              (!read->indices.empty() && read->indices[0] == Index(tensor->axes[0]));
     });
   });
@@ -51,7 +51,7 @@ class Partitioner {
     is_delivered_.resize(graph.outputs.size());
     if (!graph.inputs.empty() && !graph.inputs[0]->shape.empty()) {
       const int64_t frames = graph.inputs[0]->shape[0];
-      if (frames > 1 && keeps_frames_apart(graph, facts_, frames)) result_.plan.frames = frames;
+      if (frames > 1 && keeps_frames_apart(graph, frames)) result_.plan.frames = frames;
     }
   }
 

@@ -23,7 +23,7 @@ class Raiser {
     if (found != raised_.end()) return found->second;
     require(expr->dtype == root_->dtype, "it changes the type");
     size_t value = 0;
-    if (b_.facts.is_constant(expr)) {
+    if (is_known(expr)) {
       value = constant(expr);
     } else if (expr->kind == ExprKind::Read) {
       value = element(expr);
@@ -88,14 +88,14 @@ class Raiser {
     require(!b_.is_quantized() && condition == apply(Op::Less, x, literal(x->dtype, 0)) &&
             is_apply(product, Op::Mul) && shape_of(x) == root_->shape);
     const size_t side = product->operands[0] == x ? 1 : 0;
-    require(product->operands[1 - side] == x && b_.facts.is_constant(product->operands[side]));
+    require(product->operands[1 - side] == x && is_known(product->operands[side]));
     return add({PRelu, {raise(x), raise(product->operands[side])}});
   }
 
   std::optional<size_t> clamp(const Expr& expr) {
     for (const size_t side : {0, 1}) {
       const Expr& bound = expr->operands[side];
-      if (!b_.facts.is_constant(bound) || !bound->vars.empty()) continue;
+      if (!is_known(bound) || !bound->vars.empty()) continue;
       const Tensor number = compute("bound", std::vector<Var>{}, cast(DType::Float64, bound));
       const double value = b_.facts.evaluate(number).get(0).as_float();
       Operation operation{Clamp, {raise(expr->operands[1 - side])}};
@@ -135,7 +135,7 @@ size_t raise_elementwise(FragmentBuilder& b) {
   std::vector<Expr> elements = find_all(root->body, ExprKind::Read);
   if (tag.op == "sigmoid") {
     // A quantized one also reads a table.
-    std::erase_if(elements, [&](const Expr& read) { return b.facts.is_constant(read->tensor); });
+    std::erase_if(elements, [](const Expr& read) { return is_known(read->tensor); });
     return raiser.add({Sigmoid, {raiser.raise(elements.at(0))}});
   }
   // The body of a quantized sum or product is fitted to its scales.

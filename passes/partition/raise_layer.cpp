@@ -43,7 +43,7 @@ Operation window_of(OperationKind kind, const Tensor& tensor) {
 
 // The importer took the zero point out of uint8 weights, which may have widened them.
 size_t add_weights(FragmentBuilder& b, const Tensor& weights) {
-  require(b.facts.is_constant(weights), "its weights are not constant");
+  require(is_known(weights), "its weights are not constant");
   if (!b.is_quantized()) return b.operand(weights);
   const Array wide = b.facts.evaluate(weights);
   if (wide.dtype == DType::Int8) return b.constant(wide, Quantization{});
@@ -73,7 +73,7 @@ void add_epilogue(FragmentBuilder& b, Operation& layer, int64_t channels) {
 
 size_t raise_conv(FragmentBuilder& b, const Tensor& sums) {
   const auto [x, filters] = factors_of(sums);
-  require(!b.facts.is_constant(x), "its weights are not constant");
+  require(!is_known(x), "its weights are not constant");
   const int64_t axis = single(sums, "channel_axis");
   const int64_t channels = sums->shape[axis];
   size_t weights = add_weights(b, filters);
@@ -91,7 +91,7 @@ size_t raise_conv(FragmentBuilder& b, const Tensor& sums) {
 size_t raise_matmul(FragmentBuilder& b, const Tensor& sums) {
   const auto [left, right] = factors_of(sums);
   b.count_macs_of(sums);
-  if (!b.facts.is_constant(right) || right->shape.size() != 2) {
+  if (!is_known(right) || right->shape.size() != 2) {
     const auto leading = [](const Tensor& x) {
       return Shape(x->shape.begin(), x->shape.end() - 2);
     };
@@ -115,7 +115,7 @@ size_t raise_pool(FragmentBuilder& b, OperationKind kind, const Tensor& windows)
   const int64_t axis = single(windows, "channel_axis");
   const size_t rows = axis == 1 ? 2 : 1;
   Operation pool = window_of(kind, windows);
-  size_t x = b.operand(only_operand(windows));
+  size_t x = b.operand_like_root(only_operand(windows));
   const auto counted = windows->tag.attributes.find("count_include_pad");
   if (counted != windows->tag.attributes.end() && counted->second[0] != 0) {
     Operation pad{.kind = Pad, .inputs = {x}, .before = Shape(4), .after = Shape(4)};
@@ -134,11 +134,6 @@ size_t raise_pool(FragmentBuilder& b, OperationKind kind, const Tensor& windows)
     pool.after[d] = std::max(pool.after[d], end - b[x].shape[rows + d]);
   }
   if (b.root->tag.attributes.contains("range")) set_range(pool, b.root);
-  if (b.is_quantized()) {
-    const Quantization in = *b[x].quantization, out = *b.facts.quantization(b.root);
-    require(in.scale == out.scale && in.zero_point == out.zero_point,
-            "its operand and its result are quantized differently");
-  }
   pool.inputs = {b.to_runtime(x, axis)};
   return b.add_on_images(std::move(pool), axis);
 }
@@ -178,8 +173,8 @@ std::optional<size_t> raise_layer(FragmentBuilder& b) {
   const std::string& op = root->tag.op;
   Tensor sums = root;
   if (op == "requantize" && root->tag.attributes.contains("multiplier")) {
-    sums = *std::ranges::find_if(root->producers,
-                                 [&](const Tensor& read) { return !b.facts.is_constant(read); });
+    sums =
+        *std::ranges::find_if(root->producers, [](const Tensor& read) { return !is_known(read); });
   } else if (b.is_quantized() && (op == "conv2d" || op == "matmul")) {
     return std::nullopt;
   }

@@ -9,19 +9,9 @@ namespace {
 
 using enum OperationKind;
 
-size_t moved_operand(FragmentBuilder& b, const Tensor& tensor) {
-  const size_t value = b.operand(tensor);
-  if (b.is_quantized()) {
-    const Quantization in = *b[value].quantization, out = *b.facts.quantization(b.root);
-    require(in.scale == out.scale && in.zero_point == out.zero_point,
-            "its operand and its result are quantized differently");
-  }
-  return value;
-}
-
 size_t source_of(FragmentBuilder& b) {
   require(b.root->body->kind == ExprKind::Read);
-  return moved_operand(b, b.root->body->tensor);
+  return b.operand_like_root(b.root->body->tensor);
 }
 
 size_t raise_slice(FragmentBuilder& b) {
@@ -41,7 +31,7 @@ size_t raise_concatenate(FragmentBuilder& b) {
   const int64_t axis = join.axes[0];
   int64_t extent = 0;
   for (const Tensor& part : tensors_read(b.root)) {
-    join.inputs.push_back(moved_operand(b, part));
+    join.inputs.push_back(b.operand_like_root(part));
     extent += part->shape[axis];
   }
   // A part of one element may have become a literal, or two of them one read.
@@ -57,7 +47,7 @@ size_t raise_pad(FragmentBuilder& b) {
               body->operands[1]->kind == ExprKind::Literal,
           "it does not pad with a constant");
   return b.add({.kind = Pad,
-                .inputs = {moved_operand(b, body->operands[0]->tensor)},
+                .inputs = {b.operand_like_root(body->operands[0]->tensor)},
                 .before = attributes.at("before"),
                 .after = attributes.at("after"),
                 .parameter = cast(DType::Float64, body->operands[1])->value.as_float()},

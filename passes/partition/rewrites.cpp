@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "partition/fragment.h"
+#include "partition/orders.h"
 
 namespace plait::partitioning {
 namespace {

@@ -4,14 +4,13 @@
 #include <algorithm>
 #include <map>
 
-#include "partition/fragment.h"
+#include "partition/orders.h"
 #include "partition/rewrites.h"
 
 namespace plait::partitioning {
 namespace {
 
 using enum OperationKind;
-using Order = std::vector<int64_t>;
 /// Axis d of an original value is axis order[d] of `value`.
 using Stored = Reordered::End;
 

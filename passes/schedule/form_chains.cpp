@@ -11,6 +11,7 @@
 #include <unordered_set>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/chains.h"
 
@@ -123,8 +124,7 @@ class ChainFinder {
     for (const Tensor& reader : readers_.at(producer)) {
       const auto [position, length] = axis.members.at(reader);
       const Var& var = reader->axes[position];
-      for (const Expr& element : find_all(reader->body, ExprKind::Read)) {
-        if (element->tensor != producer) continue;
+      for (const Expr& element : reads_of(reader->body, producer)) {
         const auto uses = [&](const Index& index) { return index.depends_on(var); };
         const auto index = std::ranges::find_if(element->indices, uses);
         if (index == element->indices.end() || index->terms().size() != 1) return false;

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/schedule.h"
 #include "schedule/stage_plan.h"
@@ -80,7 +81,7 @@ Stages form_stages(const Nest& nest, VectorDot dot) {
   if (const Expr reduction = find_reduction(value)) {
     const Expr staged = is_transform(reduction) ? stage_transform(stages, axes, reduction)
                                                 : stage_reduction(stages, axes, reduction, dot);
-    value = rewrite(value, [&](const Expr& node) { return node == reduction ? staged : node; });
+    value = replaced(value, reduction, staged);
   }
   as_stage(stages, "out", axes, value);
   return stages;

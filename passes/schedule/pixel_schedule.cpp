@@ -12,7 +12,9 @@
 #include <utility>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "plait/ir/rewrite.h"
+#include "schedule/parallel_loops.h"
 #include "schedule/stage_plan.h"
 
 namespace plait {
@@ -26,7 +28,6 @@ constexpr int64_t kTabulatedBandRows = 32;
 constexpr int64_t kMinTabulatedNodes = 12;
 constexpr int64_t kMaxTabulatedColumns = 4096;
 constexpr int64_t kMinParallelPoints = 16384;
-constexpr int64_t kTasksPerThread = 8;
 
 struct ImageAxes {
   std::vector<Var> others;
@@ -96,9 +97,7 @@ Stages with_tables(const Stages& stages, const ImageAxes& image) {
     std::vector<Var> axes = result->axes;
     std::erase_if(axes, [&](const Var& axis) { return !depends_on(part, axis); });
     const Tensor table = make_stage("table" + std::to_string(tabulated.tensors.size()), axes, part);
-    body = rewrite(body, [&](const Expr& node) {
-      return node == part ? read(table, as_indices(axes)) : node;
-    });
+    body = replaced(body, part, read(table, as_indices(axes)));
     tabulated.tensors.push_back(table);
   }
   tabulated.tensors.push_back(make_stage(result->name, result->axes, body));
@@ -131,7 +130,9 @@ class PixelScheduler {
     steps_.emplace_back(step::Reorder{"out", order_});
     if (image_.channels) steps_.emplace_back(step::Unroll{"out", image_.channels.name()});
     if (!lanes.empty()) steps_.emplace_back(step::Vectorize{"out", lanes});
-    share_among_threads(shared);
+    if (stages_.tensors.back()->size() >= kMinParallelPoints) {
+      share_outer_loops(steps_, order_, std::span(extents_).first(shared), options_.threads);
+    }
     for (const Tensor& table : tables) compute_in(order_[shared - 1], table);
     return std::move(steps_);
   }
@@ -145,15 +146,6 @@ class PixelScheduler {
     if (size <= 1) return "";
     steps_.emplace_back(step::Split{"out", name, name + ".o", name + ".i", size});
     return name + ".i";
-  }
-
-  void share_among_threads(size_t loops) {
-    if (options_.threads == 1 || stages_.tensors.back()->size() < kMinParallelPoints) return;
-    int64_t tasks = 1;
-    for (size_t i = 0; i < loops && tasks < options_.threads * kTasksPerThread; ++i) {
-      steps_.emplace_back(step::Parallel{"out", order_[i]});
-      tasks *= extents_[i];
-    }
   }
 
   void compute_in(const std::string& loop, const Tensor& table) {

@@ -24,12 +24,6 @@ std::vector<Index> indices_in(const Piece& piece) {
   return indices;
 }
 
-int count_nonlinear(const Index& index) {
-  int count = 0;
-  for_each_atom(index, [&](const AtomNode& atom) { count += atom.kind != AtomKind::Var ? 1 : 0; });
-  return count;
-}
-
 // Merging is always right. It helps if it adds no division.
 bool merges_freely(const std::vector<Index>& indices, const Substitution& merging) {
   const Var& outer = merging[0].first;

@@ -6,13 +6,13 @@
 #include <algorithm>
 
 #include "plait/ir/rewrite.h"
+#include "schedule/parallel_loops.h"
 #include "schedule/tile.h"
 
 namespace plait {
 namespace {
 
 constexpr int64_t kMinParallelPoints = 8192;
-constexpr int64_t kTasksPerThread = 8;
 
 // The axis that picks a row of the stage's matrix, unless there is only one.
 std::vector<Var> rows_of(const Tensor& stage) {
@@ -73,11 +73,7 @@ Schedule schedule_transform(const Stages& stages, const ScheduleOptions& options
   steps.emplace_back(step::ComputeAt{"element", "columns", "column"});
   unroll("element", {"column", "row"}, lane, fixed);
 
-  int64_t tasks = options.threads > 1 && out->size() >= kMinParallelPoints ? 1 : INT64_MAX;
-  for (size_t i = 0; i < outer.size() && tasks < options.threads * kTasksPerThread; ++i) {
-    steps.emplace_back(step::Parallel{"out", outer[i]});
-    tasks *= extents[i];
-  }
+  if (out->size() >= kMinParallelPoints) share_outer_loops(steps, outer, extents, options.threads);
   return steps;
 }
 

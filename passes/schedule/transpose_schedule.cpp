@@ -1,7 +1,8 @@
 // Loads a square of vectors along the source's rows, and stores it along the target's.
 //
-//   for each square { for i: square[i, 0..16] = x[i, 0..16];  for j: y[j, 0..16] = square[0..16, j]
-//   }
+//   for each square:
+//     for i: square[i, 0..16] = x[i, 0..16]
+//     for j: y[j, 0..16] = square[0..16, j]
 //
 // The square stays in registers, where the generator turns its columns into shuffles.
 #include "schedule/transpose_schedule.h"
@@ -9,8 +10,11 @@
 #include <algorithm>
 #include <bit>
 
+#include "analysis/subexpressions.h"
 #include "plait/ir/rewrite.h"
+#include "schedule/parallel_loops.h"
 #include "schedule/stage_plan.h"
+#include "schedule/tile.h"
 
 namespace plait {
 namespace {
@@ -20,7 +24,6 @@ constexpr int64_t kMaxSide = 16;
 // The hardware follows about this many rows of the source at once.
 constexpr int64_t kRowsInFlight = 32;
 constexpr int64_t kMinParallelPoints = 16384;
-constexpr int64_t kTasksPerThread = 8;
 
 Var contiguous_axis(const Index& offset, const std::vector<Var>& axes) {
   const auto found = std::ranges::find_if(
@@ -69,9 +72,7 @@ std::optional<ScheduledStages> schedule_transposition(const Stages& stages,
                        [&](const Var& axis) { return depends_on(source, axis); });
   axes.insert(axes.end(), {stored, loaded});
   const Tensor square = make_stage("square", axes, source);
-  const Expr body = rewrite(result->body, [&](const Expr& node) {
-    return node == source ? read(square, as_indices(axes)) : node;
-  });
+  const Expr body = replaced(result->body, source, read(square, as_indices(axes)));
 
   const int64_t block = std::max(height, kRowsInFlight);
   const std::string& row = loaded.name();
@@ -81,24 +82,17 @@ std::optional<ScheduledStages> schedule_transposition(const Stages& stages,
   steps.emplace_back(step::Split{"out", column, column + ".o", column + ".i", height});
   steps.emplace_back(
       step::Split{"out", column + ".o", column + ".b", column + ".s", block / height});
-  std::vector<std::pair<std::string, int64_t>> outer;
-  outer.reserve(others.size() + 2);
-  for (const Var& axis : others) outer.emplace_back(axis.name(), axis.extent());
-  outer.insert(outer.end(), {{column + ".b", ceil_div(stored.extent(), block)},
-                             {row + ".o", ceil_div(loaded.extent(), width)}});
-  std::vector<std::string> order;
-  order.reserve(outer.size() + 3);
-  for (const auto& [name, extent] : outer) order.push_back(name);
-  order.insert(order.end(), {column + ".s", row + ".i", column + ".i"});
+  std::vector<std::string> order = names_of(others);
+  order.insert(order.end(), {column + ".b", row + ".o", column + ".s", row + ".i", column + ".i"});
   steps.insert(steps.end(), {step::Reorder{"out", order}, step::Unroll{"out", row + ".i"},
                              step::Vectorize{"out", column + ".i"},
                              step::ComputeAt{"square", "out", column + ".s"},
                              step::Unroll{"square", column}, step::Vectorize{"square", row}});
-  int64_t tasks = options.threads > 1 && result->size() >= kMinParallelPoints ? 1 : INT64_MAX;
-  for (const auto& [name, extent] : outer) {
-    if (tasks >= options.threads * kTasksPerThread) break;
-    steps.emplace_back(step::Parallel{"out", name});
-    tasks *= extent;
+  if (result->size() >= kMinParallelPoints) {
+    Shape extents = extents_of(others);
+    extents.insert(extents.end(),
+                   {ceil_div(stored.extent(), block), ceil_div(loaded.extent(), width)});
+    share_outer_loops(steps, order, extents, options.threads);
   }
   return ScheduledStages{{{square, make_stage("out", result->axes, body)}, stages.target}, steps};
 }

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "analysis/decompose.h"
+#include "analysis/subexpressions.h"
 #include "passes/support.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/footprint.h"
@@ -14,9 +15,11 @@ using testing::ElementsAre;
 std::vector<std::string> footprint_of(const std::string& body, int64_t rows = 2) {
   const Graph graph = parse_graph(
       "input x: float32[20, 9]  input n: int64[8]  y[i: 8, j: 3] = " + body + " output y");
-  const Box tile{{Index(Var("t", 8 / rows)) * rows, rows}, {0, 3}};
+  const Tensor& y = graph.outputs[0].tensor;
+  const Var t("t", 8 / rows);
+  const Expr tile = substitute(y->body, {{y->axes[0], Index(t) * rows + Var("row", rows)}});
   std::vector<std::string> spans;
-  for (const Span& span : footprint(graph.outputs[0].tensor, tile, graph.inputs[0])) {
+  for (const Span& span : footprint(reads_of(tile, graph.inputs[0]), {&t, 1})) {
     spans.push_back(fmt::format("{}:{}", to_string(span.min), span.extent));
   }
   return spans;
@@ -35,9 +38,8 @@ TEST(Footprint, CoversEveryRead) {
   EXPECT_THAT(footprint_of("x[checked(n[i], 20), j]"), ElementsAre("0:20", "0:3"));
 }
 
-TEST(Footprint, ReachesIntoPaddingAndMayBeEmpty) {
+TEST(Footprint, ReachesIntoPadding) {
   EXPECT_THAT(footprint_of("if i >= 1 then x[i - 1, j] else 0.0"), ElementsAre("2*t - 1:2", "0:3"));
-  EXPECT_THAT(footprint_of("1.0"), ElementsAre("0:0", "0:0"));
 }
 
 std::vector<std::string> pieces_of(const std::string& tensor, size_t limit = 32) {

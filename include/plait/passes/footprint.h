@@ -15,7 +15,4 @@ using Box = std::vector<Span>;
 /// as all other variables run over their ranges.
 Box footprint(const std::vector<Expr>& elements, std::span<const Var> fixed);
 
-/// The part of `producer` that `consumer` reads for the elements in `tile`.
-Box footprint(const Tensor& consumer, const Box& tile, const Tensor& producer);
-
 }  // namespace plait

@@ -4,8 +4,6 @@
 
 namespace plait {
 
-struct GroupedProgram;
-
 struct ArenaOptions {
   /// Regions that are never live together may share bytes.
   bool reuse = true;
@@ -27,8 +25,5 @@ int64_t peak_live_bytes(const Program& program);
 /// Throws InternalError if a call could find bytes that it needs overwritten. It replays the calls
 /// at their planned addresses, and takes nothing from the planner's liveness.
 void verify_plan(const Program& program);
-
-/// All but the last `variables` inputs and outputs, which are hidden state and outlive a run.
-GroupedProgram move_ports_to_arena(GroupedProgram program, size_t variables);
 
 }  // namespace plait

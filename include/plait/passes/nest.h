@@ -39,7 +39,8 @@ struct GroupedProgram {
 GroupedProgram form_groups(const Graph& graph, const Places& places,
                            const std::vector<Chain>& chains = {});
 
-GroupedProgram move_ports_to_arena(GroupedProgram program);
+/// All but the last `variables` inputs and outputs, which are hidden state and outlive a run.
+GroupedProgram move_ports_to_arena(GroupedProgram program, size_t variables);
 
 /// `donated` names the inputs that may be overwritten.
 GroupedProgram reuse_inputs(GroupedProgram program, const std::vector<std::string>& donated);
