@@ -193,10 +193,7 @@ int64_t check_channels(const Window& window, const Tensor& x, const Tensor& weig
         op, to_string(weights->shape), channels, to_string(x->shape));
   }
   const int64_t filters = weights->shape[window.channel_axis()] * groups;
-  if (bias && bias->shape != Shape{filters}) {
-    fail(ErrorKind::Value, "{}: received a bias of shape {}, expected {}", op,
-         to_string(bias->shape), to_string(Shape{filters}));
-  }
+  window.check_bias(bias, filters);
   return filters;
 }
 
@@ -205,10 +202,7 @@ int64_t check_channels(const Window& window, const Tensor& x, const Tensor& weig
 Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias,
                       const ConvOptions& options) {
   const Window window("conv_transpose", x, options.slides, options.layout);
-  window.check_rank("weights", weights);
-  check_same_dtype(window.op(), x->dtype, weights->dtype);
-  if (bias) check_same_dtype(window.op(), x->dtype, bias->dtype);
-  check_domain(window.op(), x->dtype, Domain::Numbers);
+  window.check_operands(weights, bias);
   Shape shape = x->shape;
   shape[window.channel_axis()] = check_channels(window, x, weights, bias, options.groups);
 

@@ -12,7 +12,6 @@ namespace {
 
 using Operands = std::span<const Expr>;
 
-Expr like(const Expr& x, double value) { return literal(x->dtype, value); }
 Expr truth(const Expr& x) { return cast(DType::Bool, x); }
 
 template <Op op>
@@ -73,18 +72,6 @@ Expr sign_of(Operands x) {
 }
 
 }  // namespace
-
-Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
-                 const std::function<Expr(const std::vector<Expr>&)>& function) {
-  Shape shape;
-  for (const Tensor& operand : operands) shape = broadcast_shapes(tag.op, shape, operand->shape);
-  return define(tag, shape, [&](const Indices& at) {
-    std::vector<Expr> elements;
-    elements.reserve(operands.size());
-    for (const Tensor& operand : operands) elements.push_back(broadcast_read(operand, at));
-    return function(elements);
-  });
-}
 
 Expr Elementwise::on(const std::vector<Expr>& operands) const {
   if (operands.size() != arity) {

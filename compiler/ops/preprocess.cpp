@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "preprocess_element.h"
+#include "replace.h"
 #include "support.h"
 
 namespace plait::ops {
@@ -141,22 +142,6 @@ Tensor define_image(const Tensor& image, const Preprocessing& plan, const FrameO
   return make_tensor(std::move(node));
 }
 
-Graph replace_reads(const Graph& model, const Tensor& input, const Tensor& replacement) {
-  Graph result = rewrite(model, [&](const Tensor& tensor, const Tensor&) {
-    Tensor reader = rewrite_reads(tensor, [&](const Expr& element) {
-      return element->tensor == input ? read(replacement, element->indices) : element;
-    });
-    if (reader->base != input) return reader;
-    TensorNode node = *reader;
-    node.base = replacement;
-    return make_tensor(std::move(node));
-  });
-  for (Output& output : result.outputs) {
-    if (output.tensor == input) output.tensor = replacement;
-  }
-  return result;
-}
-
 }  // namespace
 
 Graph preprocess(const Graph& model, const Tensor& image, const FrameOptions& options) {
@@ -177,7 +162,9 @@ Graph preprocess(const Graph& model, const Tensor& image, const FrameOptions& op
   const Tensor boxes =
       options.has_boxes ? new_input("boxes", DType::Float32, {plan.frames, 4}) : nullptr;
 
-  Graph result = replace_reads(model, image, define_image(image, plan, options, frames, boxes));
+  Graph result = model;
+  result.outputs =
+      replace_tensors(model.outputs, {{image, define_image(image, plan, options, frames, boxes)}});
   const auto place = result.inputs.begin() + (position - model.inputs.begin());
   *place = frames;
   if (boxes) result.inputs.insert(place + 1, boxes);

@@ -19,7 +19,6 @@ namespace {
 constexpr int kRaise = 23;
 /// The bits that this gives a coefficient beyond those of a plain product.
 constexpr int kExtraBits = 32 - kRaise;
-constexpr int kValues = 256;
 
 /// A multiple of an operand, as a plain product or as a high one.
 struct Term {

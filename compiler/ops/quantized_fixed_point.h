@@ -8,8 +8,6 @@
 
 namespace plait::ops::quantized {
 
-inline constexpr int kValues = 256;
-
 inline Expr q0(double real) { return int32(std::llround(std::ldexp(real, 31))); }
 inline Expr q2(double real) { return q0(real / 4); }
 inline Expr shifted_left(const Expr& value, int bits) { return left_shift(value, int32(bits)); }

@@ -14,6 +14,9 @@
 
 namespace plait::ops::quantized {
 
+/// How many values a byte has.
+inline constexpr int kValues = 256;
+
 /// The real number `fraction * 2^(exponent - 31)`.
 struct Multiplier {
   /// What is below 2^-32 becomes 0. Throws Error for what is negative or too large.

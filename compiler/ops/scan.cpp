@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "plait/ir/recurrence.h"
+#include "replace.h"
 #include "support.h"
 
 namespace plait::ops {
@@ -36,27 +37,11 @@ std::vector<Tensor> find_captured(const Graph& step) {
 /// `step` with one more input in the place of each of `captured`.
 Graph closed(Graph step, const std::vector<Tensor>& captured) {
   std::unordered_map<Tensor, Tensor> replacements;
-  const auto replaced = [&](const Tensor& tensor) {
-    const auto found = replacements.find(tensor);
-    return found == replacements.end() ? tensor : found->second;
-  };
   for (const Tensor& tensor : captured) {
     const std::string name = "outer" + std::to_string(replacements.size());
     step.inputs.push_back(replacements[tensor] = placeholder(name, tensor->dtype, tensor->shape));
   }
-  for (const Tensor& tensor : topological_order({captured, step.outputs})) {
-    if (tensor->kind == TensorKind::Input || !tensor->depends_on_input ||
-        replacements.contains(tensor)) {
-      continue;
-    }
-    TensorNode node = *rewrite_reads(tensor, [&](const Expr& element) {
-      return read(replaced(element->tensor), element->indices);
-    });
-    node.base = replaced(node.base);
-    std::ranges::transform(node.operands, node.operands.begin(), replaced);
-    replacements[tensor] = make_tensor(std::move(node));
-  }
-  for (Output& output : step.outputs) output.tensor = replaced(output.tensor);
+  step.outputs = replace_tensors(step.outputs, std::move(replacements));
   return step;
 }
 

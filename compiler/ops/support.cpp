@@ -172,6 +172,18 @@ Tensor define(const Tag& tag, const Shape& shape, DType dtype,
   });
 }
 
+Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
+                 const std::function<Expr(const std::vector<Expr>&)>& function) {
+  Shape shape;
+  for (const Tensor& operand : operands) shape = broadcast_shapes(tag.op, shape, operand->shape);
+  return define(tag, shape, [&](const Indices& at) {
+    std::vector<Expr> elements;
+    elements.reserve(operands.size());
+    for (const Tensor& operand : operands) elements.push_back(broadcast_read(operand, at));
+    return function(elements);
+  });
+}
+
 Tensor view(const Tag& tag, const Tensor& x, const Shape& shape,
             const std::function<Indices(const Indices&)>& source) {
   return define(tag, shape, x->dtype, [&](const Indices& at) { return read(x, source(at)); });

@@ -46,6 +46,9 @@ Expr broadcast_read(const Tensor& x, std::span<const Index> at);
 /// x[at...] where that is inside `x`, and `outside` elsewhere. It has the type of `outside`.
 Expr read_or(const Tensor& x, const Indices& at, const Expr& outside);
 
+/// A literal with the type of `x`.
+inline Expr like(const Expr& x, double value) { return literal(x->dtype, value); }
+
 /// Float32 for Float16, and otherwise the type itself.
 DType arithmetic_type(DType dtype);
 Expr widen(const Expr& value);

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "support.h"
+
 namespace plait::ops {
 namespace {
 
@@ -15,7 +17,6 @@ constexpr double kHuge = 0x1p28;
 /// Below this, no exponential overflows. Above it, the reciprocal of one is lost.
 constexpr double kLargeExponent = 80;
 
-Expr like(const Expr& x, double value) { return literal(x->dtype, value); }
 Expr operator+(const Expr& x, double value) { return x + like(x, value); }
 Expr operator-(const Expr& x, double value) { return x - like(x, value); }
 Expr operator-(double value, const Expr& x) { return like(x, value) - x; }

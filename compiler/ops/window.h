@@ -19,10 +19,18 @@ class Window {
     check_rank("an input", x);
   }
 
-  void check_rank(std::string_view what, const Tensor& tensor) const {
-    if (rank_of(tensor) == slides_.size() + 2) return;
-    fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} axes", op_, what,
-         to_string(tensor->shape), slides_.size() + 2);
+  /// Of a convolution. `bias` may be null.
+  void check_operands(const Tensor& weights, const Tensor& bias) const {
+    check_rank("weights", weights);
+    check_same_dtype(op_, x_->dtype, weights->dtype);
+    if (bias) check_same_dtype(op_, x_->dtype, bias->dtype);
+    check_domain(op_, x_->dtype, Domain::Numbers);
+  }
+
+  void check_bias(const Tensor& bias, int64_t filters) const {
+    if (!bias || bias->shape == Shape{filters}) return;
+    fail(ErrorKind::Value, "{}: received a bias of shape {}, expected {}", op_,
+         to_string(bias->shape), to_string(Shape{filters}));
   }
 
   const std::string& op() const { return op_; }
@@ -80,6 +88,12 @@ class Window {
   }
 
  private:
+  void check_rank(std::string_view what, const Tensor& tensor) const {
+    if (rank_of(tensor) == slides_.size() + 2) return;
+    fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} axes", op_, what,
+         to_string(tensor->shape), slides_.size() + 2);
+  }
+
   size_t spatial_axis(size_t d) const { return d + (layout_ == Layout::ChannelsFirst ? 2 : 1); }
 
   Indices tap_positions(Indices window, const std::vector<Var>& taps) const {
