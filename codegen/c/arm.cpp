@@ -40,19 +40,6 @@ constexpr std::string_view kMvePreamble = R"c(#ifndef __ARM_FEATURE_MVE
 
 )c";
 
-bool is_literal(const Expr& expr, int64_t value) {
-  return expr->kind == ExprKind::Literal && expr->value.as_int() == value;
-}
-
-// An int64 as the int32 that it extends.
-Expr narrowed(const Expr& wide) {
-  if (wide->kind == ExprKind::Cast && wide->operands[0]->dtype == DType::Int32)
-    return wide->operands[0];
-  const bool fits =
-      wide->kind == ExprKind::Literal && cast(DType::Int64, cast(DType::Int32, wide)) == wide;
-  return fits ? cast(DType::Int32, wide) : Expr();
-}
-
 }  // namespace
 
 std::string_view arm_preamble(DotUnit unit) {
@@ -60,21 +47,9 @@ std::string_view arm_preamble(DotUnit unit) {
   return unit == DotUnit::Dsp ? kDspPreamble : kMvePreamble;
 }
 
-std::optional<std::pair<Expr, Expr>> match_rounded_high_product(const Expr& expr) {
-  if (expr->kind != ExprKind::Cast || expr->dtype != DType::Int32) return std::nullopt;
-  const Expr& shifted = expr->operands[0];
-  if (!is_apply(shifted, Op::ShiftRight) || shifted->dtype != DType::Int64 ||
-      !is_literal(shifted->operands[1], 32)) {
-    return std::nullopt;
-  }
-  const Expr& rounded = shifted->operands[0];
-  if (!is_apply(rounded, Op::Add) || !is_apply(rounded->operands[0], Op::Mul) ||
-      !is_literal(rounded->operands[1], int64_t{1} << 31)) {
-    return std::nullopt;
-  }
-  const Expr left = narrowed(rounded->operands[0]->operands[0]);
-  const Expr right = narrowed(rounded->operands[0]->operands[1]);
-  return left && right ? std::optional(std::pair(left, right)) : std::nullopt;
+std::optional<HighProduct> match_rounded_high_product(const Expr& expr) {
+  const std::optional<HighProduct> product = match_high_product(expr);
+  return product && product->addend == int64_t{1} << 31 ? product : std::nullopt;
 }
 
 Expr widened_load(const Expr& expr, DType type) {

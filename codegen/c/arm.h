@@ -6,6 +6,7 @@
 #include <span>
 
 #include "expressions.h"
+#include "plait/codegen/patterns.h"
 
 namespace plait::codegen::c {
 
@@ -24,8 +25,8 @@ std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, co
 
 // Patterns that both units have.
 
-/// The two int32 operands of `(a * b + 2^31) >> 32`, worked out in 64 bits.
-std::optional<std::pair<Expr, Expr>> match_rounded_high_product(const Expr& expr);
+/// One whose addend is 2^31.
+std::optional<HighProduct> match_rounded_high_product(const Expr& expr);
 /// The load in `int32(load)`, if it is of `type`.
 Expr widened_load(const Expr& expr, DType type);
 /// The address of a vector's first element, if the others follow it.

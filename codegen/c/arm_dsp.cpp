@@ -85,7 +85,7 @@ std::optional<Code> select_products(Frame& frame, const StmtNode& store, const V
     return {};
   Expr left = store.value->operands[0];
   int64_t offset = 0;
-  if (is_apply(left, Op::Sub) && left->operands[1]->kind == ExprKind::Literal) {
+  if (has_literal(left, Op::Sub)) {
     offset = -left->operands[1]->value.as_int();
     left = left->operands[0];
   }
@@ -97,7 +97,7 @@ std::optional<Code> select_products(Frame& frame, const StmtNode& store, const V
   return frame.library.call("multiply_four", kMultiplyLanes, {target, *a, offsets, *b});
 }
 
-bool has_literal(const Expr& expr, Op op, double value) {
+bool has_bound(const Expr& expr, Op op, double value) {
   return is_apply(expr, op) && expr->operands[1] == literal(DType::Int32, value);
 }
 
@@ -120,15 +120,15 @@ std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, co
   if (library.unit() == DotUnit::None) return std::nullopt;  // A CPU with MVE has the DSP too.
   if (const auto product = match_rounded_high_product(expr)) {
     return library.call("high_product", kHighProduct,
-                        {writer.value(product->first), writer.value(product->second)});
+                        {writer.value(product->left), writer.value(product->right)});
   }
   if (const auto product =
           is_apply(expr, Op::Add) ? match_rounded_high_product(expr->operands[1]) : std::nullopt) {
     return library.call("add_high_product", kAddHighProduct,
-                        {writer.value(expr->operands[0]), writer.value(product->first),
-                         writer.value(product->second)});
+                        {writer.value(expr->operands[0]), writer.value(product->left),
+                         writer.value(product->right)});
   }
-  if (has_literal(expr, Op::Min, 127) && has_literal(expr->operands[0], Op::Max, -128)) {
+  if (has_bound(expr, Op::Min, 127) && has_bound(expr->operands[0], Op::Max, -128)) {
     return library.call("saturate_byte", kSaturateByte,
                         {writer.value(expr->operands[0]->operands[0])});
   }

@@ -53,7 +53,7 @@ const char* size_letter(DType type) {
 
 bool is_clamped_to_byte(const Expr& expr) {
   const auto is_bound = [](const Expr& node, Op op) {
-    return is_apply(node, op) && node->operands[1]->kind == ExprKind::Literal &&
+    return has_literal(node, op) &&
            cast(DType::Int32, cast(DType::Int8, node->operands[1])) == node->operands[1];
   };
   return is_bound(expr, Op::Min) && is_bound(expr->operands[0], Op::Max);
@@ -133,7 +133,7 @@ class WordVectors {
                          ExpressionWriter(frame_, {.value = expr}, lines_).value(expr).text);
     }
     if (const auto product = match_rounded_high_product(expr))
-      return call("vrmulhq_s32", {product->first, product->second});
+      return call("vrmulhq_s32", {product->left, product->right});
     if (expr->kind == ExprKind::Load) return load(expr);
     if (expr->kind == ExprKind::Cast) return widen(expr->operands[0]);
     if (is_apply(expr, Op::ShiftLeft) || is_apply(expr, Op::ShiftRight)) return shift(expr);

@@ -86,7 +86,7 @@ Code ExpressionWriter::choose(const Expr& choice) {
   for (const Expr& side : choice->operands) {
     visit(side, [&](const Expr& node) {
       if (!sharing_.is_shared(node) || named_.contains(node->digest)) return;
-      const bool is_needed = region_ && sharing_.certain(region_).contains(node->digest);
+      const bool is_needed = region_ && certain_.of(region_).contains(node->digest);
       if (is_needed || Sharing::is_worth_speculating(node)) value(node);
     });
   }

@@ -56,6 +56,7 @@ class ExpressionWriter {
   Frame& frame_;
   Lines* lines_;
   Sharing sharing_;
+  CertainNodes certain_;
   Expr region_;  // The value of the statement, or of the branch that is being written.
   std::unordered_map<Digest, Code, Digest::Hash> named_;
   std::vector<std::string> temporaries_;

@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 
 #include "calls.h"
@@ -10,7 +9,6 @@
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
 #include "plait/codegen/state.h"
-#include "plait/ir/error.h"
 #include "ports.h"
 
 namespace plait::codegen {
@@ -81,10 +79,6 @@ int {}, const void *const inputs[], void *const outputs[]);
 #endif
 )";
 
-bool is_letter(char letter) {
-  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z');
-}
-
 c::BufferSet written_buffers(const Program& program) {
   std::vector<c::BufferSet> by_kernel;
   for (const Kernel& kernel : program.kernels) by_kernel.push_back(c::written_by(kernel.body));
@@ -153,35 +147,6 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
 }
 
 }  // namespace
-
-void check_model_name(std::string_view name) {
-  constexpr size_t kMaxLength = 100;
-  const auto is_allowed = [](char letter) {
-    return is_letter(letter) || (letter >= '0' && letter <= '9') || letter == '_';
-  };
-  if (name.empty() || name.size() > kMaxLength || !is_letter(name[0]) ||
-      !std::ranges::all_of(name, is_allowed)) {
-    fail(ErrorKind::Value,
-         "received the name {:?}, expected a C identifier: an ASCII letter, then letters, digits "
-         "and underscores, at most {} in all",
-         name, kMaxLength);
-  }
-  // C's own headers, those that C libraries include from them, and those of POSIX that Plait uses.
-  static constexpr std::array kHeaders = {
-      "alloca",    "assert",      "complex",  "ctype",    "endian", "errno",  "features",
-      "fenv",      "float",       "inttypes", "iso646",   "limits", "locale", "math",
-      "newlib",    "setjmp",      "signal",   "stdalign", "stdarg", "stdbit", "stdbool",
-      "stdatomic", "stdckdint",   "stddef",   "stdint",   "stdio",  "stdlib", "string",
-      "strings",   "stdnoreturn", "tgmath",   "threads",  "time",   "uchar",  "wchar",
-      "wctype",    "dlfcn",       "fcntl",    "pthread",  "sched",  "unistd"};
-  for (const char* header : kHeaders) {
-    if (in_capitals(name) != in_capitals(header)) continue;
-    fail(ErrorKind::Value,
-         "received the name {:?}, expected another, since its header would hide the C library's "
-         "<{}.h>",
-         name, header);
-  }
-}
 
 std::string c_header(const Program& program, std::string_view name, int threads,
                      const WeightsFile* weights) {

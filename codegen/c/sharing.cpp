@@ -27,25 +27,6 @@ void Sharing::add(const Index& index) {
   }
 }
 
-void Sharing::collect_certain(const Expr& expr, Digests& into) {
-  if (!into.insert(expr->digest).second) return;
-  if (expr->kind != ExprKind::If) {
-    for (const Expr& operand : expr->operands) collect_certain(operand, into);
-    return;
-  }
-  const Digests& otherwise = certain(expr->operands[1]);
-  for (const Digest& digest : certain(expr->operands[0])) {
-    if (otherwise.contains(digest)) into.insert(digest);
-  }
-}
-
-const Digests& Sharing::certain(const Expr& expr) {
-  const auto [entry, is_new] = certain_.try_emplace(expr->digest);
-  Digests& nodes = entry->second;
-  if (is_new) collect_certain(expr, nodes);
-  return nodes;
-}
-
 bool Sharing::is_worth_speculating(const Expr& expr) {
   bool branches = false;
   bool is_safe = true;

@@ -1,13 +1,9 @@
 #pragma once
 
-#include <unordered_map>
-#include <unordered_set>
-
+#include "plait/codegen/patterns.h"
 #include "plait/ir/stmt.h"
 
 namespace plait::codegen::c {
-
-using Digests = std::unordered_set<Digest, Digest::Hash>;
 
 /// Which nodes of one statement's expressions are used twice, and when each may be evaluated.
 class Sharing {
@@ -19,19 +15,14 @@ class Sharing {
   bool is_shared(const Expr& expr) const { return shared_.contains(expr->digest); }
   bool is_shared(const AtomNode& atom) const { return shared_.contains(atom.digest); }
 
-  /// The nodes that evaluating `expr` evaluates, whichever way its conditions go.
-  const Digests& certain(const Expr& expr);
-
   /// Whether to evaluate a shared node ahead of a condition that may not need it. Writing it out in
   /// each branch instead would double the code at every level, if it has branches of its own.
   static bool is_worth_speculating(const Expr& expr);
 
  private:
   bool is_first_use(const Digest& digest);
-  void collect_certain(const Expr& expr, Digests& into);
 
   Digests seen_, shared_;
-  std::unordered_map<Digest, Digests, Digest::Hash> certain_;
 };
 
 }  // namespace plait::codegen::c

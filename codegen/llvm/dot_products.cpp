@@ -1,7 +1,7 @@
 // Selects vpmaddwd, VNNI's instructions or SDOT for
 //
-//   for t in 0..4 dot { for lane in 0..16 vector { acc[lane] += int32(x[t]) * int32(w[4*lane + t])
-//   }}
+//   for t in 0..4 dot { for lane in 0..16 vector {
+//     acc[lane] += int32(x[t]) * int32(w[4*lane + t]) } }
 #include "dot_products.h"
 
 #include <llvm/IR/IntrinsicsAArch64.h>

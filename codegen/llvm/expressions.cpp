@@ -84,31 +84,12 @@ Value* ExpressionEmitter::value(const Expr& expr) {
     has_branches = has_branches || part->kind == ExprKind::If;
   });
   if (has_branches) {
-    DigestSet certain;
-    collect_certain(expr, certain);
+    const Digests& certain = certain_.of(expr);
     for (const Expr& part : nodes) {
       if (certain.contains(part->digest)) node(part);
     }
   }
   return node(expr);
-}
-
-void ExpressionEmitter::collect_certain(const Expr& expr, DigestSet& certain) {
-  if (!certain.insert(expr->digest).second) return;
-  if (expr->kind != ExprKind::If) {
-    for (const Expr& operand : expr->operands) collect_certain(operand, certain);
-    return;
-  }
-  if (!common_.contains(expr->digest)) {
-    DigestSet then;
-    DigestSet otherwise;
-    collect_certain(expr->operands[0], then);
-    collect_certain(expr->operands[1], otherwise);
-    std::erase_if(then, [&](const Digest& digest) { return !otherwise.contains(digest); });
-    common_.emplace(expr->digest, std::move(then));
-  }
-  const DigestSet& common = common_.at(expr->digest);
-  certain.insert(common.begin(), common.end());
 }
 
 Value* ExpressionEmitter::node(const Expr& expr) {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "builder.h"
 #include "gathers.h"
 #include "memory.h"
+#include "plait/codegen/patterns.h"
 #include "plait/ir/expr.h"
 
 namespace plait::codegen {
@@ -71,8 +71,6 @@ class ExpressionEmitter {
   Value* has_failed();
 
  private:
-  using DigestSet = std::unordered_set<Digest, Digest::Hash>;
-
   bool varies(const VarSet& vars) const { return lane_ && contains(vars, lane_); }
   llvm::Type* index_type(bool is_vector, Interval range);
   Value* index_as(const Index& index, llvm::Type* type);
@@ -83,7 +81,6 @@ class ExpressionEmitter {
   Value* checked(const AtomNode& node);
   Mask lane_mask(const Index& condition);
 
-  void collect_certain(const Expr& expr, DigestSet& certain);
   Value* node(const Expr& expr);
   Value* compute(const Expr& expr);
   Value* load(const Expr& expr);
@@ -100,8 +97,7 @@ class ExpressionEmitter {
   ValueCache sums_;    // Scalar index arithmetic, which reads no memory.
   ValueCache words_;   // What Gathers shares among loads.
   ValueCache values_;  // Everything else.
-  /// For an If node, what both of its sides evaluate.
-  std::unordered_map<Digest, DigestSet, Digest::Hash> common_;
+  CertainNodes certain_;
 };
 
 }  // namespace plait::codegen

@@ -6,15 +6,12 @@
 #include <cmath>
 
 #include "arithmetic.h"
+#include "plait/codegen/patterns.h"
 
 namespace plait::codegen {
 namespace {
 
 using Emit = llvm::function_ref<Value*(const Expr&)>;
-
-bool has_literal(const Expr& expr, Op op) {
-  return is_apply(expr, op) && expr->operands[1]->kind == ExprKind::Literal;
-}
 
 /// Whether `expr` is clipped to within [low, high], unless it is NaN.
 bool is_clipped(const Expr& expr, double low, double high) {
@@ -61,27 +58,12 @@ Value* round_and_narrow(Builder& b, const Expr& cast, Emit value) {
   return b.CreateTrunc(whole, Builder::shaped_like(b.type_of(cast->dtype), x));
 }
 
-/// The int32 that `expr` widens, or null.
-Expr narrow_form(const Expr& expr) {
-  Expr narrow = expr->kind == ExprKind::Cast ? expr->operands[0] : cast(DType::Int32, expr);
-  return narrow->dtype == DType::Int32 && cast(DType::Int64, narrow) == expr ? narrow : Expr();
-}
-
-/// int32((int64(x) * int64(y) + c) >> 32). The even and the odd lanes are multiplied where they
-/// are, which saves widening and narrowing them.
+/// The even and the odd lanes are multiplied where they are, which saves widening and narrowing.
 Value* multiply_high(Builder& b, const Expr& cast, Emit value) {
-  const Expr& shifted = cast->operands[0];
-  if (cast->dtype != DType::Int32 || shifted->dtype != DType::Int64 ||
-      !has_literal(shifted, Op::ShiftRight) || shifted->operands[1]->value.as_int() != 32) {
-    return nullptr;
-  }
-  const Expr& sum = shifted->operands[0];
-  if (!has_literal(sum, Op::Add) || !is_apply(sum->operands[0], Op::Mul)) return nullptr;
-  const Expr left = narrow_form(sum->operands[0]->operands[0]);
-  const Expr right = narrow_form(sum->operands[0]->operands[1]);
-  if (!left || !right) return nullptr;
-  Value* x = value(left);
-  Value* y = value(right);
+  const std::optional<HighProduct> high = match_high_product(cast);
+  if (!high) return nullptr;
+  Value* x = value(high->left);
+  Value* y = value(high->right);
   b.unify({&x, &y});
   const int width = Builder::width_of(x);
   if (width < 4) return nullptr;
@@ -91,7 +73,7 @@ Value* multiply_high(Builder& b, const Expr& cast, Emit value) {
       return b.CreateAShr(of_odd_lanes ? pairs : b.CreateShl(pairs, 32), 32);
     };
     Value* product = b.CreateMul(extended(x), extended(y));
-    Value* addend = Builder::integer(product, sum->operands[1]->value.as_int());
+    Value* addend = Builder::integer(product, high->addend);
     return b.CreateBitCast(b.CreateAdd(product, addend), x->getType());
   };
   llvm::SmallVector<int, 64> high_words;

@@ -1,4 +1,4 @@
-// The two rewrites of LLVM IR that a register tile's innermost loop needs.
+// The rewrites of LLVM IR that a register tile's innermost loop needs.
 #pragma once
 
 #include "target.h"

@@ -79,8 +79,8 @@ Machine named_machine(std::string_view cpu) {
   }
   fail(ErrorKind::Value,
        "unknown cpu '{}'; expected 'native', 'generic' (whose C builds for any chip), 'cortex-m4', "
-       "'cortex-m55', or LLVM's name "
-       "for an x86-64 or AArch64 CPU, such as 'x86-64-v3', 'znver4' or 'cortex-a76'",
+       "'cortex-m55', or LLVM's name for an x86-64 or AArch64 CPU, such as 'x86-64-v3', "
+       "'znver4' or 'cortex-a76'",
        cpu);
 }
 

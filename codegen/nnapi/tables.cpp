@@ -93,9 +93,8 @@ std::string write_tables(const std::vector<Model>& models, const std::string& na
 
   // NNAPI keeps only 32 bits of an offset.
   if (weights.bytes() > std::numeric_limits<uint32_t>::max()) {
-    throw Error(ErrorKind::Unsupported,
-                fmt::format("nnapi: received {} bytes of weights, expected less than 4 GiB",
-                            weights.bytes()));
+    fail(ErrorKind::Unsupported, "nnapi: received {} bytes of weights, expected less than 4 GiB",
+         weights.bytes());
   }
   Digest digest;
   for (const char letter : lines.text()) digest.add(static_cast<unsigned char>(letter));

@@ -155,8 +155,7 @@ void describe_ports(const std::vector<StubPort>& ports, const std::string& prefi
     if (!ports[i].edge) continue;
     lines.comment(
         "Its own buffer is the device's, and nothing is moved. Any other memory that is bound to "
-        "it "
-        "is copied on each run.");
+        "it is copied on each run.");
     lines.add(fmt::format("#define {}{}_ON_DEVICE 1", prefix, i));
   }
 }

@@ -5,6 +5,7 @@
 #include "c/text.h"
 
 namespace plait::codegen {
+namespace {
 
 std::string with_name(std::string_view text, std::string_view name) {
   const auto is_word = [&](size_t at) {
@@ -27,6 +28,8 @@ std::string with_name(std::string_view text, std::string_view name) {
   }
   return result;
 }
+
+}  // namespace
 
 std::vector<File> instantiate(std::string_view folder, std::string_view name) {
   const std::string prefix = std::string(folder) + '/';

@@ -14,10 +14,8 @@ struct Template {
 };
 std::span<const Template> all_templates();
 
-/// `text` with `name` for the "stub" that starts an identifier or a file's name, in either case.
-std::string with_name(std::string_view text, std::string_view name);
-
-/// The files of one folder, each `with_name`.
+/// The files of one folder, with `name` for the "stub" that starts an identifier or a file's name,
+/// in either case.
 std::vector<File> instantiate(std::string_view folder, std::string_view name);
 
 }  // namespace plait::codegen
