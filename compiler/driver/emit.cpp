@@ -68,18 +68,4 @@ std::vector<std::filesystem::path> emit(const Graph& graph, const Options& optio
   return paths;
 }
 
-Plan plan(const Graph& graph, const Options& options) {
-  if (options.runtime.empty()) {
-    const Compilation compilation = run_pipeline(graph, options);
-    const Program& program = compilation.program;
-    const auto variables = std::ssize(program.initial_state);
-    return {{program.inputs.begin(), program.inputs.end() - variables},
-            {program.outputs.begin(), program.outputs.end() - variables},
-            make_report(graph, compilation),
-            compilation.schedule};
-  }
-  const Deployment deployment(graph, options);
-  return {deployment.inputs(), deployment.outputs(), deployment.report()};
-}
-
 }  // namespace plait

@@ -5,6 +5,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings.h"
+#include "interruptible.h"
 #include "plait/ir/subgraph.h"
 #include "plait/passes/accelerator.h"
 
@@ -34,7 +35,7 @@ void bind_emit(py::module_& module) {
            [](Options& self, std::string_view name) { self.edge_dtype = parse_dtype(name); })
       .def("set_schedule",
            [](Options& self, std::string_view text) { self.schedules = parse_schedules(text); });
-  module.def("emit", &emit, py::call_guard<py::gil_scoped_release>());
+  module.def("emit", &emit, py::call_guard<Interruptible>());
 }
 
 }  // namespace plait::python

@@ -1,19 +1,81 @@
+// What a graph is made of and what it compiles to, as tuples that plait._html names.
+#include "plait/driver/explain.h"
+
+#include <unordered_map>
+
 #include "bindings.h"
-#include "plait/driver/emit.h"
+#include "interruptible.h"
 
 namespace plait::python {
 namespace {
 
-py::tuple describe_plan(const Graph& graph, const Options& options) {
-  const auto [inputs, outputs, report, schedule] = [&] {
-    const py::gil_scoped_release unlocked;
+py::tuple describe_plan(const Plan& plan) {
+  return py::make_tuple(describe(plan.inputs), describe(plan.outputs), describe(plan.report),
+                        plan.schedule);
+}
+
+py::tuple plan_unlocked(const Graph& graph, const Options& options) {
+  return describe_plan([&] {
+    const Interruptible unlocked;
     return plan(graph, options);
+  }());
+}
+
+py::tuple outline(const Graph& graph) {
+  std::unordered_map<Tensor, size_t> positions;
+  py::list tensors;
+  for (const Tensor& tensor : topological_order(graph)) {
+    py::list operands;
+    for (const Tensor& producer : tensor->producers) operands.append(positions.at(producer));
+    positions.emplace(tensor, positions.size());
+    tensors.append(py::make_tuple(tensor->name, tensor->tag.op, tensor->shape,
+                                  to_numpy(tensor->dtype), operands, tensor->depends_on_input));
+  }
+  py::list outputs;
+  for (const auto& [name, tensor] : graph.outputs) {
+    outputs.append(py::make_tuple(name, positions.at(tensor)));
+  }
+  return py::make_tuple(tensors, outputs);
+}
+
+py::list describe_steps(const Explanation& explanation) {
+  py::list steps;
+  for (const auto& [operators, sources, listing, arguments, macs, bytes] : explanation.steps) {
+    steps.append(py::make_tuple(operators, sources, listing, arguments, macs, bytes));
+  }
+  return steps;
+}
+
+py::list describe_buffers(const Explanation& explanation) {
+  py::list buffers;
+  for (const auto& [name, offset, bytes, regions, steps] : explanation.buffers) {
+    py::list boxes;
+    for (const auto& [begin, end, first, last] : regions) {
+      boxes.append(py::make_tuple(begin, end, first, last));
+    }
+    buffers.append(py::make_tuple(name, offset, bytes, boxes, steps));
+  }
+  return buffers;
+}
+
+py::dict explain_unlocked(const Graph& graph, const Options& options) {
+  using namespace py::literals;
+  const Explanation explanation = [&] {
+    const Interruptible unlocked;
+    return explain(graph, options);
   }();
-  return py::make_tuple(describe(inputs), describe(outputs), describe(report), schedule);
+  return py::dict(
+      "plan"_a = describe_plan(explanation.plan), "cpu"_a = explanation.cpu,
+      "threads"_a = explanation.threads, "steps"_a = describe_steps(explanation),
+      "listings"_a = explanation.listings, "output_sources"_a = explanation.output_sources,
+      "copy_steps"_a = explanation.copy_steps, "buffers"_a = describe_buffers(explanation),
+      "carried_bytes"_a = explanation.carried_bytes);
 }
 
 }  // namespace
 
-void bind_explain(py::module_& module) { module.def("plan", &describe_plan); }
+void bind_explain(py::module_& module) {
+  module.def("plan", &plan_unlocked).def("outline", &outline).def("explain", &explain_unlocked);
+}
 
 }  // namespace plait::python

@@ -91,6 +91,11 @@ class Graph:
     def __repr__(self) -> str:
         return f"Graph(inputs={list(self._inputs)}, outputs={self._outputs})"
 
+    def _repr_html_(self) -> str:
+        from plait._html.summary import graph_summary  # Only a notebook waits for this import.
+
+        return graph_summary(self)
+
     def __str__(self) -> str:
         return str(self._node)
 

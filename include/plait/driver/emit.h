@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "plait/driver/options.h"
-#include "plait/driver/report.h"
 #include "plait/ir/graph.h"
 
 namespace plait {
@@ -16,13 +15,5 @@ namespace plait {
 std::vector<std::filesystem::path> emit(const Graph& graph, const Options& options,
                                         const std::filesystem::path& directory,
                                         std::string_view name);
-
-/// What `emit` would write. No code is generated, so the CPU need not be this machine's.
-struct Plan {
-  std::vector<Port> inputs, outputs;
-  Report report;
-  std::string schedule;
-};
-Plan plan(const Graph& graph, const Options& options);
 
 }  // namespace plait

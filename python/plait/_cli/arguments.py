@@ -128,6 +128,12 @@ def _add_explain_options(parser: ArgumentParser) -> None:
         "--print-schedule", action="store_true", help="print each loop nest's steps instead"
     )
     parser.add_argument(
+        "--html",
+        metavar="FILE",
+        type=Path,
+        help="also write a page with the graphs, the loops and the arena",
+    )
+    parser.add_argument(
         "--target",
         choices=GENERATORS + RUNTIMES,
         help="explain what `compile` writes, with its defaults",

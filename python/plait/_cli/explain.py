@@ -1,27 +1,62 @@
 import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from plait import _core
+from plait._cli.destination import check_destination, replacing
 from plait._cli.job import Job
-from plait._cli.terminal import format_bytes, format_shape, print_table, progress_bar, say
+from plait._cli.terminal import format_bytes, format_shape, note, print_table, progress_bar, say
+from plait._graph import Graph
 from plait._options import make_options, set_device_dtype, set_memory
 
 
 def explain(arguments: Namespace) -> None:
     """Show a model's kernels and what each fused, its copies, and its memory."""
+    if arguments.html:
+        check_destination(arguments.html)
     job = Job(arguments)
     with progress_bar() as bar:
         bar.add_task("Compiling", total=None)
-        inputs, outputs, report, schedule = _core.plan(job.graph()._node, _options(arguments, job))
+        graph, options = job.graph(), _options(arguments, job)
+        if arguments.html:
+            inputs, outputs, report, schedule = _write_page(arguments, graph, options)
+        else:
+            inputs, outputs, report, schedule = _core.plan(graph._node, options)
     if arguments.print_schedule:
         print(schedule, end="")
-        return
-    if arguments.json:
+    elif arguments.json:
         print(json.dumps(report, indent=2))
-        return
+    else:
+        _print_report(report, [*_ports("input", inputs), *_ports("output", outputs)], job)
+    if arguments.html:
+        note(f"wrote {arguments.html}")
 
+
+def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "_core._Plan":
+    # These import the command line's formats, and so this module.
+    from plait._html.explanation import Explanation
+    from plait._html.page import render_page
+
+    explanation = Explanation(graph, options)
+    settings = {
+        "target": arguments.target or "llvm",
+        "cpu": explanation.cpu,
+        "threads": explanation.threads,
+        "accelerator": arguments.accelerator and Path(arguments.accelerator).name,
+        "schedule": arguments.schedule and arguments.schedule.name,
+        "disable": ",".join(arguments.disable) or None,
+        "ram-limit": arguments.ram_limit,
+    }
+    flags = [f"--{key} {value}" for key, value in settings.items() if value is not None]
+    flags += ["--io-in-arena"] if arguments.io_in_arena else []
+    with replacing(arguments.html) as partial:
+        partial.write_text(render_page(explanation, arguments.model.name, flags), "utf-8")
+    return explanation.plan
+
+
+def _print_report(report: dict[str, Any], ports: list[list[str]], job: Job) -> None:
     has_device = "near_misses" in report
     columns = 4 if has_device else 3
     print_table(
@@ -47,10 +82,7 @@ def explain(arguments: Namespace) -> None:
             ),
         )
         print()
-    print_table(
-        ["memory", ">size", "holds"],
-        [*_ports("input", inputs), *_ports("output", outputs), *_storage(report)],
-    )
+    print_table(["memory", ">size", "holds"], [*ports, *_storage(report)])
     print()
     say(f"kernels        {len(report['kernels'])}")
     say(f"copied         {format_bytes(report['copied_bytes'])}")

@@ -1,0 +1,100 @@
+"""What the compiler says of a graph. include/plait/driver/explain.h describes the fields."""
+
+from itertools import starmap
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plait import _core
+from plait._graph import Graph
+
+
+class Operator(NamedTuple):
+    """A tensor of the graph as it was given, which may also be an input or a constant."""
+
+    name: str
+    op: str
+    shape: list[int]
+    dtype: np.dtype[Any]
+    operands: list[int]
+    depends_on_input: bool
+
+
+class Kernel(NamedTuple):
+    number: int  # From 1, as the terminal has it.
+    name: str
+    ops: list[str]
+    device: str
+    operators: list[int]
+    sources: list[int]
+    listing: int
+    arguments: list[tuple[str, str]]
+    macs: int
+    bytes: int
+
+
+class Region(NamedTuple):
+    begin: int
+    end: int
+    first: int
+    last: int
+
+
+class Buffer(NamedTuple):
+    name: str
+    offset: int
+    bytes: int
+    regions: list[Region]
+    users: list[int]  # Kernels, by number.
+
+
+class Copy(NamedTuple):
+    kernel: int | None
+    op: str
+    bytes: int
+    reason: str
+
+
+def outline(graph: Graph) -> tuple[list[Operator], list[tuple[str, int]]]:
+    """The tensors, inputs first, and each output's name and tensor. Both include hidden state."""
+    tensors, outputs = _core.outline(graph._node)
+    return list(starmap(Operator, tensors)), outputs
+
+
+class Explanation:
+    def __init__(self, graph: Graph, options: _core.Options) -> None:
+        self.operators, self.outputs = outline(graph)
+        self.input_count = len(graph.inputs) + len(graph._state)
+        self.state_count = len(graph._state)
+
+        data = _core.explain(graph._node, options)
+        self.plan: _core._Plan = data["plan"]
+        self.report = self.plan[2]
+        self.cpu: str = data["cpu"]
+        self.threads: int = data["threads"]
+        self.listings: list[str] = data["listings"]
+        self.output_sources: list[list[int]] = data["output_sources"]
+        self.carried_bytes: int = data["carried_bytes"]
+        self.kernels = [
+            Kernel(index + 1, entry["name"], entry["ops"], entry["device"], *data["steps"][index])
+            for index, entry in enumerate(self.report["kernels"])
+        ]
+        self.copies = [
+            Copy(None if step is None else step + 1, **entry)
+            for step, entry in zip(data["copy_steps"], self.report["copies"], strict=True)
+        ]
+        self.buffers = [
+            Buffer(name, offset, size, list(starmap(Region, regions)), [step + 1 for step in steps])
+            for name, offset, size, regions, steps in data["buffers"]
+        ]
+
+        # The strips of one layer are separate calls, but are drawn and chosen as one.
+        groups: dict[object, list[Kernel]] = {}
+        for kernel in self.kernels:
+            groups.setdefault((kernel.name, *kernel.ops, *kernel.operators), []).append(kernel)
+        self.groups = list(groups.values())
+        self.leaders = {kernel.number: group[0].number for group in self.groups for kernel in group}
+
+    def is_computed(self, position: int) -> bool:
+        """Whether a tensor is an operator's result that is not known before the model runs."""
+        return position >= self.input_count and self.operators[position].depends_on_input

@@ -1,0 +1,106 @@
+"""The graph before and after fusion, as nodes to draw."""
+
+import textwrap
+from collections import defaultdict
+
+from plait._cli.terminal import format_bytes, format_shape
+from plait._html.drawing import LINE_COLUMNS, Node, hue
+from plait._html.explanation import Explanation, Kernel, Operator
+from plait._html.markup import count
+
+_MOST_LINES = 3
+_MOST_LISTED = 8
+
+
+def type_of(tensor: Operator) -> str:
+    return f"{format_shape(tensor.shape)} {tensor.dtype}"
+
+
+def operator_nodes(explanation: Explanation) -> list[Node]:
+    """Constants are left out, and so is work on them, unless a kernel does only that."""
+    operators = explanation.operators
+    homes = defaultdict(list)
+    for kernel, *_ in explanation.groups:
+        for position in filter(explanation.is_computed, kernel.operators):
+            homes[position].append(kernel.number)
+        if not any(map(explanation.is_computed, kernel.operators)):
+            for position in kernel.operators:
+                homes[position].append(kernel.number)
+    shown = [i for i, tensor in enumerate(operators) if tensor.depends_on_input or i in homes]
+    nodes_at = {position: node for node, position in enumerate(shown)}
+
+    def operator_node(position: int) -> Node:
+        tensor, kernels = operators[position], homes.get(position, [])
+        constants = [operators[i] for i in tensor.operands if i not in nodes_at]
+        numbers = ", ".join(map(str, kernels[:_MOST_LISTED]))
+        return Node(
+            "vanished" if not kernels else "shared" if kernels[1:] else hue(kernels[0]),
+            tensor.op,
+            [format_shape(tensor.shape)],
+            [
+                tensor.name,
+                f"{tensor.op}: {type_of(tensor)}",
+                *(f"constant: {type_of(constant)}" for constant in constants[:_MOST_LISTED]),
+                f"in {count(len(kernels), 'kernel')}: {numbers}" if kernels else "in no kernel",
+            ],
+            [nodes_at[i] for i in tensor.operands if i in nodes_at],
+            f"#{kernels[0]}{'+' if kernels[1:] else ''}" if kernels else "",
+            kernels,
+        )
+
+    results = [[nodes_at[i]] if i in nodes_at else [] for _, i in explanation.outputs]
+    return _between_ports(
+        explanation, [operator_node(i) for i in shown[explanation.input_count :]], results
+    )
+
+
+def kernel_nodes(explanation: Explanation) -> list[Node]:
+    inputs = explanation.input_count
+    nodes_at = {source: source for source in range(inputs)}
+    for node, group in enumerate(explanation.groups, inputs):
+        nodes_at |= {inputs + kernel.number - 1: node for kernel in group}
+    copied: defaultdict[int | None, int] = defaultdict(int)
+    for copy in explanation.copies:
+        copied[copy.kernel] += copy.bytes
+
+    def kernel_node(node: int, group: list[Kernel]) -> Node:
+        first = group[0]
+        copied_bytes = sum(copied[kernel.number] for kernel in group)
+        notes = [f"on {first.device}"] if first.device != "cpu" else []
+        notes += [f"in {len(group)} calls"] if group[1:] else []
+        notes += [f"copies {format_bytes(copied_bytes)}"] if copied_bytes else []
+        ops = " + ".join(first.ops)
+        kind = hue(first.number) + (" copying" if copied_bytes else "")
+        return Node(
+            kind + (" offloaded" if first.device != "cpu" else ""),
+            first.name,
+            textwrap.wrap(ops, LINE_COLUMNS, max_lines=_MOST_LINES, placeholder=" …") + notes,
+            [first.name, ops, *notes],
+            sorted({nodes_at[source] for kernel in group for source in kernel.sources} - {node}),
+            f"#{first.number}",
+            [first.number],
+        )
+
+    return _between_ports(
+        explanation,
+        [kernel_node(node, group) for node, group in enumerate(explanation.groups, inputs)],
+        [sorted({nodes_at[source] for source in each}) for each in explanation.output_sources],
+    )
+
+
+def _between_ports(
+    explanation: Explanation, nodes: list[Node], results: list[list[int]]
+) -> list[Node]:
+    """`results` has the nodes that each output comes from."""
+
+    def port(role: str, left: int, name: str, position: int, sources: list[int]) -> Node:
+        role = "state" if left <= explanation.state_count else role
+        spelled = type_of(explanation.operators[position])
+        return Node("port", name, [spelled], [name, f"{role}: {spelled}"], sources, role)
+
+    inputs, outputs = explanation.input_count, explanation.outputs
+    return [
+        *(port("in", inputs - i, explanation.operators[i].name, i, []) for i in range(inputs)),
+        *nodes,
+        *(port("out", len(outputs) - i, *outputs[i], each) for i, each in enumerate(results)),
+    ]
