@@ -1,3 +1,5 @@
+"""Tables in the form that the docs hold them."""
+
 from collections.abc import Iterable, Sequence
 
 

@@ -1,3 +1,5 @@
+"""The benchmarks' plots."""
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

@@ -1,3 +1,5 @@
+"""The fixtures that several test files share, and what to do when a tool or a model is missing."""
+
 import os
 import shutil
 import sys

@@ -11,7 +11,8 @@ from conftest import require_tools
 from plait import te
 
 GCC, CLANG = COMPILERS = ["gcc", "clang-19"]
-STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+STRICT = ["-std=c99", *WARNINGS]
 SANITIZERS = ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 HARNESS = Path(__file__).with_name("emit_harness.c")
 IN_ITSELF, IN_ARENA = -1, -2

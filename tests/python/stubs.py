@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emitted import CLANG, SANITIZERS, execute
+from emitted import CLANG, SANITIZERS, WARNINGS, execute
 
 STANDINS = Path(__file__).with_name("standins")
 HARNESS = Path(__file__).with_name("stub_harness.c")
-WARNINGS = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 
 
 class Frames(NamedTuple):

@@ -1,3 +1,5 @@
+"""The command line."""
+
 import json
 import os
 import pty

@@ -164,7 +164,7 @@ def test_two_models_link_into_one_program(tmp_path, language):
     ear = graph_of(lambda y: y > 0, np.zeros(6))
     _, ear_object = plait.emit(ear, tmp_path, name="Ear_2", target="llvm")
     (tmp_path / "main.c").write_text(USES_TWO_MODELS)
-    flags = emitted.STRICT if language == "c" else [*emitted.STRICT, "-std=c++11"][1:]
+    flags = emitted.STRICT if language == "c" else ["-std=c++11", *emitted.WARNINGS]
     objects = emitted.compile_strictly(source, GCC), ear_object
     execute(emitted.CLANG, *flags, *objects, "-x", language, "main.c", "-o", "main", cwd=tmp_path)
     execute(tmp_path / "main")

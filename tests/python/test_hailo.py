@@ -9,12 +9,12 @@ import pytest
 
 import plait
 import runtime_models
-from emitted import SANITIZERS, execute
+from emitted import SANITIZERS, WARNINGS, execute
 from hailo_stubs import SOURCES, STANDIN, HailoStub, emit, run_compile_script
 from onnx_models import Builder, floats, ints, run_onnxruntime
 from plait._cli import main
 from runtime_models import conv, dense, image
-from stubs import STANDINS, WARNINGS, Stub, compiled
+from stubs import STANDINS, Stub, compiled
 
 FRAMES = 100
 BATCH = 11  # More than the device queues at once.

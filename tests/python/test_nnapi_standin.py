@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from conftest import ROOT
+from emitted import STRICT
 
 STANDIN = ROOT / "tests/python/standins/nnapi"
 RULES = {
@@ -48,8 +49,7 @@ def misuse(tmp_path_factory):
     program = tmp_path_factory.mktemp("nnapi") / "misuse"
     folders = [STANDIN, ROOT / "runtime/stubs/nnapi", ROOT / "runtime/stubs/weights"]
     sources = [*STANDIN.glob("*.c"), *(f"-I{folder}" for folder in folders)]
-    flags = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
-    subprocess.run(["cc", *flags, *sources, "-lm", "-o", program], check=True)
+    subprocess.run(["cc", *STRICT, *sources, "-lm", "-o", program], check=True)
     return lambda mistake: subprocess.run([program, mistake], capture_output=True, text=True)
 
 

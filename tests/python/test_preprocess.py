@@ -1,3 +1,5 @@
+"""plait.preprocess, and the command line's options for it."""
+
 import argparse
 
 import numpy as np

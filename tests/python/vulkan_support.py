@@ -14,12 +14,12 @@ import numpy as np
 
 import plait
 from conftest import give_up, require_tools
+from emitted import WARNINGS
 from plait._cli import main
 
 PREFIX = Path(sys.prefix, "vulkan")
 PROGRAMS = Path(__file__).with_name("vulkan_programs")
 VALIDATION = "VK_LAYER_KHRONOS_validation"
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 
 
 def require_vulkan():
@@ -83,7 +83,7 @@ class Stub:
         self.modules = validate_modules(folder)
         self.program = folder / program
         sources = [PROGRAMS / f"{program}.c", *folder.glob("*.c"), *folder.glob("*.cpp")]
-        command = ["cc", *STRICT, f"-I{folder}", "-isystem", PREFIX / "include", *sources]
+        command = ["cc", *WARNINGS, f"-I{folder}", "-isystem", PREFIX / "include", *sources]
         libraries = [*folder.glob("*.o"), *flags, "-lstdc++", "-ldl", "-lm"]
         subprocess.run([*command, *libraries, "-o", self.program], check=True)
 

@@ -1,3 +1,5 @@
+"""`plait compile`."""
+
 from argparse import Namespace
 
 import plait

@@ -1,3 +1,5 @@
+"""Wall-clock times of calls, for `plait bench` and the benchmarks."""
+
 import time
 from collections.abc import Callable
 

@@ -1,3 +1,5 @@
+"""`plait verify`."""
+
 from argparse import Namespace
 from bisect import bisect_left
 from collections.abc import Sequence

@@ -179,7 +179,7 @@ def _average_pool(node: Node, x: Value) -> Tensor:
 
 def _max_pool(node: Node, x: Value) -> Tensor:
     window = _pool_window(node, x)
-    node.is_quantized(x)
+    node.is_quantized(x)  # Only for its check of the types: a maximum is the same either way.
     return node.activate(ops.max_pool2d(x.tensor, window.kernel, **window.keywords()))
 
 

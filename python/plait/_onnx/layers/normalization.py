@@ -119,8 +119,7 @@ def _lp_normalization(node: Node, x: Tensor) -> Tensor:
     norm = lp_norm(
         scaled, node.choice("p", [2, 1]), lambda powers: ops.sum(powers, axis, keepdims=True)
     )
-    y: Tensor = ops.where(norm == 0, 0, scaled / norm)
-    return y
+    return ops.where(norm == 0, 0, scaled / norm)
 
 
 @rounding_once
