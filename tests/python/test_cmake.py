@@ -45,6 +45,27 @@ int main(void) {{
 }}
 """
 
+# The names that docs/cpp.md promises and the example does not use.
+PROMISED = """
+#include <plait/plait.h>
+using namespace plait;
+int64_t use(const Array& array, const Tensor& x) {
+  const Var k("k", x->shape[0]);
+  const Tensor y = compute(x->name, Shape{2}, [&](const std::vector<Index>& i) {
+    const Expr e = read(x, {i[0] * 2 + k - 1});
+    return reduce(Op::Add, {k}, e + e - e / literal(x->dtype, 2));
+  });
+  const Output output{.name = "y", .tensor = ops::sum(ops::reshape(y, {1, 2}))};
+  const Options options{.target = Target::Llvm, .disable = {"a"}, .donate = {"x"},
+      .no_copies = true, .io_in_arena = true, .ram_limit = 1, .weights_file = true};
+  const Module module = compile(Graph{.inputs = {x}, .outputs = {output}}, options);
+  const Array result = module.run({array})[0];
+  const Port &in = module.inputs()[0], &out = module.outputs()[0];
+  const bool same = in.name == out.name && in.dtype == result.dtype && in.shape == result.shape;
+  return same ? in.bytes() : result.size() + result.bytes();
+}
+"""
+
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):
@@ -99,6 +120,12 @@ def test_the_cpp_example_catches_an_error(layer):
     done = subprocess.run([layer, layer], capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("error: cannot write the model's files")
+
+
+def test_the_promised_names_exist(prefix):
+    command = ["clang++-19", "-std=c++20", "-fsyntax-only", "-xc++", "-", f"-I{prefix}/include"]
+    done = subprocess.run(command, input=PROMISED, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_firmware_example_is_cross_compiled(prefix, tmp_path):
