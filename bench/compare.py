@@ -11,6 +11,7 @@ import plait
 import views
 from fusion import fusion
 from limits import limits
+from loading import loading
 from markdown import print_markdown
 from measure import measure
 from models import DEFAULT_MODELS, MODELS, model_path
@@ -27,7 +28,18 @@ from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
 
-NAMES = [*MODELS, "te", "views", "limits", "schedule", "preprocess", "fusion", "passes", "scaling"]
+NAMES = [
+    *MODELS,
+    "te",
+    "views",
+    "limits",
+    "schedule",
+    "preprocess",
+    "fusion",
+    "passes",
+    "scaling",
+    "loading",
+]
 SPEED = ">speed (quartiles)"
 
 
@@ -143,6 +155,8 @@ def main() -> None:
         passes(arguments.flags)
     if "scaling" in names:
         scaling()
+    if "loading" in names:
+        loading(rounds)
     paths = dict.fromkeys(against_peers + against_itself)
     if missing := [str(path) for path in paths if not path.exists()]:
         sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")

@@ -1,5 +1,4 @@
-#include "compiler.h"
-
+// Kernels to optimized LLVM IR, and on to machine code.
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -21,6 +20,7 @@
 #include "inner_loops.h"
 #include "plait/codegen/llvm.h"
 #include "plait/ir/error.h"
+#include "plait/ir/interrupt.h"
 
 namespace plait::codegen {
 namespace {
@@ -127,6 +127,7 @@ std::vector<std::string> compile_objects(std::span<const Kernel> kernels, const 
   auto work = [&] {
     Compiler compiler(machine);
     for (size_t position = next++; position < kernels.size(); position = next++) {
+      poll_interrupt();
       const auto module = compiler.build(kernels.subspan(position, 1), position);
       objects[position] = compiler.translate(*module, llvm::CodeGenFileType::ObjectFile);
     }
@@ -135,7 +136,12 @@ std::vector<std::string> compile_objects(std::span<const Kernel> kernels, const 
       std::min<size_t>(kernels.size(), llvm::hardware_concurrency().compute_thread_count());
   std::vector<std::future<void>> helpers;
   for (size_t thread = 1; thread < threads; ++thread) helpers.push_back(std::async(work));
-  work();
+  try {
+    work();
+  } catch (...) {
+    next = kernels.size();  // The helpers are waited for, so they should start no more.
+    throw;
+  }
   for (auto& helper : helpers) helper.get();
   return objects;
 }

@@ -11,7 +11,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "compiler.h"
 #include "emit.h"
 #include "plait/codegen/llvm.h"
 #include "plait/ir/error.h"
@@ -96,10 +95,8 @@ class Loader {
 
 }  // namespace
 
-LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine,
-                          const std::map<std::string, void*>& externs) {
-  require_runnable(machine);
-  const std::vector<std::string> objects = compile_objects(kernels, machine);
+LoadedKernels load_objects(std::span<const Kernel> kernels, std::span<const std::string> objects,
+                           const std::map<std::string, void*>& externs) {
   const auto loader = std::make_shared<Loader>();
   loader->define_library(externs);
   LoadedKernels loaded{.code = loader};
@@ -108,6 +105,11 @@ LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machin
         loader->load(objects[position], symbol_of(kernels[position], position)));
   }
   return loaded;
+}
+
+LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine) {
+  require_runnable(machine);
+  return load_objects(kernels, compile_objects(kernels, machine));
 }
 
 }  // namespace plait::codegen

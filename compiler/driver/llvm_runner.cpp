@@ -28,7 +28,7 @@ struct CopyOut {
 
 }  // namespace
 
-Runner load_with_llvm(const Program& program, const Machine& machine, int threads) {
+Runner load_with_llvm(const Program& program, std::span<const std::string> objects, int threads) {
   std::optional<SharedLibrary> library;
   std::map<std::string, void*> externs;
   const std::vector<ExternFunction> calls = extern_functions(program.kernels);
@@ -37,7 +37,7 @@ Runner load_with_llvm(const Program& program, const Machine& machine, int thread
     for (const ExternFunction& call : calls)
       externs[call->name] = library->find("net_" + call->name);
   }
-  const codegen::LoadedKernels kernels = codegen::jit_compile(program.kernels, machine, externs);
+  const codegen::LoadedKernels kernels = codegen::load_objects(program.kernels, objects, externs);
   const codegen::Locator locate(program);
   runtime::Executable executable{.arena_bytes = program.arena_bytes, .threads = threads};
   for (const Call& call : program.calls) {

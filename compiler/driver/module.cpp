@@ -2,36 +2,16 @@
 
 #include <fmt/format.h>
 
-#include <mutex>
-
 #include "deploy.h"
+#include "module_state.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/llvm.h"
 #include "plait/codegen/locator.h"
 #include "plait/driver/pipeline.h"
 #include "plait/ir/error.h"
 #include "plait/ir/text.h"
-#include "runner.h"
 
 namespace plait {
-
-struct Module::State {
-  Machine machine;
-  Program program;
-  std::vector<Port> inputs, outputs, variables;
-  std::string graph_text;  // The graph itself would keep the weights from before packing.
-  std::string schedule;
-  Report report;
-  int threads = 1;
-  Runner runner;
-  std::vector<std::optional<Alias>> aliases;
-  bool has_device = false;
-  bool is_stub = false;  // The program then has only its ports.
-  mutable std::mutex device;
-
-  void load_on_cpu(const Graph& graph, const Options& options);
-  void load_on_runtime(const Graph& graph, const Options& options);
-};
 
 void Module::State::load_on_cpu(const Graph& graph, const Options& options) {
   Compilation compilation = run_pipeline(graph, options);
@@ -45,14 +25,14 @@ void Module::State::load_on_cpu(const Graph& graph, const Options& options) {
 
   threads = compilation.threads;
   has_device = !extern_functions(program.kernels).empty();
-  runner = options.target == Target::C ? load_as_c(program, threads, options.cpu == "native")
-                                       : load_with_llvm(program, machine, threads);
-  const codegen::Locator locate(program);
-  for (const Port& output : program.outputs) {
-    const auto [space, port, byte_offset] = locate(output.place);
-    aliases.emplace_back();
-    if (space == Space::Input) aliases.back() = {port, byte_offset};
+  if (options.target == Target::C) {
+    runner = load_as_c(program, threads, options.cpu == "native");
+    return;
   }
+  codegen::require_runnable(machine);
+  std::vector<std::string> code = codegen::compile_objects(program.kernels, machine);
+  runner = load_with_llvm(program, code, threads);
+  if (!has_device) objects = std::move(code);
 }
 
 void Module::State::load_on_runtime(const Graph& graph, const Options& options) {
@@ -80,19 +60,28 @@ void Module::State::load_on_runtime(const Graph& graph, const Options& options) 
   program = {deployment.inputs(), deployment.outputs()};
   for (const DevicePlan::Part& part : partition.plan.parts) graph_text += to_string(part.subgraph);
   runner = load_stub(program, deployment.files("net"), options.include_dirs);
-  aliases.resize(program.outputs.size());
   has_device = is_stub = true;
+}
+
+void Module::State::describe_ports() {
+  const auto count = std::ssize(program.initial_state);
+  inputs.assign(program.inputs.begin(), program.inputs.end() - count);
+  outputs.assign(program.outputs.begin(), program.outputs.end() - count);
+  variables.assign(program.inputs.end() - count, program.inputs.end());
+  aliases.resize(program.outputs.size());
+  if (is_stub) return;
+  const codegen::Locator locate(program);
+  for (size_t i = 0; i < aliases.size(); ++i) {
+    const auto [space, port, byte_offset] = locate(program.outputs[i].place);
+    if (space == Space::Input) aliases[i] = {port, byte_offset};
+  }
 }
 
 Module compile(const Graph& graph, const Options& options) {
   auto state = std::make_shared<Module::State>();
   options.runtime.empty() ? state->load_on_cpu(graph, options)
                           : state->load_on_runtime(graph, options);
-  const Program& program = state->program;
-  const auto variables = std::ssize(program.initial_state);
-  state->inputs.assign(program.inputs.begin(), program.inputs.end() - variables);
-  state->outputs.assign(program.outputs.begin(), program.outputs.end() - variables);
-  state->variables.assign(program.inputs.end() - variables, program.inputs.end());
+  state->describe_ports();
   Module module;
   module.state_ = std::move(state);
   return module;
@@ -112,15 +101,15 @@ const Report& Module::report() const { return state_->report; }
 const std::string& Module::schedule() const { return state_->schedule; }
 int Module::threads() const { return state_->threads; }
 const Machine& Module::machine() const { return state_->machine; }
-std::vector<Work> Module::work() const { return count_work(state_->program); }
+std::vector<Work> Module::work() const { return count_work(state_->whole_program()); }
 
 std::string Module::source(std::string_view stage) const {
-  const Program& program = state_->program;
   if (stage == "graph") return state_->graph_text;
   if (state_->is_stub) {
     fail(ErrorKind::Value, "received the stage '{}', expected graph, since a runtime runs it",
          stage);
   }
+  const Program program = state_->whole_program();
   if (stage == "tir") return to_string(program, Constants::Abridged);
   if (stage == "llvm") return codegen::llvm_text(program.kernels, state_->machine);
   if (stage == "asm") return codegen::assembly_text(program.kernels, state_->machine);

@@ -7,6 +7,7 @@
 #include "plait/codegen/llvm.h"
 #include "plait/driver/evaluate.h"
 #include "plait/ir/error.h"
+#include "plait/ir/interrupt.h"
 #include "plait/ir/verify.h"
 #include "plait/passes/copies.h"
 #include "plait/passes/graph.h"
@@ -33,6 +34,7 @@ class PassRunner {
   }
 
   void required(const char* name, const std::function<void()>& pass) {
+    poll_interrupt();
     observer_ ? observer_(name, pass) : pass();
   }
 

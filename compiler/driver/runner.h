@@ -21,7 +21,8 @@ using Runner = std::function<std::optional<size_t>(
 /// past the end of its own weights then fetches the next kernel's.
 void gather_weights(Program& program);
 
-Runner load_with_llvm(const Program& program, const Machine& machine, int threads);
+/// `objects` are from compile_objects. Unless the kernels invoke functions, they need no bodies.
+Runner load_with_llvm(const Program& program, std::span<const std::string> objects, int threads);
 
 /// Builds the program's C with $CC, or cc. With `is_native` it may use all of this CPU's features.
 Runner load_as_c(const Program& program, int threads, bool is_native);

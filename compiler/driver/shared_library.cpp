@@ -7,12 +7,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <iterator>
 #include <sstream>
+#include <thread>
 
 #include "files.h"
 #include "plait/ir/error.h"
+#include "plait/ir/interrupt.h"
 
 namespace plait {
 namespace {
@@ -40,6 +43,22 @@ std::string read_log(const fs::path& path) {
   return text;
 }
 
+// A process that ignores SIGCHLD learns no status. Loading the library then finds the failure.
+int wait_for(pid_t child) {
+  int status = 0;
+  try {
+    while (waitpid(child, &status, WNOHANG) == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      poll_interrupt();
+    }
+  } catch (...) {
+    kill(-child, SIGTERM);
+    waitpid(child, nullptr, 0);
+    throw;
+  }
+  return status;
+}
+
 void run_compiler(std::vector<std::string> command, const fs::path& log) {
   std::vector<char*> arguments;
   for (std::string& word : command) arguments.push_back(word.data());
@@ -49,18 +68,21 @@ void run_compiler(std::vector<std::string> command, const fs::path& log) {
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  // In a group of its own, so that the programs that it starts can be stopped with it.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
   const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+      posix_spawnp(&child, arguments[0], &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
     fail(ErrorKind::Unsupported,
          "cannot run the C compiler {:?}: {}; install one, or name it in CC", command[0],
          std::generic_category().message(error));
   }
-  // A process that ignores SIGCHLD learns no status. Loading the library then finds the failure.
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  const int status = wait_for(child);
   if (status == 0) return;
   fail(ErrorKind::Unsupported, "the C compiler {:?} {} {}{}", command[0],
        WIFEXITED(status) ? "failed with status" : "was ended by signal",

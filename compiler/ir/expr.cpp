@@ -4,12 +4,14 @@
 
 #include "plait/ir/error.h"
 #include "plait/ir/graph.h"
+#include "plait/ir/interrupt.h"
 #include "plait/ir/stmt.h"
 
 namespace plait {
 namespace {
 
 Expr make(ExprNode node) {
+  poll_interrupt_seldom();  // Nearly every pass makes expressions all along.
   node.digest.add(static_cast<uint64_t>(node.kind) | (static_cast<uint64_t>(node.dtype) << 8) |
                   (static_cast<uint64_t>(node.op) << 16));
   node.digest.add(node.value.bits());

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "plait/ir/error.h"
+#include "plait/ir/interrupt.h"
 #include "plait/ir/recurrence.h"
 #include "plait/ir/rewrite.h"
 
@@ -64,6 +65,7 @@ std::vector<Tensor> find_producers(const TensorNode& node) {
 }  // namespace
 
 Tensor make_tensor(TensorNode node) {
+  poll_interrupt();
   if (node.kind == TensorKind::Compute) node.shape = extents_of(node.axes);
   if (node.kind == TensorKind::Update) node.shape = node.base->shape;
   if (node.shape.size() > kMaxRank) {

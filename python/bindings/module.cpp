@@ -1,6 +1,8 @@
 // Compiling, and what a module says of itself.
 #include "calls.h"
+#include "interruptible.h"
 #include "plait/driver/peak.h"
+#include "saving.h"
 
 namespace plait::python {
 namespace {
@@ -8,7 +10,7 @@ namespace {
 using namespace py::literals;
 
 Module compile_unlocked(const Graph& graph, const Options& options) {
-  const py::gil_scoped_release unlocked;
+  const Interruptible interruptible;
   return compile(graph, options);
 }
 
@@ -76,7 +78,7 @@ void bind_module(py::module_& module) {
       .def(
           "source",
           [](const Callable& self, const std::string& stage) { return self.module.source(stage); },
-          py::call_guard<py::gil_scoped_release>())
+          py::call_guard<Interruptible>())
       .def("run", [](const Callable& self, const py::tuple& arrays) { return self.run(arrays); })
       .def("time_kernels", &time_kernels)
       .def("work", &describe_work)
@@ -89,6 +91,7 @@ void bind_module(py::module_& module) {
       .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>())
       .def("reset", &Binding::reset);
   module.def("pass_names", &pass_names);
+  bind_saving(module);
 }
 
 }  // namespace plait::python

@@ -9,15 +9,18 @@
 array([0., 0., 8.], dtype=float32)
 """
 
+import typing as _typing
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
 from plait import _core, accelerator, ops, te
+from plait._compile import compile, passes
 from plait._emit import emit
 from plait._errors import CopyError, Error
 from plait._graph import Graph
 from plait._load import load
-from plait._module import Module, compile, passes
+from plait._module import Module, load_module
+from plait._module import _unpickle_module as _unpickle_module
 from plait._preprocess import preprocess
 from plait._tensor import Tensor
 
@@ -32,6 +35,7 @@ __all__ = [
     "compile",
     "emit",
     "load",
+    "load_module",
     "ops",
     "passes",
     "preprocess",
@@ -39,8 +43,12 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _ModuleType:
-    # It imports onnx, which is slow.
-    if name == "onnx_backend":
-        return _import_module("plait.onnx_backend")
-    raise AttributeError(f"module 'plait' has no attribute {name!r}")
+if _typing.TYPE_CHECKING:
+    from plait import onnx_backend as onnx_backend
+else:
+
+    def __getattr__(name: str) -> _ModuleType:
+        # It imports onnx, which is slow.
+        if name == "onnx_backend":
+            return _import_module("plait.onnx_backend")
+        raise AttributeError(f"module 'plait' has no attribute {name!r}")

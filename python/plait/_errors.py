@@ -48,6 +48,10 @@ class MissingFileError(UnreadableFileError, FileNotFoundError):
     """A file that Plait was asked to read does not exist."""
 
 
+class UnwritableFileError(Error, OSError):
+    """A file that Plait was asked to write cannot be."""
+
+
 class InternalError(Error, RuntimeError):
     """A bug in Plait, and not the caller's mistake."""
 

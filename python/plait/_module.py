@@ -1,28 +1,29 @@
-"""Compiling a graph, and running the result."""
+"""A compiled graph: running it, and keeping it."""
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Iterable, KeysView, Mapping, Sequence
+from collections.abc import Callable, Iterable, KeysView, Mapping
+from dataclasses import dataclass
 from itertools import starmap
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
 
 from plait import _arguments as check
-from plait import _core, _vulkan
-from plait._accelerator.load import AcceleratorLike
-from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
-from plait._graph import Graph
-from plait._load import is_tflite
-from plait._options import as_graph, make_options
+from plait import _core
+from plait._errors import InvalidTypeError, InvalidValueError
+from plait._options import Recipe
 
 if TYPE_CHECKING:
-    import onnx
+    pass
 
 
-class Port(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Port:
     """An input or an output of a module. A free dimension is its name, and makes `nbytes` None."""
 
     name: str
@@ -80,9 +81,11 @@ class Module:
     __module__ = "plait"
     _state: tuple[Port, ...] = ()
 
-    def __init__(self, compiled: _core.Module) -> None:
+    def __init__(self, compiled: _core.Module, origin: Any = None, /) -> None:
         if not isinstance(compiled, _core.Module):
-            raise InvalidTypeError("a Module comes from plait.compile")
+            raise InvalidTypeError("a Module comes from plait.compile or plait.load_module")
+        # What `save` writes: a recipe, or the file that the code came from.
+        self._origin: Recipe | memoryview = origin
         self._compiled = compiled
         self._run = compiled.run
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
@@ -162,65 +165,60 @@ class Module:
         destinations = in_order("bind", "outputs", outputs, self._output_names)
         return Binding(_core.Binding(self._compiled, sources, destinations))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph, the options, the code and the weights, for `plait.load_module`.
+
+        If this fails or is killed, a file that was at `path` stays whole.
+        """
+        from plait._files import replacing
+        from plait._saved.write import write_module
+
+        with replacing(Path(_path("save", path))) as file:
+            write_module(self, file)
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Module], tuple[bytes]]:
+        from plait._saved.write import write_module
+
+        file = io.BytesIO()
+        write_module(self, file)
+        return _unpickle_module, (file.getvalue(),)
+
     def __repr__(self) -> str:
         return f"Module(inputs={list(self._input_names)}, outputs={list(self._output_names)})"
 
+    def _repr_html_(self) -> str:
+        from plait._html.summary import module_summary
 
-def passes() -> tuple[str, ...]:
-    """The optimizing passes that `compile` can `disable`, in order. They vary between versions."""
-    return tuple(_core.pass_names())
+        return module_summary(self)
 
 
-def compile(
-    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
-    target: str = "llvm",
-    *,
-    cpu: str = "native",
-    threads: int | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    disable: str | Iterable[str] = (),
-    donate: str | Iterable[str] = (),
-    no_copies: bool = False,
-    accelerator: AcceleratorLike | None = None,
-    schedule: str | None = None,
-) -> Module:
-    """Compiles a `Graph`, or anything that `plait.load` takes, to run in this process.
+def _path(op: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        check.refuse_type(op, "path", path, "a path")
+    return os.fsdecode(path)
+
+
+def load_module(path: str | os.PathLike[str], *, check_weights: bool = False) -> Module:
+    """Opens what `Module.save` wrote. The file holds machine code, so open only what you trust.
+
+    The weights are mapped, not read. If this CPU or this version of Plait cannot run the code, the
+    graph is compiled again, and the logger "plait" says why.
 
     Args:
-        model: What to compile.
-        target: "llvm", or "c" to build the C that `emit` writes, with `$CC` or `cc`. "vulkan"
-            builds and loads the stub, whose CPU stages have one thread.
-        cpu: "native", "generic", or one of LLVM's names, such as "x86-64-v3".
-        threads: How many share the work of a call; by default, one for each available CPU. The
-            results do not depend on it.
-        shapes: The shapes of a model file's inputs, by name, where it leaves dimensions free.
-            An ONNX model that still has some is compiled at the first call with each shape.
-        disable: Passes to leave out, from `plait.passes()`.
-        donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
-            is read-only, would have to be copied, or overlaps another input.
-        no_copies: Whether a copy that remains raises `plait.CopyError`.
-        accelerator: Whose functions to call: "cmsis-nn", "gemmini", the path of a description, or
-            a `plait.accelerator.Accelerator`.
-        schedule: Steps to take the place of the automatic ones, in the form of `Module.schedule`.
+        path: The file. It may be replaced or removed while the module lives, but not overwritten.
+        check_weights: Whether to check the weights' checksums too. The rest always is checked.
     """
-    op = "compile"
-    generator = "llvm" if target == "vulkan" else None
-    options = make_options(
-        op, target, cpu, threads, disable, donate, no_copies, accelerator, schedule, generator
-    )
-    if options.runtime == "vulkan":
-        options.include_dirs = [os.fspath(folder) for folder in _vulkan.prepare()]
-    elif options.runtime:
-        raise UnsupportedError(
-            f"{op}: received the target {target!r}, expected 'llvm', 'c' or 'vulkan'; "
-            "plait.emit writes its stub, to build for the device"
-        )
+    from plait._saved.read import read_file
 
-    def build(graph: Graph) -> Module:
-        return Module(_core.Module(graph._node, options))
+    op = "load_module"
+    return read_file(_path(op, path), check.flag(op, "check_weights", check_weights))
 
-    if isinstance(model, Graph) or is_tflite(model):
-        return build(as_graph(op, model, shapes))
-    from plait._specializing import compile_onnx  # Importing onnx is slow.
 
-    return compile_onnx(model, shapes, build)
+def _unpickle_module(content: bytes) -> Module:
+    from plait._saved.read import read_bytes
+
+    return read_bytes(content)
+
+
+# Users' pickles hold this name, so it is one that no move of this file changes.
+_unpickle_module.__module__ = "plait"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy.typing as npt
 
@@ -21,6 +22,27 @@ if TYPE_CHECKING:
 _MAX_THREADS = 256
 GENERATORS = ("c", "llvm")
 RUNTIMES = ("vulkan", "nnapi", "hailo", "sophon")
+
+
+class Settings(NamedTuple):
+    """`compile`'s options. Saved modules hold them under these names."""
+
+    target: str
+    cpu: str
+    threads: int | None
+    disable: list[str]
+    donate: list[str]
+    no_copies: bool
+    accelerator: AcceleratorLike | None
+    schedule: str | None
+
+
+class Recipe(NamedTuple):
+    """All that it takes to compile a module again. An ONNX model is one with free dimensions."""
+
+    model: _core.Graph | onnx.ModelProto
+    shapes: Mapping[str, Sequence[int]] | None
+    settings: Settings
 
 
 def as_graph(
@@ -44,6 +66,22 @@ def _thread_count(op: str, threads: object) -> int:
     if not 1 <= count <= _MAX_THREADS:
         raise InvalidValueError(f"{op}: received {count} threads, expected 1 to {_MAX_THREADS}")
     return count
+
+
+def _absolute(accelerator: AcceleratorLike | None) -> AcceleratorLike | None:
+    if not isinstance(accelerator, str | os.PathLike):
+        return accelerator
+    text = os.fsdecode(accelerator)
+    return str(Path(text).absolute()) if ".py" in Path(text).name else text
+
+
+def portable(settings: Settings) -> Settings:
+    """Settings that have been checked, in plain types, and whatever the current folder is."""
+    return settings._replace(
+        threads=settings.threads and int(settings.threads),
+        no_copies=bool(settings.no_copies),
+        accelerator=_absolute(settings.accelerator),
+    )
 
 
 def make_options(

@@ -12,18 +12,19 @@ import numpy as np
 
 from plait import _core
 from plait._errors import InvalidValueError
-from plait._graph import Graph
 from plait._importing import Shapes, blaming_file, check_input_shape, checked_shapes
 from plait._module import Binding, Module, Port, in_order
 from plait._onnx.importer import check_operators, import_model
 from plait._onnx.model import dtype_of, read_model
 from plait._onnx.ports import declared_input, shape_of, true_inputs
+from plait._options import Recipe, Settings
 
 if TYPE_CHECKING:
     import onnx
 
 CACHED_SHAPES = 16
 _ANY_RANK = ("...",)
+_Build = Callable[[_core.Graph], Module]
 
 
 def _port(name: str, shape: Sequence[int | str] | None, dtype: Any) -> Port:
@@ -48,7 +49,7 @@ class SpecializingModule(Module):
     """Its report, sources and schedule are those of the shapes that it was last given."""
 
     def __init__(
-        self, model: onnx.ModelProto, given: Shapes, build: Callable[[Graph], Module]
+        self, model: onnx.ModelProto, given: Shapes, settings: Settings, build: _Build
     ) -> None:
         check_operators(model)
         inputs = true_inputs(model.graph)
@@ -64,8 +65,9 @@ class SpecializingModule(Module):
             for port, actual in zip(ports, extents, strict=True):
                 if port.shape != _ANY_RANK:
                     check_input_shape(port.name, actual, port.shape)
-            return build(import_model(model, dict(zip(inputs, extents, strict=True)), None))
+            return build(import_model(model, dict(zip(inputs, extents, strict=True)), None)._node)
 
+        self._origin = Recipe(model, given, settings)
         self._specialize = specialize
         self._latest: Module | None = None
         self._describe(ports, map(_output_port, model.graph.output))
@@ -91,14 +93,16 @@ class SpecializingModule(Module):
         return self._module_for(arrays).bind(inputs, outputs)
 
 
-def compile_onnx(source: object, shapes: Shapes | None, build: Callable[[Graph], Module]) -> Module:
+def compile_onnx(
+    source: object, shapes: Shapes | None, settings: Settings, build: _Build
+) -> Module:
     model = read_model(source)
     with blaming_file(source):
         inputs = true_inputs(model.graph)
         given = checked_shapes(shapes, list(inputs))
         if any(declared_input(inputs[name]).is_free for name in inputs if name not in given):
             own = copy.deepcopy(model) if model is source else model
-            return SpecializingModule(own, given, build)
+            return SpecializingModule(own, given, settings, build)
         graph = import_model(model, given, None)
     del model  # It holds the weights once more.
-    return build(graph)
+    return build(graph._node)

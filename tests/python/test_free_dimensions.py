@@ -33,7 +33,10 @@ def compiled(monkeypatch):
 
 def test_ports_name_their_free_dimensions():
     module = plait.compile(model())
-    assert module.inputs == (("x", ("n", 3), np.float32, None), ("y", (3,), np.float32, 12))
+    assert [(port.name, port.shape, port.dtype, port.nbytes) for port in module.inputs] == [
+        ("x", ("n", 3), np.float32, None),
+        ("y", (3,), np.float32, 12),
+    ]
     assert module.outputs[0].shape == ("n", 3)
     with pytest.raises(plait.Error, match="no program until its first call"):
         module.source("graph")

@@ -3,6 +3,7 @@
 #include "expr_parser.h"
 #include "parse_kernel.h"
 #include "plait/ir/recurrence.h"
+#include "plait/ir/stored_text.h"
 #include "plait/ir/text.h"
 
 namespace plait {
@@ -20,10 +21,11 @@ class GraphParser {
     while (!scanner_.at_end() && !scanner_.at("}")) {
       if (accept_keyword("output")) {
         const bool is_renamed = scanner_.peek_second().text == "=";
-        const std::string name = is_renamed ? scanner_.name() : "";
+        const std::string name = is_renamed ? scanner_.name() : read_name(scanner_.peek().text);
         if (is_renamed) scanner_.take();
-        const Tensor tensor = tensors_.take(scanner_);
-        graph.outputs.push_back({is_renamed ? name : tensor->name, tensor});
+        graph.outputs.push_back({name, tensors_.take(scanner_)});
+      } else if (accept_keyword("state")) {
+        graph.initial_state.push_back(scanner_.typed_values());
       } else if (const Tensor tensor = definition(); tensor->kind == TensorKind::Input) {
         graph.inputs.push_back(tensor);
       }
@@ -49,16 +51,19 @@ class GraphParser {
     } else if (accept_keyword("scan")) {
       node.kind = TensorKind::Scan;
     }
-    node.name = tensors_.take_new_name(scanner_);
+    const std::string label = tensors_.take_new_name(scanner_);
+    node.name = label;
     if (node.kind == TensorKind::Compute) {
       formula(node);
     } else {
       declaration(node);
     }
     tag(node);
+    if (accept_keyword("as")) node.name = scanner_.name();
+    node.quantization = scanner_.accept_quantization();
     scanner_.blame(start);
     Tensor tensor = make_tensor(std::move(node));
-    tensors_.push(tensor->name, tensor);
+    tensors_.push(label, tensor);
     return tensor;
   }
 
@@ -142,6 +147,11 @@ class GraphParser {
 
 Graph parse_graph(std::string_view text) {
   text::Scanner scanner(text);
+  return scanner.run([&] { return text::GraphParser(scanner).graph(); });
+}
+
+Graph restore_graph(const StoredText& stored) {
+  text::Scanner scanner(stored.text, stored.arrays);
   return scanner.run([&] { return text::GraphParser(scanner).graph(); });
 }
 

@@ -2,6 +2,7 @@
 
 #include "expr_parser.h"
 #include "parse_kernel.h"
+#include "plait/ir/stored_text.h"
 #include "plait/ir/text.h"
 
 namespace plait {
@@ -194,6 +195,8 @@ class ProgramParser {
         program_.outputs.push_back(port());
       } else if (scanner_.accept("call")) {
         program_.calls.push_back(call());
+      } else if (scanner_.accept("state")) {
+        program_.initial_state.push_back(scanner_.typed_values());
       } else {
         scanner_.unexpected("kernel, arena, buffer, input, output or call");
       }
@@ -225,6 +228,7 @@ class ProgramParser {
     std::tie(port.dtype, port.shape) = scanner_.type();
     scanner_.expect("=");
     port.place = argument();
+    port.quantization = scanner_.accept_quantization();
     return port;
   }
 
@@ -258,6 +262,11 @@ Kernel parse_kernel(std::string_view text) {
 
 Program parse_program(std::string_view text) {
   text::Scanner scanner(text);
+  return scanner.run([&] { return text::ProgramParser(scanner).program(); });
+}
+
+Program restore_program(const StoredText& stored) {
+  text::Scanner scanner(stored.text, stored.arrays);
   return scanner.run([&] { return text::ProgramParser(scanner).program(); });
 }
 

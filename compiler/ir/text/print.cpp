@@ -6,6 +6,7 @@
 
 #include "expr_printer.h"
 #include "plait/ir/recurrence.h"
+#include "plait/ir/stored_text.h"
 #include "plait/ir/text.h"
 
 namespace plait {
@@ -18,15 +19,43 @@ std::string spell_type(DType dtype, const Shape& shape) {
   return fmt::format("{}[{}]", name_of(dtype), fmt::join(shape, ", "));
 }
 
-std::string spell_values(const Array& array, Constants constants) {
+struct Style {
+  Constants constants = Constants::Whole;
+  std::vector<Array>* stored = nullptr;  // Set for the stored form.
+};
+
+std::string spell_graph(const Graph& graph, Style style);
+
+std::string spell_values(const Array& array, Style style) {
+  if (style.stored != nullptr) {
+    style.stored->push_back(array);
+    return fmt::format("stored {}", style.stored->size() - 1);
+  }
   const int64_t size = array.size();
-  if (constants == Constants::Abridged && size > kShortConstant) return "{...}";
+  if (style.constants == Constants::Abridged && size > kShortConstant) return "{...}";
   std::string text = "{";
   for (int64_t position = 0; position < size; ++position) {
     if (position > 0) text += ", ";
     text += spell_number(array.get(position));
   }
   return text + '}';
+}
+
+std::string spell_quantization(const std::optional<Quantization>& quantization, Style style) {
+  if (!quantization || style.stored == nullptr) return "";
+  return fmt::format("  ~ ({}, {})",
+                     spell_number(Scalar::from_float(DType::Float64, quantization->scale)),
+                     quantization->zero_point);
+}
+
+std::string spell_state(const std::vector<Array>& initial_state, Style style) {
+  if (style.stored == nullptr) return "";
+  std::string text;
+  for (const Array& initial : initial_state) {
+    text += fmt::format("state {} = {}\n", spell_type(initial.dtype, initial.shape),
+                        spell_values(initial, style));
+  }
+  return text;
 }
 
 std::string spell_tag(const TensorNode& tensor, Constants constants) {
@@ -67,7 +96,7 @@ Rendered spell_definition(const Tensor& tensor, Names& tensors) {
 }
 
 /// The same for a Scan.
-std::string spell_scan(const TensorNode& scan, Names& tensors, Constants constants) {
+std::string spell_scan(const TensorNode& scan, Names& tensors, Style style) {
   const auto& [steps, roles, step, is_conditional] = *scan.recurrence;
   std::vector<std::string> operands;
   for (const Tensor& operand : scan.operands) {
@@ -78,7 +107,7 @@ std::string spell_scan(const TensorNode& scan, Names& tensors, Constants constan
   std::string text =
       fmt::format(": {} = {} {}steps ({}) {{\n", spell_type(scan.dtype, scan.shape), steps,
                   is_conditional ? "conditional " : "", fmt::join(operands, ", "));
-  for (const char letter : to_string(step, constants)) {
+  for (const char letter : spell_graph(step, style)) {
     if (text.back() == '\n') text += "  ";
     text += letter;
   }
@@ -260,6 +289,89 @@ std::vector<Buffer> buffers_of(const Program& program) {
   return buffers;
 }
 
+std::string spell_graph(const Graph& graph, Style style) {
+  Names names;
+  std::string out;
+  for (const Tensor& tensor : listing_order(graph)) {
+    const std::string& name = names.of(tensor->id, tensor->name);
+    if (tensor->kind == TensorKind::Input) {
+      out += fmt::format("input {}: {}", name, spell_type(tensor->dtype, tensor->shape));
+    } else if (tensor->kind == TensorKind::Constant) {
+      out += fmt::format("constant {}: {} = {}", name, spell_type(tensor->dtype, tensor->shape),
+                         spell_values(tensor->data, style));
+    } else if (tensor->kind == TensorKind::Extern) {
+      std::vector<std::string> operands;
+      for (const Tensor& operand : tensor->operands) {
+        operands.push_back(names.of(operand->id, operand->name));
+      }
+      out += fmt::format("extern {}: {} = ({}) {}", name, spell_type(tensor->dtype, tensor->shape),
+                         fmt::join(operands, ", "), to_string(*tensor->kernel));
+      out.pop_back();
+    } else if (tensor->kind == TensorKind::Scan) {
+      out += "scan " + name + spell_scan(*tensor, names, style);
+    } else {
+      out += name + spell_definition(tensor, names).text;
+    }
+    out += spell_tag(*tensor, style.constants);
+    // A schedule by hand finds its nests by their tensors' names.
+    if (style.stored != nullptr && name != spell_name(tensor->name)) {
+      out += "  as " + spell_name(tensor->name);
+    }
+    out += spell_quantization(tensor->quantization, style) + '\n';
+  }
+  for (const Output& output : graph.outputs) {
+    const std::string name = spell_name(output.name);
+    const std::string& tensor = names.of(output.tensor->id, output.tensor->name);
+    out += fmt::format("output {}{}\n", name, name == tensor ? "" : " = " + tensor);
+  }
+  return out + spell_state(graph.initial_state, style);
+}
+
+std::string spell_program(const Program& program, Style style) {
+  Names kernels;
+  std::string out;
+  for (size_t position = 0; position < program.kernels.size(); ++position) {
+    const Kernel& kernel = program.kernels[position];
+    out += StmtPrinter().print(kernel, kernels.of(position, kernel.name)) + '\n';
+  }
+
+  Names buffers;
+  out += fmt::format("arena {}\n", program.arena_bytes);
+  for (const Buffer& buffer : buffers_of(program)) {
+    out += "buffer " + declare_buffer(buffer, buffers);
+    if (buffer->data.data) out += " = " + spell_values(buffer->data, style);
+    const auto placed = program.arena_offsets.find(buffer);
+    if (placed != program.arena_offsets.end()) out += fmt::format(" at {}", placed->second);
+    out += '\n';
+  }
+
+  const auto spell_argument = [&](const Argument& argument) {
+    const std::string& name = buffers.of(argument.buffer->id, argument.buffer->name);
+    return argument.offset == 0 ? name : fmt::format("{} + {}", name, argument.offset);
+  };
+  const auto write_ports = [&](std::string_view keyword, const std::vector<Port>& ports) {
+    for (const Port& port : ports) {
+      out += fmt::format("{} {}: {} = {}{}\n", keyword, spell_name(port.name),
+                         spell_type(port.dtype, port.shape), spell_argument(port.place),
+                         spell_quantization(port.quantization, style));
+    }
+  };
+  write_ports("input", program.inputs);
+  for (const Call& call : program.calls) {
+    std::vector<std::string> arguments;
+    std::ranges::transform(call.arguments, std::back_inserter(arguments), spell_argument);
+    out +=
+        fmt::format("call {}({})", kernels.of(call.kernel, "missing"), fmt::join(arguments, ", "));
+    if (!call.tensor.empty()) out += " -> " + spell_name(call.tensor);
+    for (const std::string& op : call.ops) {
+      out += (&op == call.ops.data() ? "  @" : " + ") + spell_name(op);
+    }
+    out += '\n';
+  }
+  write_ports("output", program.outputs);
+  return out + spell_state(program.initial_state, style);
+}
+
 template <class Node>
 std::string spell_alone(const Node& node) {
   Names variables;
@@ -279,82 +391,23 @@ std::string to_string(const Kernel& kernel) {
 }
 
 std::string to_string(const Graph& graph, Constants constants) {
-  text::Names names;
-  std::string out;
-  for (const Tensor& tensor : text::listing_order(graph)) {
-    const std::string& name = names.of(tensor->id, tensor->name);
-    if (tensor->kind == TensorKind::Input) {
-      out += fmt::format("input {}: {}", name, text::spell_type(tensor->dtype, tensor->shape));
-    } else if (tensor->kind == TensorKind::Constant) {
-      out +=
-          fmt::format("constant {}: {} = {}", name, text::spell_type(tensor->dtype, tensor->shape),
-                      text::spell_values(tensor->data, constants));
-    } else if (tensor->kind == TensorKind::Extern) {
-      std::vector<std::string> operands;
-      for (const Tensor& operand : tensor->operands) {
-        operands.push_back(names.of(operand->id, operand->name));
-      }
-      out += fmt::format("extern {}: {} = ({}) {}", name,
-                         text::spell_type(tensor->dtype, tensor->shape), fmt::join(operands, ", "),
-                         to_string(*tensor->kernel));
-      out.pop_back();
-    } else if (tensor->kind == TensorKind::Scan) {
-      out += "scan " + name + text::spell_scan(*tensor, names, constants);
-    } else {
-      out += name + text::spell_definition(tensor, names).text;
-    }
-    out += text::spell_tag(*tensor, constants) + '\n';
-  }
-  for (const Output& output : graph.outputs) {
-    const std::string name = text::spell_name(output.name);
-    const std::string& tensor = names.of(output.tensor->id, output.tensor->name);
-    out += fmt::format("output {}{}\n", name, name == tensor ? "" : " = " + tensor);
-  }
-  return out;
+  return text::spell_graph(graph, {constants});
 }
 
 std::string to_string(const Program& program, Constants constants) {
-  text::Names kernels;
-  std::string out;
-  for (size_t position = 0; position < program.kernels.size(); ++position) {
-    const Kernel& kernel = program.kernels[position];
-    out += text::StmtPrinter().print(kernel, kernels.of(position, kernel.name)) + '\n';
-  }
+  return text::spell_program(program, {constants});
+}
 
-  text::Names buffers;
-  out += fmt::format("arena {}\n", program.arena_bytes);
-  for (const Buffer& buffer : text::buffers_of(program)) {
-    out += "buffer " + text::declare_buffer(buffer, buffers);
-    if (buffer->data.data) out += " = " + text::spell_values(buffer->data, constants);
-    const auto placed = program.arena_offsets.find(buffer);
-    if (placed != program.arena_offsets.end()) out += fmt::format(" at {}", placed->second);
-    out += '\n';
-  }
+StoredText store_text(const Graph& graph) {
+  StoredText stored;
+  stored.text = text::spell_graph(graph, {.stored = &stored.arrays});
+  return stored;
+}
 
-  const auto spell_argument = [&](const Argument& argument) {
-    const std::string& name = buffers.of(argument.buffer->id, argument.buffer->name);
-    return argument.offset == 0 ? name : fmt::format("{} + {}", name, argument.offset);
-  };
-  const auto write_ports = [&](std::string_view keyword, const std::vector<Port>& ports) {
-    for (const Port& port : ports) {
-      out += fmt::format("{} {}: {} = {}\n", keyword, text::spell_name(port.name),
-                         text::spell_type(port.dtype, port.shape), spell_argument(port.place));
-    }
-  };
-  write_ports("input", program.inputs);
-  for (const Call& call : program.calls) {
-    std::vector<std::string> arguments;
-    std::ranges::transform(call.arguments, std::back_inserter(arguments), spell_argument);
-    out +=
-        fmt::format("call {}({})", kernels.of(call.kernel, "missing"), fmt::join(arguments, ", "));
-    if (!call.tensor.empty()) out += " -> " + text::spell_name(call.tensor);
-    for (const std::string& op : call.ops) {
-      out += (&op == call.ops.data() ? "  @" : " + ") + text::spell_name(op);
-    }
-    out += '\n';
-  }
-  write_ports("output", program.outputs);
-  return out;
+StoredText store_text(const Program& program) {
+  StoredText stored;
+  stored.text = text::spell_program(program, {.stored = &stored.arrays});
+  return stored;
 }
 
 }  // namespace plait

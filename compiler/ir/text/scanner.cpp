@@ -130,7 +130,32 @@ std::pair<DType, Shape> Scanner::type() {
   return {dtype, shape};
 }
 
+std::optional<Quantization> Scanner::accept_quantization() {
+  if (!accept("~")) return std::nullopt;
+  expect("(");
+  const double scale = number(DType::Float64).as_float();
+  expect(",");
+  const int64_t zero_point = integer();
+  expect(")");
+  return Quantization{scale, zero_point};
+}
+
+Array Scanner::stored_values(DType dtype, const Shape& shape) {
+  const int64_t position = integer();
+  if (position < 0 || position >= std::ssize(stored_)) {
+    fail(ErrorKind::Value, "expected one of the {} stored arrays, got {}", stored_.size(),
+         position);
+  }
+  const Array array{dtype, shape, stored_[position].data};
+  if (array.bytes() != stored_[position].bytes()) {
+    fail(ErrorKind::Value, "expected {} stored bytes, got {}", array.bytes(),
+         stored_[position].bytes());
+  }
+  return array;
+}
+
 Array Scanner::values(DType dtype, const Shape& shape) {
+  if (accept("stored")) return stored_values(dtype, shape);
   // Gathered first, so that a wrong shape allocates nothing.
   std::vector<Scalar> numbers;
   list("{", "}", [&] { numbers.push_back(number(dtype)); });
@@ -141,6 +166,12 @@ Array Scanner::values(DType dtype, const Shape& shape) {
   Array array = Array::allocate(dtype, shape);
   for (size_t i = 0; i < numbers.size(); ++i) array.set(static_cast<int64_t>(i), numbers[i]);
   return array;
+}
+
+Array Scanner::typed_values() {
+  const auto [dtype, shape] = type();
+  expect("=");
+  return values(dtype, shape);
 }
 
 }  // namespace plait::text

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -23,7 +25,8 @@ struct Token {
 /// Tokens, and the small phrases that every level of the IR shares.
 class Scanner {
  public:
-  explicit Scanner(std::string_view text) : text_(text), blamed_{.text = text.substr(0, 0)} {}
+  explicit Scanner(std::string_view text, std::span<const Array> stored = {})
+      : text_(text), stored_(stored), blamed_{.text = text.substr(0, 0)} {}
 
   /// Runs `parse` over the whole text, and adds the line and column to any Error.
   template <class Parse>
@@ -55,8 +58,12 @@ class Scanner {
   int64_t integer() { return number(DType::Int64).as_int(); }
   /// "float32[2, 3]".
   std::pair<DType, Shape> type();
-  /// "{1, 2, 3}".
+  /// "{1, 2, 3}", or "stored 5".
   Array values(DType dtype, const Shape& shape);
+  /// "float32[2] = {1, 2}".
+  Array typed_values();
+  /// "~ (0.5, 3)", if that is next.
+  std::optional<Quantization> accept_quantization();
 
   /// Calls `item` for each entry of a list with commas between.
   template <class Item>
@@ -71,8 +78,10 @@ class Scanner {
  private:
   Token scan_after(const Token& token);
   std::string position() const;
+  Array stored_values(DType dtype, const Shape& shape);
 
   std::string_view text_;
+  std::span<const Array> stored_;
   Token next_, blamed_;
 };
 

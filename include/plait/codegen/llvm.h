@@ -29,10 +29,14 @@ struct LoadedKernels {
   std::shared_ptr<void> code;             // Keeps them in memory.
 };
 
-/// `externs` has the address of each function that they invoke. Throws Error if this CPU cannot run
-/// `machine`'s code.
-LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine,
-                          const std::map<std::string, void*>& externs = {});
+/// An object file for each kernel. Uses every available CPU.
+std::vector<std::string> compile_objects(std::span<const Kernel> kernels, const Machine& machine);
+/// Links those into this process. It needs only the kernels' names. `externs` has the address of
+/// each function that they invoke.
+LoadedKernels load_objects(std::span<const Kernel> kernels, std::span<const std::string> objects,
+                           const std::map<std::string, void*>& externs = {});
+/// Both. Throws Error if this CPU cannot run `machine`'s code.
+LoadedKernels jit_compile(std::span<const Kernel> kernels, const Machine& machine);
 
 /// A position-independent object that implements `c_header`, with the weights as read-only data
 /// unless they go to a file.

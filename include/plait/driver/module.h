@@ -54,6 +54,7 @@ class Module {
 
  private:
   friend Module compile(const Graph& graph, const Options& options);
+  friend struct SavedCode;
   struct State;
   std::shared_ptr<const State> state_;
 };

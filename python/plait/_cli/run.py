@@ -1,7 +1,6 @@
 import zipfile
 from argparse import Namespace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,14 @@ from numpy.typing import NDArray
 
 from plait._cli.job import Job
 from plait._cli.terminal import format_shape, print_table, say
-from plait._errors import InvalidValueError
+from plait._files import check_destination, replacing
 from plait._onnx.reference import Arrays
 
 
 def run(arguments: Namespace) -> None:
     """Compile a model, run it once, and summarize or save its outputs."""
     if arguments.output:
-        _check_destination(arguments.output)
+        check_destination(arguments.output)
     job = Job(arguments)
     module = job.compile()
     outputs = module.run(job.inputs(module))
@@ -40,24 +39,9 @@ def _summary(array: NDArray[Any]) -> list[str]:
         return [f"{value:.6g}" for value in (array.min(), array.mean(dtype=float), array.max())]
 
 
-def _check_destination(path: Path) -> None:
-    """Fails before the compilation, and never lets a rename replace a device or a pipe."""
-    if not path.parent.is_dir():
-        raise InvalidValueError(f"cannot write {str(path)!r}: its folder does not exist")
-    if path.exists() and not path.is_file():
-        raise InvalidValueError(f"cannot write {str(path)!r}: it is not a regular file")
-
-
 def _save(path: Path, arrays: Arrays) -> None:
-    """Writes all of the file or none of it. np.savez would take some names for its own options."""
-    target = path.resolve()
-    try:
-        with TemporaryDirectory(dir=target.parent, prefix=".plait") as folder:
-            partial = Path(folder, target.name)
-            with zipfile.ZipFile(partial, "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.lib.format.write_array(member, array)
-            partial.replace(target)
-    except OSError as error:
-        raise OSError(f"cannot write {str(path)!r}: {error.strerror}") from None
+    """np.savez would take some names for its own options."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)

@@ -10,8 +10,9 @@ import onnx
 import onnx.backend.base
 from numpy.typing import NDArray
 
+from plait._compile import compile
 from plait._errors import InvalidTypeError, UnsupportedError
-from plait._module import Module, compile, in_order
+from plait._module import Module, in_order
 from plait._onnx.importer import check_operators, import_model
 from plait._onnx.model import read_model
 from plait._onnx.node import NotConstantError

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plait/driver/module.h"
+
+namespace plait {
+
+/// A module as it is after compiling. Only a build from the same sources can read it, so its layout
+/// may change at any time.
+struct SavedCode {
+  std::string bytes;
+  /// Kernels prefetch from one into the next, so they should lie in this order. Only their bytes
+  /// count.
+  std::vector<Array> weights;
+
+  /// None for a module that a C compiler had a part in.
+  static std::optional<SavedCode> of(const Module& module);
+  /// The module shares the weights' memory. With `fits_threads`, it uses no more threads than there
+  /// are CPUs. Throws an Unsupported Error if this CPU cannot run the code.
+  Module restore(bool fits_threads) const;
+};
+
+}  // namespace plait

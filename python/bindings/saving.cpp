@@ -1,0 +1,81 @@
+// A graph and a module's code as bytes, and back. The package puts them in a file.
+#include "saving.h"
+
+#include <algorithm>
+
+#include "calls.h"
+#include "interruptible.h"
+#include "plait/codegen/llvm.h"
+#include "plait/driver/saved_code.h"
+#include "plait/ir/error.h"
+#include "plait/ir/stored_text.h"
+
+namespace plait::python {
+namespace {
+
+py::tuple as_bytes(const std::string& description, const std::vector<Array>& arrays) {
+  py::list views;
+  for (const Array& array : arrays) {
+    views.append(to_numpy({DType::UInt8, {array.bytes()}, array.data}));
+  }
+  return py::make_tuple(py::bytes(description), views);
+}
+
+/// The arrays keep the views, and so the file's mapping, alive.
+std::vector<Array> borrow(const std::vector<py::array>& views) {
+  using Views = std::vector<py::array>;
+  const std::shared_ptr<const Views> owner(new Views(views), [](const Views* held) {
+    const py::gil_scoped_acquire locked;
+    delete held;
+  });
+  std::vector<Array> arrays;
+  arrays.reserve(views.size());
+  for (const py::array& view : views) {
+    auto* start = static_cast<std::byte*>(const_cast<void*>(view.data()));
+    ensure(view.size() == 0 || reinterpret_cast<uintptr_t>(start) % kAlignment == 0,
+           "stored arrays are aligned");
+    arrays.push_back({DType::UInt8, {view.nbytes()}, {owner, start}});
+  }
+  return arrays;
+}
+
+bool can_run(const std::string& cpu) {
+  try {
+    codegen::require_runnable(codegen::find_machine(cpu));
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+template <class Work>
+auto unlocked(const Work& work) {
+  const Interruptible interruptible;
+  return work();
+}
+
+}  // namespace
+
+void bind_saving(py::module_& module) {
+  module.def("can_run", &can_run);
+  module.def("store_graph", [](const Graph& graph) {
+    const auto [text, arrays] = unlocked([&] { return store_text(graph); });
+    return as_bytes(text, arrays);
+  });
+  module.def("restore_graph", [](const std::string& text, const std::vector<py::array>& views) {
+    const StoredText stored{text, borrow(views)};
+    return unlocked([&] { return restore_graph(stored); });
+  });
+  module.def("store_code", [](const Callable& callable) -> py::object {
+    const auto saved = unlocked([&] { return SavedCode::of(callable.module); });
+    if (!saved) return py::none();
+    return as_bytes(saved->bytes, saved->weights);
+  });
+  module.def("restore_code", [](const std::string& bytes, const std::vector<py::array>& views,
+                                const std::vector<std::string>& donated, bool fits_threads) {
+    const SavedCode saved{bytes, borrow(views)};
+    return Callable(unlocked([&] { return saved.restore(fits_threads); }), donated);
+  });
+}
+
+}  // namespace plait::python

@@ -1,0 +1,1 @@
+"""Modules as files. docs/saving.md gives the format."""

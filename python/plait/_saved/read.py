@@ -1,0 +1,80 @@
+"""A module from its file: the saved code if that runs here, and otherwise the graph compiled."""
+
+import logging
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import _core
+from plait._compile import compile_with
+from plait._errors import Error, UnsupportedError, blaming
+from plait._importing import opened
+from plait._module import Module
+from plait._options import Settings
+from plait._saved.container import Container
+
+_log = logging.getLogger("plait")
+
+
+def read_file(path: str, check_weights: bool) -> Module:
+    with opened(path) as file:
+        # Nothing maps an empty file.
+        is_empty = os.fstat(file.fileno()).st_size == 0
+        data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return _read(repr(path), np.frombuffer(data, np.uint8), check_weights)
+
+
+def read_bytes(content: bytes) -> Module:
+    aligned = mmap.mmap(-1, len(content), flags=mmap.MAP_PRIVATE)
+    aligned.write(content)
+    return _read("the pickled module", np.frombuffer(aligned, np.uint8), check_weights=True)
+
+
+def _read(label: str, data: NDArray[np.uint8], check_weights: bool) -> Module:
+    with blaming(f"cannot load {label}"):
+        saved = Container(data)
+        for part in saved.about["parts"]:
+            if check_weights or not part.endswith("weights"):
+                saved.check(part)
+        settings = Settings(**saved.about["options"])
+        if "code" in saved:
+            try:
+                return _restore_code(saved, settings)
+            except UnsupportedError as reason:
+                _log.warning("Compiling %s again: %s", label, reason)
+        return _compile_again(label, saved, settings)
+
+
+def _restore_code(saved: Container, settings: Settings) -> Module:
+    if saved.about["sources"] != _core.source_digest:
+        raise UnsupportedError(f"another build of Plait ({saved.about['plait']}) made its code")
+    (code,) = saved.blobs("code")
+    compiled = _core.restore_code(
+        code.tobytes(), saved.blobs("code weights"), settings.donate, settings.threads is None
+    )
+    return Module(compiled, saved.data.data)
+
+
+def _model(saved: Container) -> Any:
+    if "onnx" in saved:
+        import onnx
+
+        return onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
+    saved.check("graph weights")  # Compiling reads them all anyway.
+    return _core.restore_graph(saved.blobs("graph")[0].tobytes(), saved.blobs("graph weights"))
+
+
+def _compile_again(label: str, saved: Container, settings: Settings) -> Module:
+    """Drops whatever option cannot be met here. None of those changes what the module computes."""
+    model, shapes = _model(saved), saved.about.get("shapes")
+    if not _core.can_run(settings.cpu):
+        settings = settings._replace(cpu="native")
+    if settings.schedule is not None or settings.no_copies:
+        try:
+            return compile_with(model, shapes, settings)
+        except Error as reason:
+            _log.warning("Compiling %s without its schedule and no_copies: %s", label, reason)
+    return compile_with(model, shapes, settings._replace(schedule=None, no_copies=False))
