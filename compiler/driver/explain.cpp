@@ -10,7 +10,6 @@
 
 #include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 #include <unordered_map>
 #include <unordered_set>
@@ -102,6 +101,16 @@ std::unordered_set<Buffer> loaded_by(const Kernel& kernel) {
   return loaded;
 }
 
+bool reads_strides(const Call& call, const Program& program, const Wiring& wiring) {
+  for (size_t i = 0; i < wiring.inputs.size(); ++i) {
+    if (wiring.inputs[i].kind == Slot::Kind::Strides &&
+        std::ranges::count(call.arguments, program.inputs[i].place.buffer, &Argument::buffer) > 0) {
+      return true;
+    }
+  }
+  return false;
+}
+
 /// Follows values through programs and a device's subgraphs, in the order that they run.
 class Explainer {
  public:
@@ -170,6 +179,10 @@ class Explainer {
       }
     }
     add_calls(program, writers);
+    // Where strides arrive at run time, a buffer's size is only a bound.
+    for (size_t i = 0; i < program.calls.size(); ++i) {
+      if (reads_strides(program.calls[i], program, wiring)) result_.steps[first_step + i].bytes = 0;
+    }
     for (size_t i = 0; i < program.outputs.size(); ++i) {
       const Port& port = program.outputs[i];
       held(wiring.outputs[i]) = writers.of(port.place, element_count(port.shape));
@@ -277,18 +290,27 @@ class Explainer {
     result_.listings.push_back(to_string(part.subgraph));
   }
 
-  /// A tensor that a pass split off a reduction, such as Winograd's input, has no mark. Its step
-  /// is credited with the reductions of the first step that reads it.
+  /// A tensor that a pass split off a reduction, such as Winograd's input, has no mark, but is
+  /// named after the whole. Its step is credited with that reduction.
   void credit_helpers() {
     std::vector<Explanation::Step>& steps = result_.steps;
-    std::vector<std::vector<size_t>> served(graph_.inputs.size() + steps.size());
+    const std::vector<Report::KernelEntry>& kernels = result_.plan.report.kernels;
+    std::unordered_map<size_t, size_t> served;  // From a source to the marked step that needs it.
     for (size_t i = steps.size(); i-- > 0;) {
-      if (steps[i].operators.empty()) steps[i].operators = served[graph_.inputs.size() + i];
-      std::vector<size_t> reductions = steps[i].operators;
-      std::erase_if(reductions, [&](size_t position) {
-        return !tensors_[position]->body || !tensors_[position]->body->has_reduce;
-      });
-      for (const size_t source : steps[i].sources) served[source] = reductions;
+      const auto needed = served.find(graph_.inputs.size() + i);
+      const size_t whole =
+          steps[i].operators.empty() && needed != served.end() ? needed->second : i;
+      if (marked_in(kernels[whole].ops).empty()) continue;
+      for (const size_t source : steps[i].sources) served[source] = whole;
+      if (whole == i) continue;
+      const std::string& name = kernels[i].name;
+      for (const size_t position : steps[whole].operators) {
+        const Tensor& tensor = tensors_[position];
+        if (tensor->body && tensor->body->has_reduce &&
+            (name == tensor->name || name.starts_with(kernels[whole].name + '.'))) {
+          steps[i].operators.push_back(position);
+        }
+      }
     }
   }
 

@@ -29,8 +29,8 @@ struct Explanation {
     std::vector<size_t> sources;    // Of what it reads.
     size_t listing = 0;
     std::vector<std::pair<std::string, std::string>> arguments;  // A parameter and its buffer.
-    int64_t macs = 0;                                            // See Work. 0 on a device.
-    int64_t bytes = 0;
+    /// See Work. Each is 0 where it is not known, as on a device.
+    int64_t macs = 0, bytes = 0;
   };
   /// Addresses [begin, end), needed from time `first` to `last`. Times count the steps from 1.
   struct Region {

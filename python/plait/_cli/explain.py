@@ -1,3 +1,5 @@
+"""`plait explain`."""
+
 import json
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
@@ -5,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from plait import _core
-from plait._cli.destination import check_destination, replacing
 from plait._cli.job import Job
 from plait._cli.terminal import format_bytes, format_shape, note, print_table, progress_bar, say
+from plait._files import check_destination, replacing
 from plait._graph import Graph
 from plait._options import make_options, set_device_dtype, set_memory
 
@@ -31,7 +33,7 @@ def explain(arguments: Namespace) -> None:
     else:
         _print_report(report, [*_ports("input", inputs), *_ports("output", outputs)], job)
     if arguments.html:
-        note(f"wrote {arguments.html}")
+        note(f"saved the page to {arguments.html}")
 
 
 def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "_core._Plan":
@@ -51,8 +53,8 @@ def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "
     }
     flags = [f"--{key} {value}" for key, value in settings.items() if value is not None]
     flags += ["--io-in-arena"] if arguments.io_in_arena else []
-    with replacing(arguments.html) as partial:
-        partial.write_text(render_page(explanation, arguments.model.name, flags), "utf-8")
+    with replacing(arguments.html) as file:
+        file.write(render_page(explanation, arguments.model.name, flags).encode())
     return explanation.plan
 
 

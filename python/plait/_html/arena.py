@@ -3,37 +3,52 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
+from typing import NamedTuple
 
 from plait._cli.terminal import format_bytes
-from plait._html.drawing import CHAR_WIDTH, chosen_by, hue
+from plait._html.drawing import CHAR_WIDTH, chosen_by
 from plait._html.explanation import Buffer, Explanation, Region
-from plait._html.markup import Markup, abridge, element, lines
+from plait._html.markup import Markup, abridge, columns, element, lines
 
 _LEFT, _TOP, _RIGHT, _BOTTOM = 76, 26, 12, 38
 _WIDTH, _HEIGHT = 1240, 380
 _NARROWEST_COLUMN = 3
 _LABEL_HEIGHT = 14
+_SHORTEST_CUT, _LONGEST_LABEL = 16, 48
 
 
-def find_overwrites(regions: list[Region]) -> list[Region]:
-    """Where a kernel's result takes over bytes of an operand that the same kernel is reading."""
-    dying = defaultdict(list)
-    for region in regions:
-        if region.first < region.last:
-            dying[region.last].append(region)
-    return [
-        Region(max(new.begin, old.begin), min(new.end, old.end), new.first, new.first)
-        for new in regions
-        for old in dying[new.first]
-        if new.begin < old.end and old.begin < new.end
-    ]
+class _Slope(NamedTuple):
+    """At `time`, addresses [begin, end) pass from an operand to the result, lowest first."""
+
+    time: int
+    begin: int
+    end: int
+    shared_bytes: int
+
+
+def _find_slopes(buffers: list[Buffer]) -> dict[int, _Slope]:
+    dying: defaultdict[int, list[Region]] = defaultdict(list)
+    for buffer in buffers:
+        if buffer.first < (last := buffer.last):
+            dying[last] += [region for region in buffer.regions if region.last == last]
+    slopes = {}
+    for buffer in buffers:
+        time = buffer.first
+        shared = [
+            (max(new.begin, old.begin), min(new.end, old.end))
+            for new in buffer.regions
+            for old in dying[time]
+            if new.first == time and new.begin < old.end and old.begin < new.end
+        ]
+        if shared:
+            begins, ends = zip(*shared, strict=True)
+            slopes[time] = _Slope(time, min(begins), max(ends), sum(ends) - sum(begins))
+    return slopes
 
 
 def lifetime(buffer: Buffer, kernels: int) -> str:
-    first = min(region.first for region in buffer.regions)
-    last = max(region.last for region in buffer.regions)
-    start, end = (_name_time(time, kernels) for time in (first, last))
-    return start if first == last else f"{start} to {end}"
+    start, end = (_name_time(time, kernels) for time in (buffer.first, buffer.last))
+    return start if start == end else f"{start} to {end}"
 
 
 def _name_time(time: int, kernels: int) -> str:
@@ -41,47 +56,38 @@ def _name_time(time: int, kernels: int) -> str:
 
 
 class ArenaPicture:
-    """There must be a buffer with some bytes."""
+    """There must be a buffer to draw."""
 
     def __init__(self, explanation: Explanation) -> None:
         self._explanation = explanation
         self._kernels = len(explanation.kernels)
         self._size = explanation.report["arena_bytes"] - explanation.carried_bytes
         regions = [region for buffer in explanation.buffers for region in buffer.regions]
-        self.overwrites = find_overwrites(regions)
+        self._slopes = _find_slopes(explanation.buffers)
+        self.has_slopes = bool(self._slopes)
         self._first = min(1, *(region.first for region in regions))
         self._last = max(self._kernels, *(region.last for region in regions))
         self._column = max(_WIDTH / (self._last - self._first + 1), _NARROWEST_COLUMN)
         self._right = self._x(self._last + 1)
 
         changes = [0] * (self._last + 2)
-        for sign, each in ((1, regions), (-1, self.overwrites)):
-            for begin, end, first, last in each:
-                changes[first] += sign * (end - begin)
-                changes[last + 1] -= sign * (end - begin)
+        for begin, end, first, last in regions:
+            changes[first] += end - begin
+            changes[last + 1] -= end - begin
         in_use = list(accumulate(changes))
+        for slope in self._slopes.values():
+            in_use[slope.time] -= slope.shared_bytes
         self._peak_bytes = max(in_use)
         self._peak_time = in_use.index(self._peak_bytes)
 
     def draw(self) -> Markup:
         width, height = self._right + _RIGHT, _TOP + _HEIGHT + _BOTTOM
-        stripe = element("path", d="M0 0V6")
         return element(
             "svg",
-            element(
-                "pattern",
-                stripe,
-                id="hatching",
-                width=4,
-                height=6,
-                patternUnits="userSpaceOnUse",
-                patternTransform="rotate(45)",
-            ),
-            self._rectangle(Region(0, self._size, self._first, self._last), "frame"),
+            self._band(self._first, self._last, "frame"),
             element("g", self._address_axis(), self._time_axis(), class_="axes"),
             map(self._draw_column, range(1, self._kernels + 1)),
             map(self._draw_buffer, self._explanation.buffers),
-            (self._rectangle(region, "overwrite") for region in self.overwrites),
             self._draw_peak(),
             viewBox=f"0 0 {width:.0f} {height}",
             style=f"min-width: {width * 0.65:.0f}px",
@@ -94,10 +100,34 @@ class ArenaPicture:
     def _y(self, address: int) -> float:
         return float(_TOP + _HEIGHT * (1 - address / self._size))
 
-    def _rectangle(self, region: Region, kind: str | None = None) -> Markup:
-        left, top = self._x(region.first), self._y(region.end)
-        width, height = self._x(region.last + 1) - left, self._y(region.begin) - top
-        return element("rect", x=left, y=top, width=width, height=height, class_=kind)
+    def _band(self, first: int, last: int, kind: str | None = None, below: int = 0) -> Markup:
+        left, right = self._x(first), self._x(last + 1)
+        return element(
+            "rect", x=left, y=_TOP, width=right - left, height=_HEIGHT + below, class_=kind
+        )
+
+    def _outline(self, region: Region, born: int, dies: int) -> Markup:
+        """A rectangle, less the corners that it yields to another buffer along a slope."""
+        left = self._side(region, region.first, region.first == born)
+        right = self._side(region, region.last + 1, region.last == dies and born < dies, -1)
+        corners = (*left, *reversed(right))
+        points = " ".join(f"{self._x(time):.2f},{self._y(at):.2f}" for time, at in corners)
+        return element("polygon", points=points)
+
+    def _side(
+        self, region: Region, edge: int, may_slope: bool, column: int = 0
+    ) -> list[tuple[float, int]]:
+        """Times and addresses up the side at `edge`, whose kernel is at `edge + column`."""
+        side: list[tuple[float, int]] = [(edge, region.begin), (edge, region.end)]
+        slope = self._slopes.get(edge + column)
+        if may_slope and slope and slope.begin < region.end and region.begin < slope.end:
+            low, high = max(slope.begin, region.begin), min(slope.end, region.end)
+            span = slope.end - slope.begin
+            cut = [(slope.time + (at - slope.begin) / span, at) for at in (low, high)]
+            below = [side[0], (edge, low)] if region.begin < low else []
+            above = [(edge, high), side[1]] if high < region.end else []
+            return [*below, *cut, *above]
+        return side
 
     def _address_axis(self) -> Iterator[Markup]:
         step = 1 << (self._size // 8).bit_length()
@@ -120,7 +150,7 @@ class ArenaPicture:
         return element(
             "a",
             element("title", f"#{number} ", self._explanation.kernels[number - 1].name),
-            self._rectangle(Region(0, self._size, number, number)),
+            self._band(number, number, below=22),
             class_="column",
             href=f"#k{number}",
             tabindex=-1,
@@ -128,11 +158,10 @@ class ArenaPicture:
         )
 
     def _draw_buffer(self, buffer: Buffer) -> Markup:
-        leaders = self._explanation.leaders
-        is_input = any(region.first == 0 for region in buffer.regions)
-        is_scratch = all(region.first == region.last for region in buffer.regions)
+        leaders, hues = self._explanation.leaders, self._explanation.hues
+        born, dies = buffer.first, buffer.last
         maker = buffer.users[0] if buffer.users else None
-        kind = "port" if is_input or not maker else "shared" if is_scratch else hue(leaders[maker])
+        kind = "port" if not (born and maker) else "shared" if born == dies else hues[maker]
         tooltip = [
             buffer.name,
             f"{buffer.bytes:,} bytes at {buffer.offset:,}",
@@ -141,21 +170,27 @@ class ArenaPicture:
         return element(
             "a",
             element("title", lines(tooltip, 200)),
-            map(self._rectangle, buffer.regions),
-            self._label(buffer),
+            (self._outline(region, born, dies) for region in buffer.regions),
+            self._label(buffer, f"#{maker}" if 0 < born < dies else ""),
             class_=f"buffer {kind}",
             href=f"#k{maker}" if maker else None,
             data_kernels=chosen_by(leaders[user] for user in buffer.users),
         )
 
-    def _label(self, buffer: Buffer) -> Markup | None:
+    def _label(self, buffer: Buffer, short: str) -> Markup | None:
+        """`short` stands in where too little of the name would fit."""
         region = max(buffer.regions, key=lambda r: (r.end - r.begin) * (r.last + 1 - r.first))
-        room = int(((region.last + 1 - region.first) * self._column - 6) / CHAR_WIDTH)
+        slopes = sum(time in self._slopes for time in (region.first, region.last))
+        width = (region.last + 1 - region.first - slopes / 2) * self._column
+        room = int((width - 4) / CHAR_WIDTH)
         top, bottom = self._y(region.end), self._y(region.begin)
-        if bottom - top < _LABEL_HEIGHT or room < min(len(buffer.name), 7):
+        label = abridge(buffer.name, _LONGEST_LABEL)
+        if columns(label) > room:
+            label = abridge(label, room) if room >= _SHORTEST_CUT else short
+        if bottom - top < _LABEL_HEIGHT or not 0 < columns(label) <= room:
             return None
         x = self._x((region.first + region.last + 1) / 2)
-        return element("text", abridge(buffer.name, min(room, 48)), x=x, y=(top + bottom) / 2 + 4)
+        return element("text", label, x=x, y=(top + bottom) / 2 + 4)
 
     def _draw_peak(self) -> Markup:
         time = self._peak_time
@@ -166,7 +201,7 @@ class ArenaPicture:
         middle = self._x(time + 0.5)
         return element(
             "g",
-            self._rectangle(Region(0, self._size, time, time)),
+            self._band(time, time),
             element("path", d=f"M{middle:.1f} {_TOP - 1}l-4 -6h8z"),
             element("text", label, x=min(max(middle, _LEFT + half), self._right - half), y=13),
             class_="peak",

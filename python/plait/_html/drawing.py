@@ -12,9 +12,8 @@ LINE_COLUMNS = 26
 _LINE_HEIGHT = 14
 _PADDING = 8
 _ARROW = 5
-_HUES = 8
 # A wide drawing shrinks to fit its pane, but no further than this, and then scrolls.
-_LEAST_SCALE = 0.6
+_LEAST_SCALE = 0.75
 
 
 class Node(NamedTuple):
@@ -25,10 +24,6 @@ class Node(NamedTuple):
     sources: list[int]
     badge: str = ""
     kernels: Sequence[int] = ()  # Choosing one of these highlights it.
-
-
-def hue(kernel: int) -> str:
-    return f"hue{kernel % _HUES}"
 
 
 def chosen_by(kernels: Iterable[int]) -> str | None:

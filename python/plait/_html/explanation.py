@@ -1,5 +1,6 @@
 """What the compiler says of a graph. include/plait/driver/explain.h describes the fields."""
 
+from collections import defaultdict
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -7,6 +8,8 @@ import numpy as np
 
 from plait import _core
 from plait._graph import Graph
+
+_HUES = 8  # Classes of page.css.
 
 
 class Operator(NamedTuple):
@@ -47,6 +50,14 @@ class Buffer(NamedTuple):
     regions: list[Region]
     users: list[int]  # Kernels, by number.
 
+    @property
+    def first(self) -> int:
+        return min(region.first for region in self.regions)
+
+    @property
+    def last(self) -> int:
+        return max(region.last for region in self.regions)
+
 
 class Copy(NamedTuple):
     kernel: int | None
@@ -59,6 +70,30 @@ def outline(graph: Graph) -> tuple[list[Operator], list[tuple[str, int]]]:
     """The tensors, inputs first, and each output's name and tensor. Both include hidden state."""
     tensors, outputs = _core.outline(graph._node)
     return list(starmap(Operator, tensors)), outputs
+
+
+def _find_leaders(kernels: list[Kernel], inputs: int) -> dict[int, int]:
+    """The strips of one layer are separate calls, but are drawn and chosen as the first of them.
+
+    A call that needs the result of its like is no strip, and joining them could make a cycle.
+    """
+    leaders: dict[int, int] = {}
+    latest: dict[object, int] = {}
+    readers: defaultdict[int, set[int]] = defaultdict(set)
+    for kernel in kernels:
+        key = (kernel.name, *kernel.ops, *kernel.operators)
+        sources = {leaders[source - inputs + 1] for source in kernel.sources if source >= inputs}
+        later: set[int] = set()
+        reached = {latest.setdefault(key, kernel.number)}
+        while reached:
+            later |= reached
+            reached = set().union(*(readers[leader] for leader in reached)) - later
+        if later & sources:
+            latest[key] = kernel.number
+        leaders[kernel.number] = latest[key]
+        for source in sources:
+            readers[source].add(latest[key])
+    return leaders
 
 
 class Explanation:
@@ -86,14 +121,19 @@ class Explanation:
         self.buffers = [
             Buffer(name, offset, size, list(starmap(Region, regions)), [step + 1 for step in steps])
             for name, offset, size, regions, steps in data["buffers"]
+            if regions
         ]
 
-        # The strips of one layer are separate calls, but are drawn and chosen as one.
-        groups: dict[object, list[Kernel]] = {}
+        self.leaders = _find_leaders(self.kernels, self.input_count)
+        groups = defaultdict(list)
         for kernel in self.kernels:
-            groups.setdefault((kernel.name, *kernel.ops, *kernel.operators), []).append(kernel)
+            groups[self.leaders[kernel.number]].append(kernel)
         self.groups = list(groups.values())
-        self.leaders = {kernel.number: group[0].number for group in self.groups for kernel in group}
+        self.hues = {
+            kernel.number: f"hue{position % _HUES}"
+            for position, group in enumerate(self.groups, 1)
+            for kernel in group
+        }
 
     def is_computed(self, position: int) -> bool:
         """Whether a tensor is an operator's result that is not known before the model runs."""

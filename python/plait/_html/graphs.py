@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 
 from plait._cli.terminal import format_bytes, format_shape
-from plait._html.drawing import LINE_COLUMNS, Node, hue
+from plait._html.drawing import LINE_COLUMNS, Node
 from plait._html.explanation import Explanation, Kernel, Operator
 from plait._html.markup import count
 
@@ -34,7 +34,11 @@ def operator_nodes(explanation: Explanation) -> list[Node]:
         constants = [operators[i] for i in tensor.operands if i not in nodes_at]
         numbers = ", ".join(map(str, kernels[:_MOST_LISTED]))
         return Node(
-            "vanished" if not kernels else "shared" if kernels[1:] else hue(kernels[0]),
+            "vanished"
+            if not kernels
+            else "shared"
+            if kernels[1:]
+            else explanation.hues[kernels[0]],
             tensor.op,
             [format_shape(tensor.shape)],
             [
@@ -63,27 +67,27 @@ def kernel_nodes(explanation: Explanation) -> list[Node]:
     for copy in explanation.copies:
         copied[copy.kernel] += copy.bytes
 
-    def kernel_node(node: int, group: list[Kernel]) -> Node:
+    def kernel_node(group: list[Kernel]) -> Node:
         first = group[0]
         copied_bytes = sum(copied[kernel.number] for kernel in group)
         notes = [f"on {first.device}"] if first.device != "cpu" else []
         notes += [f"in {len(group)} calls"] if group[1:] else []
         notes += [f"copies {format_bytes(copied_bytes)}"] if copied_bytes else []
         ops = " + ".join(first.ops)
-        kind = hue(first.number) + (" copying" if copied_bytes else "")
+        kind = explanation.hues[first.number] + (" copying" if copied_bytes else "")
         return Node(
             kind + (" offloaded" if first.device != "cpu" else ""),
             first.name,
             textwrap.wrap(ops, LINE_COLUMNS, max_lines=_MOST_LINES, placeholder=" …") + notes,
             [first.name, ops, *notes],
-            sorted({nodes_at[source] for kernel in group for source in kernel.sources} - {node}),
+            sorted({nodes_at[source] for kernel in group for source in kernel.sources}),
             f"#{first.number}",
             [first.number],
         )
 
     return _between_ports(
         explanation,
-        [kernel_node(node, group) for node, group in enumerate(explanation.groups, inputs)],
+        [kernel_node(group) for group in explanation.groups],
         [sorted({nodes_at[source] for source in each}) for each in explanation.output_sources],
     )
 

@@ -15,6 +15,7 @@ _NODE_GAP = 18
 _LANE_GAP = 10
 _LAYER_GAP = 26
 _SWEEPS = 6
+_NARROW = 1000
 # Layers skipped, over all edges. Beyond it, the longest edges share one lane in the left margin.
 _MOST_ROUTED = 30_000
 
@@ -43,7 +44,7 @@ def lay_out(sizes: Sequence[tuple[float, float]], sources: Sequence[Sequence[int
     graph = _LayeredGraph(sources)
     widths = [width for width, _ in sizes] + [0.0] * (len(graph.ranks) - len(sizes))
     layers = _order(graph)
-    xs = _place(layers, graph.above, graph.below, widths)
+    xs = _place_compactly(layers, graph, widths)
     shift = _MARGIN - min(x - width / 2 for x, width in zip(xs, widths, strict=True))
     xs = [x + shift for x in xs]
 
@@ -105,13 +106,16 @@ def _rank(sources: Sequence[Sequence[int]]) -> list[int]:
     """As high as possible, except that a chain from an input sinks to where it is needed."""
     order = list(TopologicalSorter(dict(enumerate(sources))).static_order())
     ranks = [0] * len(sources)
-    sinks = [False] * len(sources)
     readers: _Neighbours = [[] for _ in sources]
     for node in order:
         ranks[node] = max((ranks[source] + 1 for source in sources[node]), default=0)
-        sinks[node] = len(sources[node]) <= 1 and all(sinks[source] for source in sources[node])
         for source in sources[node]:
             readers[source].append(node)
+    sinks = [not each for each in sources]
+    for node in order:
+        if len(sources[node]) == 1:
+            (source,) = sources[node]
+            sinks[node] = not sources[source] or (sinks[source] and len(readers[source]) == 1)
     for node in reversed(order):
         if sinks[node] and readers[node]:
             ranks[node] = min(ranks[reader] for reader in readers[node]) - 1
@@ -172,15 +176,30 @@ def _count_crossings(layers: _Layers, above: _Neighbours) -> int:
     return crossings
 
 
-def _place(
-    layers: _Layers, above: _Neighbours, below: _Neighbours, widths: list[float]
-) -> list[float]:
-    """Brandes and Köpf's method: the median of four placements, one packed to each corner."""
+def _place_compactly(layers: _Layers, graph: _LayeredGraph, widths: list[float]) -> list[float]:
+    """Long straight columns can push each other into a staircase. If so, they get to bend."""
+    widest = max(sum(widths[node] + _NODE_GAP for node in layer) for layer in layers)
+    for length in (len(layers), 12, 4):
+        xs = _place(layers, graph, widths, length)
+        if max(xs) - min(xs) <= max(1.25 * widest, _NARROW):
+            break
+    return xs
+
+
+def _place(layers: _Layers, graph: _LayeredGraph, widths: list[float], length: int) -> list[float]:
+    """Brandes and Köpf's method: the median of four placements, one packed to each corner.
+
+    Columns end at every `length` layers.
+    """
     placements = []
-    for downward, earlier in ((1, above), (-1, below)):
+    for downward, earlier in ((1, graph.above), (-1, graph.below)):
+        joinable = [
+            others if (rank + (downward < 0)) % length else []
+            for rank, others in zip(graph.ranks, earlier, strict=True)
+        ]
         for rightward in (1, -1):
             turned = [layer[::rightward] for layer in layers[::downward]]
-            xs = _pack(turned, _align(turned, earlier, widths), widths)
+            xs = _pack(turned, _align(turned, joinable, widths), widths)
             placements.append([rightward * x for x in xs])
     narrowest = min(placements, key=lambda xs: max(xs) - min(xs))
     for xs, edge in zip(placements, (min, max, min, max), strict=True):

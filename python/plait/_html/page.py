@@ -5,15 +5,17 @@ import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import resources
+from itertools import starmap
 
 import plait
 from plait._cli.terminal import format_bytes
 from plait._html.arena import ArenaPicture, lifetime
-from plait._html.drawing import draw, hue
+from plait._html.drawing import draw
 from plait._html.explanation import Explanation, Kernel
 from plait._html.graphs import kernel_nodes, operator_nodes, type_of
 from plait._html.markup import Content, Markup, count, element, join, lines, name, table
 from plait._html.summary import port_table
+from plait._module import Port
 
 
 def render_page(explanation: Explanation, title: str, settings: Sequence[str]) -> str:
@@ -83,7 +85,8 @@ def _summary(explanation: Explanation) -> Markup:
     if "near_misses" in report:
         figures["offloaded"] = f"{report['offloaded_macs'] / max(report['macs'], 1):.1%}"
     tiles = (element("div", element("dt", key), element("dd", figures[key])) for key in figures)
-    return join([element("dl", tiles), port_table({"input": inputs, "output": outputs})])
+    ports = {"input": starmap(Port, inputs), "output": starmap(Port, outputs)}
+    return join([element("dl", tiles), port_table(ports)])
 
 
 def _fusion(explanation: Explanation) -> Markup:
@@ -116,9 +119,9 @@ def _fusion(explanation: Explanation) -> Markup:
 
 def _arena(explanation: Explanation) -> Markup:
     carried = None
-    if size := format_bytes(explanation.carried_bytes) if explanation.carried_bytes else None:
-        carried = f" Not drawn: {size} that carry tensors from one CPU stage to another."
-    if not any(buffer.regions for buffer in explanation.buffers):
+    if size := explanation.carried_bytes:
+        carried = f" Not drawn: {format_bytes(size)} that carry tensors between CPU stages."
+    if not explanation.buffers:
         return _note("No kernel keeps anything in the arena.", carried)
     picture = ArenaPicture(explanation)
     note = _note(
@@ -126,8 +129,8 @@ def _arena(explanation: Explanation) -> Markup:
         "kernel that first writes it. ",
         element("span", "Grey", class_="key shared"),
         " is scratch, which one kernel has to itself.",
-        " Hatching is where a kernel writes its result over what it has already read."
-        if picture.overwrites
+        " Along a slope, a kernel writes its result over what it has already read."
+        if picture.has_slopes
         else None,
         carried,
     )
@@ -188,7 +191,7 @@ def _kernel_rows(explanation: Explanation) -> Iterator[Markup]:
         device = element("b", f" on {kernel.device}") if kernel.device != "cpu" else None
         summary = element(
             "summary",
-            element("span", kernel.number, class_=f"key {hue(leader)}"),
+            element("span", kernel.number, class_=f"key {explanation.hues[leader]}"),
             element("span", name(kernel.name, 80), class_="result"),
             element("span", " + ".join(kernel.ops), device, class_="ops"),
             _bar(f"{kernel.macs:,}", kernel.macs, most_macs),

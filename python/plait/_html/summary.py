@@ -3,35 +3,33 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from plait._cli.terminal import format_bytes, format_shape
+from plait._cli.terminal import format_bytes
 from plait._errors import Error
 from plait._graph import Graph
-from plait._html.explanation import outline
+from plait._html.explanation import Operator, outline
 from plait._html.markup import Content, Markup, count, element, name, table
-from plait._module import Module
+from plait._module import Module, Port
+from plait._tensor import Tensor
 
 _MOST_ROWS = 200
 _NAME_COLUMNS = 80
 
-_Port = tuple[str, Any, Any, int | None]
 
-
-def port_table(ports: Mapping[str, Iterable[_Port]]) -> Markup:
+def port_table(ports: Mapping[str, Iterable[Port]]) -> Markup:
     """`ports` are by role. With free dimensions, a size or a type may be unknown."""
     return table(
         ["", "name", "shape", "type", ">size"],
         (
             [
                 role,
-                name(label, _NAME_COLUMNS),
-                name(" \N{MULTIPLICATION SIGN} ".join(map(str, shape)) or format_shape(shape)),
-                None if dtype is None else str(dtype),
-                None if size is None else format_bytes(size),
+                name(port.name, _NAME_COLUMNS),
+                name(" \N{MULTIPLICATION SIGN} ".join(map(str, port.shape)) or "scalar"),
+                "" if port.dtype is None else str(port.dtype),
+                None if port.nbytes is None else format_bytes(port.nbytes),
             ]
             for role, each in ports.items()
-            for label, shape, dtype, size in each
+            for port in each
         ),
     )
 
@@ -47,7 +45,7 @@ def graph_summary(graph: Graph) -> str:
         "state": {variable.current.name: variable.current for variable in graph._state},
     }
     ports = {
-        role: [(key, tensor.shape, tensor.dtype, _size(tensor)) for key, tensor in each.items()]
+        role: [Port(key, tensor.shape, tensor.dtype, _size(tensor)) for key, tensor in each.items()]
         for role, each in named.items()
     }
     return _summary(
@@ -83,8 +81,8 @@ def module_summary(module: Module) -> str:
     )
 
 
-def _size(tensor: Any) -> int:
-    return int(math.prod(tensor.shape) * tensor.dtype.itemsize)
+def _size(tensor: Tensor | Operator) -> int:
+    return math.prod(tensor.shape) * tensor.dtype.itemsize
 
 
 def _summary(kind: str, figures: str, *parts: Content) -> str:
