@@ -23,25 +23,42 @@ STANDINS = TESTS / "standins"
 PROGRAMS = {
     "accelerator": "test_accelerator_tutorial.py::test_the_tutorials_commands_print_what_it_shows",
     "chained": "test_chained_example.py::test_the_classifier_sees_what_the_detector_found",
+    "cmake_model": "test_cmake.py::test_the_firmware_example_is_cross_compiled",
+    "cpp": "test_cmake.py::test_the_cpp_example_runs_its_layer",
+    "dask_scoring.py": "test_saving.py::test_the_dask_example",
     "firmware": "test_firmware.py::test_the_example_runs_with_make",
-    "small_network.py": "test_docs.py::test_the_demo",
+    "small_network.py": "test_models.py::test_the_demo",
 }
 # By page and language.
 BLOCKS_RUN_ELSEWHERE = {
-    ("accelerator-tutorial.md", language): PROGRAMS["accelerator"]
-    for language in ("c", "console", "python")
+    ("accelerator-tutorial.md", "c"): PROGRAMS["accelerator"],
+    ("accelerator-tutorial.md", "console"): PROGRAMS["accelerator"],
+    ("accelerator-tutorial.md", "python"): PROGRAMS["accelerator"],
+    ("cpp.md", "cmake"): "test_cmake.py::test_the_cpp_package_adds_models_too",
 }
-# By page and first words. These need a vendor's tools, for which the tests have stand-ins.
+# By page and first words.
 COMMANDS_RUN_ELSEWHERE = {
+    # These would build Plait again. That test installs the build that exists.
+    ("cpp.md", "cmake -B build/library"): PROGRAMS["cpp"],
+    ("cpp.md", "cmake --build build/library"): PROGRAMS["cpp"],
+    ("cpp.md", "cmake --install build/library"): PROGRAMS["cpp"],
+    ("cpp.md", "cmake -S docs/examples/cpp"): PROGRAMS["cpp"],
+    ("cpp.md", "cmake --build build/layer"): PROGRAMS["cpp"],
+    # These need a vendor's tools, for which the tests have stand-ins.
     ("hailo.md", "python out/net_compile.py"): "test_hailo.py::test_networks",
     ("hailo.md", "cmake"): "test_hailo.py::test_two_models_build_with_cmake_and_share_a_device",
     ("nnapi.md", "cmake"): "test_nnapi.py::test_cmake_builds_two_models_into_one_program",
     ("sophon.md", "sh out/net_bmodels.sh"): "test_sophon.py::test_networks_agree_with_their_oracle",
     ("sophon.md", "cmake"): "test_sophon.py::test_the_cmake_file_builds_without_bmcv",
 }
+# These take minutes, or change the machine. test_docs_reference.py checks their words.
+NEVER_RUN = ("./dev ", "sudo apt install ", ".venv/bin/python tools/check_install.py ")
+
+RUN_FROM_THE_ROOT = {"README.md", "cpp.md", "install.md"}
 REQUIREMENTS = {
     "README.md": lambda: require_tools(*TOOLS),
     "bare-metal.md": lambda: require_tools(*TOOLS),
+    "cpp.md": lambda: require_tools(*TOOLS),
     "vulkan.md": require_vulkan,
 }
 
@@ -69,9 +86,8 @@ def run_in_shell(script):
 
 
 def is_run_here(page, command):
-    """./dev would build and test the checkout again. test_docs_reference.py checks its words."""
     starts = [start for where, start in COMMANDS_RUN_ELSEWHERE if where == page]
-    return not command.startswith(("./dev ", *starts))
+    return not command.startswith((*NEVER_RUN, *starts))
 
 
 def compile_fragment(page, text):
@@ -93,6 +109,7 @@ def checkout(tmp_path, monkeypatch):
     (tmp_path / ".venv").symlink_to(sys.prefix)
     monkeypatch.setenv("PATH", str(Path(sys.prefix, "bin")), prepend=os.pathsep)
     monkeypatch.setenv("VIRTUAL_ENV", sys.prefix)
+    monkeypatch.setenv("HOME", str(tmp_path))
     return tmp_path
 
 
@@ -108,7 +125,7 @@ def examples_of(page):
 def test_the_examples_run(page, checkout, monkeypatch):
     if page in REQUIREMENTS:
         REQUIREMENTS[page]()
-    monkeypatch.chdir(checkout if page == "README.md" else checkout / "docs" / "examples")
+    monkeypatch.chdir(checkout if page in RUN_FROM_THE_ROOT else checkout / "docs" / "examples")
     names = {}
     for block in examples_of(page):
         if file := re.match(r"(?:/\*|//|#) (\w+\.\w+)(?: \*/)?\n", block.text):
@@ -122,11 +139,6 @@ def test_the_examples_run(page, checkout, monkeypatch):
             compile_fragment(page, block.text)
         else:
             pytest.fail(f"{page}:{block.line}: no test runs this block of {block.language}")
-
-
-def test_the_demo():
-    printed = subprocess.check_output([sys.executable, EXAMPLES / "small_network.py"], text=True)
-    assert re.search(r"conv2d.*\+.*relu", printed)
 
 
 def test_every_program_has_a_test():

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from conftest import ROOT
 from manual import PAGES, inline, tokens
 
 
@@ -32,6 +33,13 @@ def test_links_resolve(page):
         if not path.exists() or (anchor and anchor not in anchors(path.name))
     ]
     assert broken == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_source_files_that_a_page_names_exist(page):
+    source = re.compile(r"(bench|codegen|compiler|include/plait|passes|python|runtime|tests)/\S*")
+    spans = [token.content for token in inline(page, "code_inline")]
+    assert [path for path in filter(source.fullmatch, spans) if not (ROOT / path).exists()] == []
 
 
 def test_the_readme_leads_to_every_page():

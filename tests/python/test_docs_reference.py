@@ -208,3 +208,18 @@ def test_every_dev_command_and_benchmark_is_listed():
     assert {entry.split()[1] for entry in listed} == dev_commands()
     others = {*compare.NAMES, "cortex-m"} - set(compare.MODELS)
     assert set(column(section("benchmarks.md", "Benchmarks"))) == others | {"resnet50"}
+
+
+def test_the_packages_for_building_with_pip_are_those_that_dev_builds_with():
+    (command,) = mentions("sudo apt install")
+    (installed,) = re.findall(
+        r"^debian_packages=\((.*?)\)", (ROOT / "dev").read_text(), re.S | re.M
+    )
+    assert set(command.split()[3:]) - set(installed.split()) == {"g++"}  # ./dev has clang.
+
+
+@pytest.mark.parametrize("text", mentions(".venv/bin/python"))
+def test_a_script_exists_with_the_flags_that_it_is_given(text):
+    source = (ROOT / text.split()[1]).read_text()
+    assert '__name__ == "__main__"' in source
+    assert flags_in(text) <= flags_in(source)
