@@ -81,7 +81,9 @@ LABELS_OUTSIDE_THEIR_BOXES = """() => [...document.querySelectorAll(".node text"
 def browser():
     require_tools("/usr/bin/chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path="/usr/bin/chromium")
+        chromium = playwright.chromium.launch(executable_path="/usr/bin/chromium")
+        yield chromium
+        chromium.close()
 
 
 @pytest.fixture(autouse=True)
