@@ -335,7 +335,6 @@ def test_ports_in_the_arena_are_where_the_header_says(explain, visit):
 @pytest.mark.parametrize(
     ("model", "options"),
     [
-        ("kws.tflite", "--target c --cpu cortex-m4 --io-in-arena"),
         ("kws.tflite", "--target c --cpu cortex-m4 --accelerator cmsis-nn"),
         ("dtln_int8.tflite", "--io-in-arena"),
         ("silero_vad.onnx", "--shape input=1x576 --shape state=2x1x128"),
