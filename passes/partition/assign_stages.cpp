@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <ranges>
 #include <set>
+#include <unordered_set>
 
 #include "plait/passes/work.h"
 

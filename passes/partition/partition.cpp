@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <unordered_set>
 
 #include "partition/edge_access.h"
 #include "partition/join_fragments.h"
