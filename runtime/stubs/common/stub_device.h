@@ -56,9 +56,9 @@ typedef struct stub_device stub_device;
 
 /* Fills in a mapping for each edge. `directory` and `options`, which may be null, last only for
    the call. `weights` outlives the device, and is zeroed if the model has no such file. A failure
-   may leave a half-open device in `*device`, which is then closed. */
+   may leave a half-open device in `*opened`, which is then closed. */
 int stub_device_open(const char* directory, const stub_options* options,
-                     const stub_weights* weights, stub_mapping mappings[], stub_device** device,
+                     const stub_weights* weights, stub_mapping mappings[], stub_device** opened,
                      stub_error* error);
 /* The CPU has written the subgraph's inputs. A start that succeeds is followed by one wait, before
    any other call. Once that has succeeded, the CPU reads the outputs. Neither allocates. */

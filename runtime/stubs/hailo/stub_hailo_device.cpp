@@ -120,13 +120,13 @@ struct stub_device {
 };
 
 int stub_device_open(const char* directory, const stub_options* options, const stub_weights*,
-                     stub_mapping mappings[], stub_device** device, stub_error* error) {
+                     stub_mapping mappings[], stub_device** opened, stub_error* error) {
   using namespace stub_hailo;
   const stub_options chosen = options ? *options : stub_options{};
   int status = guarded("HailoRT", error, [&] {
-    *device = new stub_device;
-    if (chosen.timeout_ms != 0) (*device)->timeout = Timeout(chosen.timeout_ms);
-    (*device)->vdevice = create_vdevice(chosen.group_id);
+    *opened = new stub_device;
+    if (chosen.timeout_ms != 0) (*opened)->timeout = Timeout(chosen.timeout_ms);
+    (*opened)->vdevice = create_vdevice(chosen.group_id);
   });
   for (int subgraph = 0; status == 0 && subgraph < stub_subgraph_count; ++subgraph) {
     const HefName name(subgraph);
@@ -134,9 +134,9 @@ int stub_device_open(const char* directory, const stub_options* options, const s
     if (stub_join_path(path, directory, name.text, error) != 0) return 1;
     status = guarded(name.text, error, [&] {
       auto network =
-          std::make_unique<Network>(*(*device)->vdevice, path, subgraph, chosen.no_copies != 0);
+          std::make_unique<Network>(*(*opened)->vdevice, path, subgraph, chosen.no_copies != 0);
       network->describe(mappings);
-      (*device)->networks.push_back(std::move(network));
+      (*opened)->networks.push_back(std::move(network));
     });
   }
   return status;

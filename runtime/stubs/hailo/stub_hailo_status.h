@@ -16,7 +16,7 @@ namespace stub_hailo {
   va_start(arguments, format);
   std::vsnprintf(error.message, sizeof error.message, format, arguments);
   va_end(arguments);
-  throw error;
+  throw stub_error(error);
 }
 
 inline const char* advice_for(hailo_status status) {

@@ -70,6 +70,7 @@
 
 typedef struct stub_nnapi {
   void* library;
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): they are parts of a declaration. */
 #define STUB_NNAPI_FIELD(result, name, parameters) result(*name) parameters;
   STUB_NNAPI_FUNCTIONS(STUB_NNAPI_FIELD)
 #undef STUB_NNAPI_FIELD

@@ -102,11 +102,11 @@ int start(stub_handle* handle, int frames, bool is_input_on_device, stub_error* 
 }  // namespace
 
 int stub_device_open(const char* directory, const stub_options* options, const stub_weights*,
-                     stub_mapping mappings[], stub_device** device, stub_error* error) {
+                     stub_mapping mappings[], stub_device** opened, stub_error* error) {
   return guarded(error, [&] {
-    *device = new stub_device;
-    open_device(**device, directory, options ? *options : stub_options{});
-    for (const Network& network : (*device)->networks) network.describe(mappings);
+    *opened = new stub_device;
+    open_device(**opened, directory, options ? *options : stub_options{});
+    for (const Network& network : (*opened)->networks) network.describe(mappings);
   });
 }
 

@@ -26,7 +26,7 @@ struct Ports {
 };
 
 // Loads a subgraph's bmodel, and checks it against the edges. Spans have no offsets yet.
-Ports load_bmodel(void* runtime, const char* directory, int subgraph);
+Ports load_bmodel(void* runtime, const char* directory, int index);
 
 }  // namespace stub_sophon
 

@@ -53,12 +53,12 @@ static int open_all(void* state, stub_error* error) {
 }
 
 int stub_device_open(const char* directory, const stub_options* options,
-                     const stub_weights* weights, stub_mapping mappings[], stub_device** device,
+                     const stub_weights* weights, stub_mapping mappings[], stub_device** opened,
                      stub_error* error) {
   const stub_options defaults = {0};
   opening job = {calloc(1, sizeof(stub_device)), options ? options : &defaults, weights, mappings};
   (void)directory;
-  *device = job.vk;
+  *opened = job.vk;
   if (!job.vk) return stub_fail(error, "out of memory");
   return stub_vulkan_guard(open_all, &job, error);
 }

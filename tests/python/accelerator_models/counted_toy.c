@@ -1,6 +1,6 @@
 /* The tutorial's model, with each call traced. */
 #define toy_conv2d untraced_conv2d
-#include "../../../docs/examples/accelerator/toy.c"
+#include "../../../docs/examples/accelerator/toy.c" /* NOLINT(bugprone-suspicious-include) */
 #undef toy_conv2d
 
 #include "trace.h"

@@ -30,7 +30,7 @@ struct Failing<kId, VkResult (*)(Args...)> {
     auto last = std::get<sizeof...(Args) - 1>(std::tuple(args...));
     using Pointee = std::remove_pointer_t<decltype(last)>;
     if constexpr (std::is_pointer_v<Pointee> && !std::is_const_v<Pointee>) {
-      std::memset(last, 0x55, sizeof(Pointee));
+      std::memset(static_cast<void*>(last), 0x55, sizeof(Pointee));
     }
     return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 namespace standin {
 namespace {
@@ -119,7 +120,7 @@ std::shared_ptr<Chip> Chip::acquire(const std::string& group) {
   static std::weak_ptr<Chip> only;
   std::shared_ptr<Chip> chip = only.lock();
   if (chip) return chip->group_ == group && group != "UNIQUE" ? chip : nullptr;
-  only = chip = std::shared_ptr<Chip>(new Chip(group));
+  only = chip = std::make_shared<Chip>(group);
   return chip;
 }
 

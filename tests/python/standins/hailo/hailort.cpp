@@ -1,6 +1,7 @@
 // HailoRT's calls. Each that returns a status can be made to fail, but for those that clean up.
 #include <fstream>
 #include <stdexcept>
+#include <utility>
 
 #include "chip.h"
 
@@ -161,7 +162,9 @@ Expected<AsyncInferJob> ConfiguredInferModel::run_async(const Bindings& bindings
   require(bindings.network == session->network.get(), "bindings belong to their model");
   for (size_t port = 0; port < bindings.views.size(); ++port) {
     standin::Transfer transfer{bindings.views[port], {}, HAILO_SUCCESS};
-    if (port + 1 == bindings.views.size()) transfer = {transfer.frame, callback, outcome()};
+    if (port + 1 == bindings.views.size()) {
+      transfer = {transfer.frame, std::exchange(callback, {}), outcome()};
+    }
     if (const hailo_status status = session->enqueue(port, std::move(transfer))) {
       session->shut_down();
       return status;

@@ -7,7 +7,7 @@
 
 static double quantized_sum(const Operand* a, const Operand* b, const Operand* result, int x,
                             int y) {
-  const double common = 2 * fmax(a->scale, b->scale);
+  const double common = 2.0 * fmaxf(a->scale, b->scale);
   const int32_t sum =
       rescale(x * (1 << 20), a->scale / common) + rescale(y * (1 << 20), b->scale / common);
   return rescale(sum, common / ((1 << 20) * result->scale)) + result->zero_point;
@@ -145,7 +145,7 @@ static void mean(const Call* call) {
     sums[ravel(result, x->rank, at)] += load_real(x, i);
   }
   for (size_t i = 0; i < elements_of(result); ++i) {
-    store_real(result, i, sums[i] / (double)(elements_of(x) / elements_of(result)));
+    store_real(result, i, sums[i] / ((double)elements_of(x) / (double)elements_of(result)));
   }
   free(sums);
 }

@@ -166,15 +166,15 @@ const bm_net_info_t* bmrt_get_network_info(void* opaque, const char* name) {
 }
 
 bool bmrt_launch_tensor_ex(void* opaque, const char* name, const bm_tensor_t inputs[],
-                           int input_count, bm_tensor_t outputs[], int output_count,
-                           bool has_output_memory, bool) {
+                           int input_count, bm_tensor_t outputs[], int output_count, bool user_mem,
+                           bool) {
   Inside inside;
   const Runtime& runtime = *static_cast<Runtime*>(opaque);
   if (fails(__func__) || !runtime.networks.count(name)) return false;
   const Network& network = runtime.networks.at(name);
   standin_require(input_count == network.info.input_num && output_count == network.info.output_num,
                   "a launch has a tensor for each port");
-  standin_require(has_output_memory, "a launch is given its outputs, or else it allocates them");
+  standin_require(user_mem, "a launch is given its outputs, or else it allocates them");
   std::vector<bm_device_mem_t> memories;
   for (int port = 0; port < input_count + output_count; ++port) {
     const bm_tensor_t& tensor = port < input_count ? inputs[port] : outputs[port - input_count];

@@ -33,12 +33,12 @@ typedef struct {
 } bm_net_info_t;
 
 void* bmrt_create(bm_handle_t handle);
-void bmrt_destroy(void* runtime);
-bool bmrt_load_bmodel(void* runtime, const char* path);
-const bm_net_info_t* bmrt_get_network_info(void* runtime, const char* network);
-bool bmrt_launch_tensor_ex(void* runtime, const char* network, const bm_tensor_t inputs[],
-                           int input_count, bm_tensor_t outputs[], int output_count,
-                           bool has_output_memory, bool has_output_store_modes);
+void bmrt_destroy(void* opaque);
+bool bmrt_load_bmodel(void* opaque, const char* path);
+const bm_net_info_t* bmrt_get_network_info(void* opaque, const char* name);
+bool bmrt_launch_tensor_ex(void* opaque, const char* name, const bm_tensor_t inputs[],
+                           int input_count, bm_tensor_t outputs[], int output_count, bool user_mem,
+                           bool user_stmode);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,6 @@
 /* Makes the mistake that MISTAKE names, for the stand-in to refuse. It uses the harness's hook for
    options, and the network NETWORK of the file BMODEL, with one input and one output. */
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,7 +54,7 @@ static void run_network(bm_handle_t handle) {
   bmrt_launch_tensor_ex(runtime, getenv("NETWORK"), &input, 1, &output, 1, true, false);
   if (!is("sync")) bm_thread_sync(handle);
   if (!is("invalidate")) bm_mem_invalidate_device_mem(handle, &output.device_mem);
-  standin_require(*(float*)(uintptr_t)y == *(float*)(uintptr_t)y, "the output is a number");
+  standin_require(!isnan(*(float*)(uintptr_t)y), "the output is a number");
   if (!is("unmap")) bm_mem_unmap_device_mem(handle, (void*)(uintptr_t)x, NET_INPUT0_BYTES);
   bm_mem_unmap_device_mem(handle, (void*)(uintptr_t)y, NET_OUTPUT0_BYTES);
   if (!is("order")) bmrt_destroy(runtime);
