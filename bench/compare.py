@@ -19,7 +19,7 @@ from passes import passes
 from peers import PEERS, Peer
 from plait._cli.arguments import positive
 from plait._cli.job import random_inputs
-from plait._cli.terminal import format_seconds
+from plait._formats import format_seconds
 from plait._onnx.reference import relative_error
 from preprocess import preprocess
 from scaling import scaling

@@ -6,7 +6,7 @@ from statistics import median
 
 from markdown import print_markdown
 from native import run_native
-from plait._cli.terminal import format_bytes, format_seconds
+from plait._formats import format_bytes, format_seconds
 
 # Many short repetitions, in random order, spread each benchmark over the whole run.
 DEFAULT_FLAGS = ["--benchmark_repetitions=31", "--benchmark_min_time=0.003"]

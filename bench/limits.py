@@ -16,8 +16,8 @@ from buffers import aligned_array
 from markdown import print_markdown
 from peers import onnx_runtime
 from plait import ops, te
-from plait._cli.terminal import format_seconds
 from plait._cli.timing import time_call
+from plait._formats import format_seconds
 from plait._module import Binding
 from timing import BLOCK_SECONDS, alternate
 

@@ -12,7 +12,7 @@ import plait
 from markdown import print_markdown
 from models import model_path
 from plait._cli.job import random_inputs
-from plait._cli.terminal import format_bytes, format_seconds
+from plait._formats import format_bytes, format_seconds
 
 MODELS = ["resnet50", "mobilenet_v2"]
 # Both have NumPy and the inputs before the clock starts.

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from markdown import print_markdown
 from native import run_native
-from plait._cli.terminal import format_seconds
+from plait._formats import format_seconds
 
 DEFAULT_FLAGS = ["--benchmark_repetitions=7"]
 

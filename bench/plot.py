@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from plait._cli.terminal import format_seconds
+from plait._formats import format_seconds
 
 BARS = {
     "plait": ("Plait", "#0072b2"),

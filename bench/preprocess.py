@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 import plait
 from markdown import print_markdown
 from plait import te
-from plait._cli.terminal import format_seconds
+from plait._formats import format_seconds
 from timing import alternate
 
 COUNT, SIDE = 4, 224

@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 import plait
 from markdown import print_markdown
-from plait._cli.terminal import format_bytes, format_seconds
+from plait._formats import format_bytes, format_seconds
 
 Array = NDArray[Any]
 

@@ -9,7 +9,7 @@ import plait
 from buffers import aligned_array
 from markdown import print_markdown
 from plait import te
-from plait._cli.terminal import format_seconds
+from plait._formats import format_seconds
 from timing import alternate
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "schedules.md"

@@ -7,7 +7,7 @@ from statistics import geometric_mean
 from markdown import print_markdown
 from measure import Measurement
 from peers import PEERS, Peer
-from plait._cli.terminal import format_seconds
+from plait._formats import format_seconds
 
 MEAN = "geometric mean"
 OWN_HEADERS = [">compile", ">error", ">allowed", ">memory"]

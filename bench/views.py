@@ -5,7 +5,7 @@ from pathlib import Path
 
 import plait
 from plait._cli.job import random_inputs
-from plait._cli.terminal import format_bytes, format_seconds
+from plait._formats import format_bytes, format_seconds
 from timing import alternate
 
 MODELS = ["ultraface", "fastestdet", "shufflenet_v2_x1_0", "densenet121", "resnet50"]

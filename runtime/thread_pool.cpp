@@ -15,7 +15,6 @@
 namespace plait::runtime {
 namespace {
 
-constexpr int kMaxThreads = 256;
 // Two cache lines, because CPUs fetch them in pairs.
 constexpr size_t kApart = 128;
 // Long enough to bridge the gap between two runs in a loop, which waking a thread would not.

@@ -88,8 +88,9 @@ std::vector<File> generate(const StubRequest& request) {
     const std::string stem = fmt::format("{}_{}", request.name, files.size());
     files.push_back({stem + ".onnx", request.write_onnx(part.subgraph)});
     // One runtime loads them all, so even equal subgraphs need different names.
-    const std::string network = fmt::format("plait_{}_{:016x}", bmodels.size(),
-                                            std::hash<std::string>()(files.back().contents));
+    Digest digest;
+    for (const char byte : files.back().contents) digest.add(static_cast<uint8_t>(byte));
+    const std::string network = fmt::format("plait_{}_{:016x}", bmodels.size(), digest.low);
     bmodels.push_back(fmt::format(R"({{"{}.bmodel", "{}"}})", stem, network));
     describe(subgraphs, request.plan, part, stem, network);
   }

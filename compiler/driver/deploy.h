@@ -13,6 +13,8 @@ class Deployment {
   Deployment(const Graph& graph, const Options& options);
 
   const Partition& partition() const { return partition_; }
+  /// One for each of the partition's. A stage with nothing to do has none.
+  const std::vector<std::optional<Compilation>>& stages() const { return stages_; }
   bool uses_device() const { return !partition_.plan.parts.empty(); }
   std::vector<Port> inputs() const;
   std::vector<Port> outputs() const;

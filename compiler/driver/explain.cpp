@@ -2,8 +2,8 @@
 // merges. So each tensor is first given a mark, "#12", as one more merged operator. The passes
 // carry it, like any other, to the calls that compute that tensor:
 //
-//   a = matmul(x, w) @matmul + #2;  y = relu(a) @relu + #3   =>   call -> y @#2 + matmul + #3 +
-//   relu
+//   a = matmul(x, w) @matmul + #2
+//   y = relu(a)      @relu + #3       =>   call -> y @#2 + matmul + #3 + relu
 #include "plait/driver/explain.h"
 
 #include <fmt/format.h>
@@ -14,12 +14,12 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "../../passes/memory/liveness.h"
 #include "deploy.h"
 #include "plait/codegen/llvm.h"
 #include "plait/driver/pipeline.h"
 #include "plait/ir/text.h"
 #include "plait/passes/copies.h"
+#include "plait/passes/liveness.h"
 #include "plait/passes/work.h"
 
 namespace plait {
@@ -130,7 +130,8 @@ class Explainer {
     add_program(program, wiring);
   }
 
-  void add_partition(const Partition& partition, const Options& options) {
+  void add_deployment(const Deployment& deployment) {
+    const Partition& partition = deployment.partition();
     result_.carried_bytes = partition.carried_bytes;
     for (size_t i = 0; i < partition.inputs.size(); ++i) {
       if (const auto edge = partition.inputs[i].edge) held(Slot::Kind::Edge, *edge) = {i};
@@ -142,7 +143,9 @@ class Explainer {
       }
     }
     for (size_t i = 0; i < partition.stages.size(); ++i) {
-      add_stage(partition.stages[i], options);
+      if (const auto& stage = deployment.stages()[i]) {
+        add_stage(stage->program, partition.stages[i].wiring);
+      }
       if (i == partition.plan.parts.size()) break;
       add_part(partition.plan.parts[i], claim_operators(partition.summaries[i].operands, placed));
     }
@@ -244,16 +247,8 @@ class Explainer {
     }
   }
 
-  void add_stage(const CpuStage& stage, const Options& options) {
-    if (stage.graph.outputs.empty()) return;
-    // A Deployment keeps its stages' programs to itself, so this makes each again.
-    Options own{.target = options.target,
-                .cpu = options.cpu,
-                .threads = 1,
-                .disable = options.disable,
-                .donate = stage.donated};
-    if (!stage.donated.empty()) std::erase(own.disable, "reuse_inputs");
-    add_program(run_pipeline(stage.graph, own).program, stage.wiring);
+  void add_stage(const Program& program, const Wiring& wiring) {
+    add_program(program, wiring);
     const std::vector<Report::CopyEntry>& copies = result_.plan.report.copies;
     for (size_t i = result_.copy_steps.size(); i < copies.size() && copies[i].op == "edge"; ++i) {
       result_.copy_steps.emplace_back();
@@ -332,7 +327,7 @@ Explanation explain_program(const Graph& marked, const Options& options) {
 Explanation explain_deployment(const Graph& marked, const Options& options) {
   const Deployment deployment(marked, options);
   Explainer explainer(marked, plan_of(deployment));
-  explainer.add_partition(deployment.partition(), options);
+  explainer.add_deployment(deployment);
   return std::move(explainer).finish();
 }
 
@@ -344,13 +339,9 @@ Plan plan(const Graph& graph, const Options& options) {
 }
 
 Explanation explain(const Graph& graph, const Options& options) {
-  // The pipeline's own refusal of copies would spell out the marks.
-  Options lenient = options;
-  lenient.no_copies = false;
   const Graph marked = with_marks(graph);
-  Explanation explanation = options.runtime.empty() ? explain_program(marked, lenient)
-                                                    : explain_deployment(marked, lenient);
-  if (options.no_copies) refuse_copies(explanation.plan.report);
+  Explanation explanation = options.runtime.empty() ? explain_program(marked, options)
+                                                    : explain_deployment(marked, options);
   explanation.cpu = codegen::find_machine(options.cpu).cpu;
   return explanation;
 }

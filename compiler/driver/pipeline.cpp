@@ -6,10 +6,10 @@
 
 #include "plait/codegen/llvm.h"
 #include "plait/driver/evaluate.h"
+#include "plait/driver/report.h"
 #include "plait/ir/error.h"
 #include "plait/ir/interrupt.h"
 #include "plait/ir/verify.h"
-#include "plait/passes/copies.h"
 #include "plait/passes/graph.h"
 #include "plait/passes/loops.h"
 #include "plait/passes/memory.h"
@@ -77,18 +77,8 @@ void describe_ports(const Graph& source, Program& program) {
   }
 }
 
-void refuse_copies(const Program& program) {
-  std::string list;
-  for (const Copy& copy : find_copies(program)) {
-    const Call& call = program.calls[copy.call];
-    list += fmt::format("\n  {} copies {} bytes for '{}': {}", fmt::join(call.ops, ", "),
-                        copy.bytes, call.tensor, copy.reason);
-  }
-  if (!list.empty()) fail(ErrorKind::Copy, "no copies were allowed, but these remain:{}", list);
-}
-
 int thread_count(int requested) {
-  constexpr int kMaxThreads = 256;
+  using runtime::kMaxThreads;
   if (requested < 0 || requested > kMaxThreads) {
     fail(ErrorKind::Value, "received {} threads, expected 1 to {}", requested, kMaxThreads);
   }
@@ -132,7 +122,7 @@ std::optional<ScheduleOptions> scheduling(const Options& options, const Machine&
 
 GroupedProgram compile_step(const Graph& step, const Options& options, const Machine& machine);
 
-// The passes, in order, are those of the next four functions.
+// The passes, in order, are those of the next four functions, which run_pipeline joins.
 Graph optimize_graph(const Graph& source, const Options& options, PassRunner& run,
                      Compilation& result) {
   const Machine& machine = result.machine;
@@ -339,7 +329,7 @@ Compilation run_pipeline(const Graph& source, const Options& options,
   check_ram_limit(program, options);
   run.required("verify_program", [&] { verify(program); });
   run.required("verify_plan", [&] { verify_plan(program); });
-  if (options.no_copies) refuse_copies(program);
+  if (options.no_copies) refuse_copies(make_report(source, result));
   result.fused = std::move(graph);
   return result;
 }

@@ -43,7 +43,8 @@ Report make_report(const Graph& source, const Compilation& compilation) {
     }
   }
   for (const Copy& copy : find_copies(program)) {
-    report.copies.push_back({program.calls[copy.call].ops.back(), copy.bytes, copy.reason});
+    const Call& call = program.calls[copy.call];
+    report.copies.push_back({call.ops.back(), copy.bytes, copy.reason, call.tensor});
     report.copied_bytes += copy.bytes;
   }
   return report;
@@ -51,8 +52,9 @@ Report make_report(const Graph& source, const Compilation& compilation) {
 
 void refuse_copies(const Report& report) {
   std::string list;
-  for (const auto& [op, bytes, reason] : report.copies) {
-    list += fmt::format("\n  {} copies {} bytes: {}", op, bytes, reason);
+  for (const auto& [op, bytes, reason, tensor] : report.copies) {
+    list += fmt::format("\n  {} copies {} bytes{}: {}", op, bytes,
+                        tensor.empty() ? "" : " for '" + tensor + "'", reason);
   }
   if (!list.empty()) fail(ErrorKind::Copy, "no copies were allowed, but these remain:{}", list);
 }

@@ -1,4 +1,4 @@
-#include "memory/liveness.h"
+#include "plait/passes/liveness.h"
 
 #include <algorithm>
 #include <map>

@@ -8,7 +8,7 @@
 #include <map>
 #include <random>
 
-#include "memory/liveness.h"
+#include "plait/passes/liveness.h"
 #include "plait/passes/memory.h"
 
 namespace plait {

@@ -82,10 +82,12 @@ class Graph:
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
+        """The placeholders, in the order of a call."""
         return self._inputs
 
     @property
     def outputs(self) -> dict[str, Tensor]:
+        """The results, by name."""
         return dict(self._outputs)
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """What the page of `plait explain --html` is drawn from, and how it is written."""
 
+import json
 from itertools import combinations, pairwise
 from pathlib import Path
 
@@ -161,3 +162,13 @@ def test_a_refusal_leaves_the_old_page(tmp_path, capsys):
 def test_a_page_that_cannot_be_written_is_refused(tmp_path, capsys, name, cause):
     assert main(["explain", str(MODEL), "--html", str(Path(tmp_path, name))]) == 1
     assert cause in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flags", [["--cpu", "cortex-m4"], ["--io-in-arena"], ["--target", "c", "--donate", "image"]]
+)
+def test_with_an_option_of_emitted_code_it_describes_what_compile_writes(flags, tmp_path, capsys):
+    assert main(["explain", str(MODEL), "--json", *flags]) == 0
+    arena = json.loads(capsys.readouterr().out)["arena_bytes"]
+    assert main(["compile", str(MODEL), "-o", str(tmp_path), *flags]) == 0
+    assert f"NET_ARENA_BYTES {arena}" in (tmp_path / "net.h").read_text()

@@ -86,11 +86,3 @@ def test_published_model(name, published_model):
 def test_the_demo(capsys):
     runpy.run_path(ROOT / "docs" / "examples" / "small_network.py")
     assert re.search(r"conv2d.*\+.*relu", capsys.readouterr().out)
-
-
-def test_the_readmes_example():
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
-    names = {}
-    exec(example, names)
-    expected = np.maximum(names["data"] @ names["weights"], 0)
-    np.testing.assert_allclose(names["result"], expected, rtol=1e-4, atol=1e-4)

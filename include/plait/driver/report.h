@@ -19,6 +19,7 @@ struct Report {
     std::string op;
     int64_t bytes = 0;
     std::string reason;
+    std::string tensor;  // Of the kernel that copies, if one of the CPU's does.
   };
 
   std::vector<KernelEntry> kernels;  // One for each call, in order.

@@ -9,6 +9,8 @@
 
 namespace plait::runtime {
 
+inline constexpr int kMaxThreads = 256;
+
 using KernelFunction = int32_t (*)(void* const* arguments, int64_t begin, int64_t end,
                                    int64_t worker);
 

@@ -7,8 +7,9 @@ from statistics import median
 
 import plait
 from plait._cli.job import Job
-from plait._cli.terminal import format_bytes, format_seconds, print_table, progress_bar, say
+from plait._cli.terminal import print_table, progress_bar, say
 from plait._cli.timing import time_block, time_call
+from plait._formats import format_bytes, format_seconds
 from plait._onnx.reference import Arrays
 
 _BUDGET_SECONDS = 1.0  # For each variant.

@@ -100,6 +100,13 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
 
 def _add_memory_options(parser: ArgumentParser) -> None:
     parser.add_argument(
+        "--donate",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="an input that a run may overwrite",
+    )
+    parser.add_argument(
         "--io-in-arena", action="store_true", help="keep the inputs and outputs in the arena"
     )
     parser.add_argument(
@@ -157,13 +164,6 @@ def _add_compile_options(parser: ArgumentParser) -> None:
     parser.add_argument("-o", dest="directory", metavar="DIRECTORY", required=True)
     parser.add_argument("--name", default="net", help="of the files, and in C (default: net)")
     _add_memory_options(parser)
-    parser.add_argument(
-        "--donate",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help="an input that a run may overwrite",
-    )
 
 
 def make_parser() -> ArgumentParser:

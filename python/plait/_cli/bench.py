@@ -6,8 +6,9 @@ import numpy as np
 from plait._cli.ablate import ablate
 from plait._cli.job import Job
 from plait._cli.profile import profile
-from plait._cli.terminal import format_seconds, progress_bar, say
+from plait._cli.terminal import progress_bar, say
 from plait._cli.timing import time_block
+from plait._formats import format_seconds
 
 _BLOCKS = 10
 _BLOCK_SECONDS = 0.1

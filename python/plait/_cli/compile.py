@@ -4,7 +4,8 @@ from argparse import Namespace
 
 import plait
 from plait._cli.job import Job
-from plait._cli.terminal import format_bytes, progress_bar, say
+from plait._cli.terminal import progress_bar, say
+from plait._formats import format_bytes
 
 
 def compile(arguments: Namespace) -> None:

@@ -8,9 +8,12 @@ from typing import Any
 
 from plait import _core
 from plait._cli.job import Job
-from plait._cli.terminal import format_bytes, format_shape, note, print_table, progress_bar, say
+from plait._cli.terminal import note, print_table, progress_bar, say
 from plait._files import check_destination, replacing
+from plait._formats import format_bytes, format_shape
 from plait._graph import Graph
+from plait._html.explanation import Explanation
+from plait._html.page import render_page
 from plait._options import make_options, set_device_dtype, set_memory
 
 
@@ -18,6 +21,7 @@ def explain(arguments: Namespace) -> None:
     """Show a model's kernels and what each fused, its copies, and its memory."""
     if arguments.html:
         check_destination(arguments.html)
+    _fill_in_defaults(arguments)
     job = Job(arguments)
     with progress_bar() as bar:
         bar.add_task("Compiling", total=None)
@@ -37,13 +41,9 @@ def explain(arguments: Namespace) -> None:
 
 
 def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "_core._Plan":
-    # These import the command line's formats, and so this module.
-    from plait._html.explanation import Explanation
-    from plait._html.page import render_page
-
     explanation = Explanation(graph, options)
     settings = {
-        "target": arguments.target or "llvm",
+        "target": arguments.target,
         "cpu": explanation.cpu,
         "threads": explanation.threads,
         "accelerator": arguments.accelerator and Path(arguments.accelerator).name,
@@ -52,6 +52,7 @@ def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "
         "ram-limit": arguments.ram_limit,
     }
     flags = [f"--{key} {value}" for key, value in settings.items() if value is not None]
+    flags += [f"--donate {name}" for name in arguments.donate]
     flags += ["--io-in-arena"] if arguments.io_in_arena else []
     with replacing(arguments.html) as file:
         file.write(render_page(explanation, arguments.model.name, flags).encode())
@@ -94,7 +95,7 @@ def _print_report(report: dict[str, Any], ports: list[list[str]], job: Job) -> N
         say(f"offloaded      {report['offloaded_macs']:,} ({share:.1%})")
 
 
-def _options(arguments: Namespace, job: Job) -> _core.Options:
+def _fill_in_defaults(arguments: Namespace) -> None:
     """An option that only emitted code takes brings in the defaults of `plait compile`."""
     is_emitted = bool(
         arguments.target
@@ -102,13 +103,19 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
         or arguments.ram_limit is not None
         or (arguments.cpu or "").startswith("cortex-m")
     )
+    arguments.target = arguments.target or ("c" if is_emitted else "llvm")
+    arguments.cpu = arguments.cpu or ("generic" if is_emitted else "native")
+    arguments.threads = arguments.threads or (1 if is_emitted else None)
+
+
+def _options(arguments: Namespace, job: Job) -> _core.Options:
     options = make_options(
         "explain",
-        arguments.target or "llvm",
-        arguments.cpu or ("generic" if is_emitted else "native"),
-        arguments.threads or (1 if is_emitted else None),
+        arguments.target,
+        arguments.cpu,
+        arguments.threads,
         arguments.disable,
-        (),
+        arguments.donate,
         arguments.no_copies,
         job.accelerator,
         job.schedule,

@@ -6,8 +6,9 @@ from functools import cache
 import numpy as np
 
 import plait
-from plait._cli.terminal import format_seconds, print_table, say
+from plait._cli.terminal import print_table, say
 from plait._cli.timing import time_block
+from plait._formats import format_seconds
 from plait._onnx.reference import Arrays
 
 _SECONDS = 2.0

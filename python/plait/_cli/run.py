@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait._cli.job import Job
-from plait._cli.terminal import format_shape, print_table, say
+from plait._cli.terminal import print_table, say
 from plait._files import check_destination, replacing
+from plait._formats import format_shape
 from plait._onnx.reference import Arrays
 
 

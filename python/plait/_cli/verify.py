@@ -8,8 +8,9 @@ from functools import cache
 import onnx
 
 from plait._cli.job import Job, select_inputs
-from plait._cli.terminal import format_shape, print_table, progress_bar, say
+from plait._cli.terminal import print_table, progress_bar, say
 from plait._errors import Error, UnsupportedError
+from plait._formats import format_shape
 from plait._load import is_tflite
 from plait._onnx.model import needed_by, read_model
 from plait._onnx.reference import Arrays, reference_values, relative_error

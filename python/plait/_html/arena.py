@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
-from plait._cli.terminal import format_bytes
+from plait._formats import format_bytes
 from plait._html.drawing import CHAR_WIDTH, chosen_by
 from plait._html.explanation import Buffer, Explanation, Region
 from plait._html.markup import Markup, abridge, columns, element, lines

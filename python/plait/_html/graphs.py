@@ -3,7 +3,7 @@
 import textwrap
 from collections import defaultdict
 
-from plait._cli.terminal import format_bytes, format_shape
+from plait._formats import format_bytes, format_shape
 from plait._html.drawing import LINE_COLUMNS, Node
 from plait._html.explanation import Explanation, Kernel, Operator
 from plait._html.markup import count

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
-from plait._cli.terminal import printable
+from plait._formats import printable
 
 _LONGEST_TEXT = 600
 

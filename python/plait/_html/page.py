@@ -8,7 +8,7 @@ from importlib import resources
 from itertools import starmap
 
 import plait
-from plait._cli.terminal import format_bytes
+from plait._formats import format_bytes
 from plait._html.arena import ArenaPicture, lifetime
 from plait._html.drawing import draw
 from plait._html.explanation import Explanation, Kernel

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from plait._cli.terminal import format_bytes
 from plait._errors import Error
+from plait._formats import format_bytes
 from plait._graph import Graph
 from plait._html.explanation import Operator, outline
 from plait._html.markup import Content, Markup, count, element, name, table
