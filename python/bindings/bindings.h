@@ -29,6 +29,7 @@ void bind_subgraph(py::module_& parent);
 void bind_emit(py::module_& module);
 void bind_explain(py::module_& module);
 void bind_module(py::module_& module);
+void bind_saving(py::module_& module);
 
 /// Each port's name, shape, dtype and bytes.
 py::list describe(const std::vector<Port>& ports);

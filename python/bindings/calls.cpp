@@ -5,6 +5,7 @@
 #include <memory_resource>
 #include <span>
 
+#include "gil.h"
 #include "plait/ir/error.h"
 
 namespace plait::python {
@@ -93,7 +94,7 @@ py::tuple Callable::run(const py::tuple& arguments, std::span<double> seconds) c
     destinations.push_back(discarded.back().data.get());
   }
   {
-    const py::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     module.run(sources, destinations, seconds);
   }
   return results;

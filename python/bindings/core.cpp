@@ -1,6 +1,7 @@
 #include <new>
 
 #include "bindings.h"
+#include "gil.h"
 #include "plait/ir/error.h"
 #include "source_digest.h"
 
@@ -52,4 +53,6 @@ PYBIND11_MODULE(_core, module) {
   plait::python::bind_emit(module);
   plait::python::bind_explain(module);
   plait::python::bind_module(module);
+  plait::python::bind_saving(module);
+  plait::python::stop_compilations_at_exit();
 }

@@ -5,7 +5,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "bindings.h"
-#include "interruptible.h"
+#include "gil.h"
 #include "plait/ir/subgraph.h"
 #include "plait/passes/accelerator.h"
 

@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "bindings.h"
-#include "interruptible.h"
+#include "gil.h"
 
 namespace plait::python {
 namespace {

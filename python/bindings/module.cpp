@@ -1,8 +1,7 @@
 // Compiling, and what a module says of itself.
 #include "calls.h"
-#include "interruptible.h"
+#include "gil.h"
 #include "plait/driver/peak.h"
-#include "saving.h"
 
 namespace plait::python {
 namespace {
@@ -88,10 +87,9 @@ void bind_module(py::module_& module) {
   py::class_<PeakProbe>(module, "PeakProbe").def("measure", &PeakProbe::measure);
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
-      .def("run", &Binding::run, py::call_guard<py::gil_scoped_release>())
+      .def("run", &Binding::run, py::call_guard<Unlocked>())
       .def("reset", &Binding::reset);
   module.def("pass_names", &pass_names);
-  bind_saving(module);
 }
 
 }  // namespace plait::python

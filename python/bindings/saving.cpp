@@ -1,10 +1,8 @@
 // A graph and a module's code as bytes, and back. The package puts them in a file.
-#include "saving.h"
-
 #include <algorithm>
 
 #include "calls.h"
-#include "interruptible.h"
+#include "gil.h"
 #include "plait/codegen/llvm.h"
 #include "plait/driver/saved_code.h"
 #include "plait/ir/error.h"

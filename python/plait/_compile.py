@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from plait import _arguments as check
@@ -58,14 +58,16 @@ def compile(
     """
     passes_off, donated = check.one_or_many(disable), check.one_or_many(donate)
     settings = Settings(target, cpu, threads, passes_off, donated, no_copies, accelerator, schedule)
-    return compile_with(model, shapes, settings)
+    build = builder(settings)
+    if isinstance(model, Graph) or is_tflite(model):
+        return build(as_graph("compile", model, shapes)._node)
+    from plait._specializing import compile_onnx  # Importing onnx is slow.
+
+    return compile_onnx(model, shapes, portable(settings), build)
 
 
-def compile_with(
-    model: Graph | _core.Graph | str | os.PathLike[str] | onnx.ModelProto,
-    shapes: Mapping[str, Sequence[int]] | None,
-    settings: Settings,
-) -> Module:
+def builder(settings: Settings) -> Callable[[_core.Graph], Module]:
+    """Checks the settings, and returns what compiles a graph with them."""
     op = "compile"
     options = make_options(op, *settings, generator="llvm" if settings.target == "vulkan" else None)
     if options.runtime == "vulkan":
@@ -75,15 +77,5 @@ def compile_with(
             f"{op}: received the target {settings.target!r}, expected 'llvm', 'c' or 'vulkan'; "
             "plait.emit writes its stub, to build for the device"
         )
-    settings = portable(settings)
-
-    def build(graph: _core.Graph) -> Module:
-        return Module(_core.Module(graph, options), Recipe(graph, None, settings))
-
-    if isinstance(model, _core.Graph):
-        return build(model)
-    if isinstance(model, Graph) or is_tflite(model):
-        return build(as_graph(op, model, shapes)._node)
-    from plait._specializing import compile_onnx  # Importing onnx is slow.
-
-    return compile_onnx(model, shapes, settings, build)
+    kept = portable(settings)
+    return lambda graph: Module(_core.Module(graph, options), Recipe(graph, None, kept))

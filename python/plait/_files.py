@@ -1,6 +1,7 @@
 """Writing a file whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ def _blaming_destination(path: Path) -> Iterator[None]:
         ) from None
 
 
-def check_destination(path: Path) -> None:
+def check_destination(path: Path, model: Path | None = None) -> None:
     """Can fail before a compilation does, and never lets a rename replace a device or a pipe."""
     if "\0" in str(path):
         raise InvalidValueError(f"received the path {str(path)!r}, expected one without a null")
@@ -29,13 +30,15 @@ def check_destination(path: Path) -> None:
             raise OSError("its folder does not exist")
         if path.exists() and not path.is_file():
             raise OSError("it is not a regular file")
+        if model and os.path.realpath(path) == os.path.realpath(model):
+            raise OSError("it is the model")
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A new file, which takes the place of `path` once it is complete and on the disk."""
     check_destination(path)
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
     with (
         _blaming_destination(path),
         TemporaryDirectory(dir=target.parent, prefix=".plait") as folder,
@@ -45,4 +48,6 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, partial)
         partial.replace(target)

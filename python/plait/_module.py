@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     pass
 
 
+# Users' pickles may hold this class's module and name.
 @dataclass(frozen=True, slots=True)
 class Port:
     """An input or an output of a module. A free dimension is its name, and makes `nbytes` None."""

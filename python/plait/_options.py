@@ -25,7 +25,7 @@ RUNTIMES = ("vulkan", "nnapi", "hailo", "sophon")
 
 
 class Settings(NamedTuple):
-    """`compile`'s options. Saved modules hold them under these names."""
+    """`compile`'s options. Saved modules hold them by name, so a new one needs a default."""
 
     target: str
     cpu: str

@@ -172,3 +172,12 @@ def test_with_an_option_of_emitted_code_it_describes_what_compile_writes(flags, 
     arena = json.loads(capsys.readouterr().out)["arena_bytes"]
     assert main(["compile", str(MODEL), "-o", str(tmp_path), *flags]) == 0
     assert f"NET_ARENA_BYTES {arena}" in (tmp_path / "net.h").read_text()
+
+
+@pytest.mark.parametrize(("command", "flag"), [("explain", "--html"), ("run", "--output")])
+def test_a_result_never_replaces_the_model(command, flag, tmp_path, capsys):
+    model = tmp_path / "net.onnx"
+    model.write_bytes(MODEL.read_bytes())
+    assert main([command, str(model), flag, str(model)]) == 1
+    assert "it is the model" in capsys.readouterr().err
+    assert model.read_bytes() == MODEL.read_bytes()

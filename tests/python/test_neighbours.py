@@ -202,3 +202,27 @@ else:
     raise AssertionError("it was not interrupted")
 """
     )
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "module(X)",
+        "bound.run()",
+        "pickle.loads(pickle.dumps(module))",
+        "layers()",
+        "plait.compile(graph)",
+    ],
+)
+def test_python_exits_cleanly_while_a_daemon_thread_works(work):
+    program = f"""
+import pickle, threading, time
+module = layers(threads=2)
+bound = module.bind(dict(x=X), dict(y=X.copy()))
+def keep_working():
+    while True:
+        {work}
+threading.Thread(target=keep_working, daemon=True).start()
+time.sleep(0.3)
+"""
+    run(SLOW_GRAPH + program)

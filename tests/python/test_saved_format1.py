@@ -1,29 +1,54 @@
 """Files that users may have stored, which every later version must open. Never write them again.
 
-The values expected of `operators`, whose graph has every kind of expression and tensor, came from
-ONNX Runtime, and those of `lstm` from `tflite_lstm.stream_by_numpy`.
+The values expected of `operators` and `updates` came from ONNX Runtime, those of `quantized` from
+LiteRT's reference kernels, and those of `lstm` from `tflite_lstm.stream_by_numpy`.
 """
 
 import pickle
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import plait
+from plait import _core
+from plait._options import make_options
 
 FOLDER = Path(__file__).with_name("saved_format1")
 
 
-def test_a_graph_of_every_construct():
-    module = plait.load_module(FOLDER / "operators.plait", check_weights=True)
-    assert [port.name for port in module.inputs] == ["x", 'k "é"\n', "if", "image"]
-    with np.load(FOLDER / "operators.npz") as file:
-        arrays = list(file.values())
-    for actual, expected in zip(module(*arrays[:4]), arrays[4:], strict=True):
+@pytest.mark.parametrize("name", ["operators", "updates", "quantized"])
+def test_graphs_of_each_kind_of_expression_and_tensor(name):
+    module = plait.load_module(FOLDER / f"{name}.plait", check_weights=True)
+    with np.load(FOLDER / f"{name}.npz") as file:
+        arrays = iter(list(file.values()))
+    results = module.run({port.name: next(arrays) for port in module.inputs})
+    for actual, expected in zip(results.values(), arrays, strict=True):
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-5, strict=True)
         else:
             np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_names_that_need_quotes():
+    module = plait.load_module(FOLDER / "operators.plait")
+    assert [port.name for port in module.inputs] == ["x", 'k "é"\n', "if", "image"]
+
+
+@pytest.mark.parametrize(("target", "accelerator"), [("c", "cmsis-nn"), ("vulkan", None)])
+def test_stored_tags_still_let_a_graph_be_offloaded(target, accelerator):
+    graph = plait.load_module(FOLDER / "quantized.plait")._origin.model
+    options = make_options("plan", target, "generic", 1, (), (), False, accelerator, None)
+    _, _, report, _ = _core.plan(graph, options)
+    assert report["offloaded_macs"] > 0.9 * report["macs"]
+
+
+def test_literals_and_a_pickled_port():
+    module, port = pickle.loads((FOLDER / "literals.pickle").read_bytes())
+    assert port == module.inputs[0]
+    odd, nan, zero = module(np.float32([1, 1, 1]))
+    np.testing.assert_array_equal(odd, [2, 4, 6])
+    assert np.isnan(nan).all() and np.signbit(zero).all()
 
 
 def test_a_quantized_model_with_state_and_code_from_another_build():

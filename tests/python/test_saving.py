@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import plait
+import plait._saved.write
 from conftest import ROOT, require_tools
 from modules import compile_function
 from onnx_models import Builder, floats
@@ -211,3 +212,35 @@ def test_the_dask_example(tmp_path):
     example = ROOT / "docs" / "examples" / "dask_scoring.py"
     result = subprocess.run([sys.executable, example], cwd=tmp_path, capture_output=True, text=True)
     assert result.stdout == "Scored 100,000 rows on 2 workers, as NumPy does\n", result.stderr
+
+
+def test_the_deepest_expressions_compile_again(reload_in_another_build):
+    """Shared operands are printed with labels, which nest more than the expression does."""
+
+    def total(x):
+        terms = [x - x]
+        for _ in range(490):
+            terms.insert(0, x - terms[0])
+        while len(terms) > 1:
+            terms = [sum(terms[i + 1 : i + 2], terms[i]) for i in range(0, len(terms), 2)]
+        return terms[0]
+
+    module = compile_function(lambda a: [te.compute((4,), lambda i: total(a[i]))], (4,))
+    np.testing.assert_array_equal(reload_in_another_build(module)(X[0, :4]), total(X[0, :4]))
+
+
+def test_a_later_version_s_options_and_passes_are_ignored(reload_in_another_build, monkeypatch):
+    options = plait._saved.write._options
+    later = {"disable": ["fuse", "a_later_pass"], "a_later_option": 1}
+    monkeypatch.setattr(plait._saved.write, "_options", lambda settings: options(settings) | later)
+    loaded = reload_in_another_build(layers())
+    np.testing.assert_array_equal(loaded(X), Y)
+    assert loaded.report == layers(disable="fuse").report
+
+
+def test_with_free_dimensions_a_schedule_that_does_not_fit_is_dropped_at_the_call(reload, caplog):
+    b = Builder()
+    negated = b.node("Neg", b.input(floats(1), "x", ["n"]))
+    loaded = reload(plait.compile(b.model(negated), schedule="nest gone:"))
+    np.testing.assert_array_equal(loaded(X[0]), -X[0])
+    assert "without its schedule" in caplog.text

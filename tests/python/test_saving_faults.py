@@ -141,3 +141,11 @@ module.save("net.plait")
         assert "cannot write 'net.plait': File too large" in result.stderr
         assert list(path.parent.iterdir()) == [path]
     assert path.read_bytes() == old
+
+
+def test_a_file_that_is_replaced_keeps_its_permissions_and_its_links(module, path):
+    path.chmod(0o600)
+    link = path.with_name("link")
+    link.symlink_to(path)
+    module.save(link)
+    assert link.is_symlink() and path.stat().st_mode & 0o777 == 0o600

@@ -6,8 +6,9 @@
 namespace plait::text {
 namespace {
 
-// A level of the IR prints as at most two of text: an operand, and its parentheses or its label.
-constexpr int kMaxNesting = 2 * kMaxExprDepth;
+// Whatever is printed must parse. A level of the IR takes at most four of text, as in the index
+// `2*($2 = ($1 = ...) / 3)`.
+constexpr int kMaxNesting = (4 * kMaxExprDepth) + 8;
 
 template <class Enum>
 std::optional<Enum> find_by_name(std::string_view name, Enum last) {

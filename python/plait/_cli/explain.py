@@ -20,7 +20,7 @@ from plait._options import make_options, set_device_dtype, set_memory
 def explain(arguments: Namespace) -> None:
     """Show a model's kernels and what each fused, its copies, and its memory."""
     if arguments.html:
-        check_destination(arguments.html)
+        check_destination(arguments.html, arguments.model)
     _fill_in_defaults(arguments)
     job = Job(arguments)
     with progress_bar() as bar:

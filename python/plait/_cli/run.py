@@ -16,7 +16,7 @@ from plait._onnx.reference import Arrays
 def run(arguments: Namespace) -> None:
     """Compile a model, run it once, and summarize or save its outputs."""
     if arguments.output:
-        check_destination(arguments.output)
+        check_destination(arguments.output, arguments.model)
     job = Job(arguments)
     module = job.compile()
     outputs = module.run(job.inputs(module))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import _core
-from plait._compile import compile_with
+from plait._compile import builder
 from plait._errors import Error, UnsupportedError, blaming
 from plait._importing import opened
 from plait._module import Module
@@ -39,7 +39,7 @@ def _read(label: str, data: NDArray[np.uint8], check_weights: bool) -> Module:
         for part in saved.about["parts"]:
             if check_weights or not part.endswith("weights"):
                 saved.check(part)
-        settings = Settings(**saved.about["options"])
+        settings = _settings(saved.about["options"])
         if "code" in saved:
             try:
                 return _restore_code(saved, settings)
@@ -58,23 +58,35 @@ def _restore_code(saved: Container, settings: Settings) -> Module:
     return Module(compiled, saved.data.data)
 
 
-def _model(saved: Container) -> Any:
-    if "onnx" in saved:
-        import onnx
-
-        return onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
-    saved.check("graph weights")  # Compiling reads them all anyway.
-    return _core.restore_graph(saved.blobs("graph")[0].tobytes(), saved.blobs("graph weights"))
+def _settings(options: dict[str, Any]) -> Settings:
+    """A later Plait may save options and passes that this one lacks. None changes the results."""
+    settings = Settings(**{name: options[name] for name in Settings._fields if name in options})
+    known = _core.pass_names()
+    return settings._replace(disable=[name for name in settings.disable if name in known])
 
 
 def _compile_again(label: str, saved: Container, settings: Settings) -> Module:
     """Drops whatever option cannot be met here. None of those changes what the module computes."""
-    model, shapes = _model(saved), saved.about.get("shapes")
     if not _core.can_run(settings.cpu):
         settings = settings._replace(cpu="native")
-    if settings.schedule is not None or settings.no_copies:
-        try:
-            return compile_with(model, shapes, settings)
-        except Error as reason:
-            _log.warning("Compiling %s without its schedule and no_copies: %s", label, reason)
-    return compile_with(model, shapes, settings._replace(schedule=None, no_copies=False))
+    relaxed = settings._replace(schedule=None, no_copies=False)
+    build_relaxed = builder(relaxed)
+
+    def build(graph: _core.Graph) -> Module:
+        if settings != relaxed:
+            try:
+                return builder(settings)(graph)
+            except Error as reason:
+                _log.warning("Compiling %s without its schedule and no_copies: %s", label, reason)
+        return build_relaxed(graph)
+
+    if "onnx" in saved:
+        import onnx
+
+        from plait._specializing import compile_onnx
+
+        model = onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
+        return compile_onnx(model, saved.about["shapes"], settings, build)
+    saved.check("graph weights")  # Compiling reads them all anyway.
+    (text,) = saved.blobs("graph")
+    return build(_core.restore_graph(text.tobytes(), saved.blobs("graph weights")))
