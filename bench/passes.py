@@ -8,6 +8,8 @@ from native import run_native
 from plait._formats import format_seconds
 
 DEFAULT_FLAGS = ["--benchmark_repetitions=7"]
+AIM = 15
+WALK = "(walk)"
 
 # Each pass's seconds on one family of graphs, by the number of nodes.
 Times = dict[str, dict[int, float]]
@@ -29,8 +31,23 @@ def _growth(times: dict[int, float]) -> list[float]:
     return [large / small for small, large in pairwise(times.values())]
 
 
+def _summary(family: str, times: Times) -> list[str]:
+    own = {name: row for name, row in times.items() if name != WALK}
+    totals = {size: sum(row[size] for row in own.values()) for size in times[WALK]}
+    worst = {name: max(_growth(row), default=0) for name, row in own.items()}
+    name = max(worst, key=worst.__getitem__)
+    return [
+        family,
+        format_seconds(totals[max(totals)]),
+        *(", ".join(f"{x:.1f}x" for x in _growth(row)) for row in (totals, times[WALK])),
+        f"{sum(growth > AIM for growth in worst.values())} of {len(worst)}",
+        f"`{name}`, {worst[name]:.1f}x",
+    ]
+
+
 def passes(flags: Sequence[str]) -> None:
-    for family, times in _measure(flags).items():
+    families = _measure(flags)
+    for family, times in families.items():
         sizes = list(next(iter(times.values())))
         print_markdown(
             [family, *(f">{size:,}" for size in sizes), *(f">growth to {n:,}" for n in sizes[1:])],
@@ -39,3 +56,7 @@ def passes(flags: Sequence[str]) -> None:
                 for name, row in times.items()
             ),
         )
+    print_markdown(
+        ["graph, caches", ">all passes", ">growth", ">walk's growth", f">over {AIM}x", "worst"],
+        [_summary(family, times) for family, times in families.items()],
+    )

@@ -32,6 +32,11 @@ constexpr double kCrowdedPenalty = 1.1;
 constexpr double kNoDotPenalty = 8;
 constexpr int64_t kMaxVectors = 8;
 constexpr int64_t kMaxRows = 14;
+// A step of a load, an operation or two and a store costs no more than counting it and moving its
+// pointers. A long loop of those takes several vectors at a time.
+constexpr double kLightCycles = 2.5;
+constexpr int64_t kLightVectors = 4;
+constexpr int64_t kMinLightSteps = 16;
 
 // Instructions to move one vector.
 double access_cost(const Index& offset, const Var& axis, int64_t lanes) {
@@ -177,7 +182,13 @@ class TileChooser {
     finish_cycles_ = (epilogue.loads + epilogue.operations) / kIssueWidth +
                      access_cost(pattern_.target.offset, epilogue_axis, lanes_) +
                      (sums_lanes(tile) ? kHorizontalCycles : 0);
-    if (pattern_.reduced.empty()) return consider(tile);
+    if (pattern_.reduced.empty()) {
+      if (options_.shuffles && finish_cycles_ <= kLightCycles &&
+          tile.vector_axis.extent() >= kMinLightSteps * kLightVectors * lanes_) {
+        tile.vectors = kLightVectors;
+      }
+      return consider(tile);
+    }
 
     // Where each accumulator has operands of its own, those need registers too.
     const bool shares_operands =

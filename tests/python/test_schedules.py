@@ -579,3 +579,16 @@ def test_the_examples_in_the_docs_hold(capsys):
     for options in [{"cpu": "generic"}, {"target": "c"}]:
         module = plait.compile(graph, schedule=steps, **options)
         np.testing.assert_array_equal(module(x, y), x @ y)
+
+
+@pytest.mark.parametrize("size", [4096, 4099, 4127])
+def test_a_long_loop_of_light_work_takes_four_vectors_at_a_time(size):
+    x = te.placeholder((size,), "int8", "x")
+    module = plait.compile(plait.Graph([x], [ops.cast(x, "int32")]), cpu="generic", threads=1)
+    values = np.random.default_rng(size).integers(-128, 128, size, np.int8)
+    np.testing.assert_array_equal(module(values), values)
+    assert "i0.i, 16)" in module.schedule
+    assert (
+        "i0.i, 16)"
+        not in plait.compile(plait.Graph([x], [x[:100].astype("int32")]), cpu="generic").schedule
+    )
