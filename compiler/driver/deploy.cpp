@@ -117,8 +117,7 @@ void Deployment::report_stage(size_t stage) {
          is_at_edge ? fmt::format("{} has '{}' in a layout or a buffer of its own, and the CPU has "
                                   "no work on it to fuse the move with",
                                   options_.runtime, call.tensor)
-                    : copy.reason,
-         call.tensor});
+                    : copy.reason});
   }
   report_.arena_bytes = std::max(report_.arena_bytes, part.arena_bytes);
   report_.weight_bytes += part.weight_bytes;

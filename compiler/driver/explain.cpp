@@ -339,9 +339,13 @@ Plan plan(const Graph& graph, const Options& options) {
 }
 
 Explanation explain(const Graph& graph, const Options& options) {
+  // The pipeline's own refusal of copies would spell out the marks.
+  Options lenient = options;
+  lenient.no_copies = false;
   const Graph marked = with_marks(graph);
-  Explanation explanation = options.runtime.empty() ? explain_program(marked, options)
-                                                    : explain_deployment(marked, options);
+  Explanation explanation = options.runtime.empty() ? explain_program(marked, lenient)
+                                                    : explain_deployment(marked, lenient);
+  if (options.no_copies) refuse_copies(explanation.plan.report);
   explanation.cpu = codegen::find_machine(options.cpu).cpu;
   return explanation;
 }

@@ -44,7 +44,7 @@ Report make_report(const Graph& source, const Compilation& compilation) {
   }
   for (const Copy& copy : find_copies(program)) {
     const Call& call = program.calls[copy.call];
-    report.copies.push_back({call.ops.back(), copy.bytes, copy.reason, call.tensor});
+    report.copies.push_back({call.ops.back(), copy.bytes, copy.reason, copy.call});
     report.copied_bytes += copy.bytes;
   }
   return report;
@@ -52,9 +52,14 @@ Report make_report(const Graph& source, const Compilation& compilation) {
 
 void refuse_copies(const Report& report) {
   std::string list;
-  for (const auto& [op, bytes, reason, tensor] : report.copies) {
-    list += fmt::format("\n  {} copies {} bytes{}: {}", op, bytes,
-                        tensor.empty() ? "" : " for '" + tensor + "'", reason);
+  for (const auto& [op, bytes, reason, kernel] : report.copies) {
+    if (kernel) {
+      const Report::KernelEntry& entry = report.kernels[*kernel];
+      list += fmt::format("\n  {} copies {} bytes for '{}': {}", fmt::join(entry.ops, ", "), bytes,
+                          entry.name, reason);
+    } else {
+      list += fmt::format("\n  {} copies {} bytes: {}", op, bytes, reason);
+    }
   }
   if (!list.empty()) fail(ErrorKind::Copy, "no copies were allowed, but these remain:{}", list);
 }

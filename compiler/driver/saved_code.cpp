@@ -34,8 +34,8 @@ auto fields(Report::KernelEntry& kernel) {
 }
 
 auto fields(Report::CopyEntry& copy) {
-  auto& [op, bytes, reason, tensor] = copy;
-  return std::tie(op, bytes, reason, tensor);
+  auto& [op, bytes, reason, kernel] = copy;
+  return std::tie(op, bytes, reason, kernel);
 }
 
 auto fields(NearMiss& miss) {

@@ -44,7 +44,7 @@ py::dict describe(const Report& report) {
     kernels.append(py::dict("name"_a = name, "ops"_a = ops, "device"_a = device));
   }
   py::list copies;
-  for (const auto& [op, bytes, reason, tensor] : report.copies) {
+  for (const auto& [op, bytes, reason, kernel] : report.copies) {
     copies.append(py::dict("op"_a = op, "bytes"_a = bytes, "reason"_a = reason));
   }
   py::dict result("kernels"_a = kernels, "copies"_a = copies,

@@ -215,7 +215,7 @@ def test_the_packages_for_building_with_pip_are_those_that_dev_builds_with():
     (installed,) = re.findall(
         r"^debian_packages=\((.*?)\)", (ROOT / "dev").read_text(), re.S | re.M
     )
-    assert set(command.split()[3:]) - set(installed.split()) == {"g++"}  # ./dev has clang.
+    assert set(command.split()[3:]) <= set(installed.split())
 
 
 @pytest.mark.parametrize("text", mentions(".venv/bin/python"))

@@ -123,7 +123,9 @@ def visit(browser):
     yield open_page
     for page in pages:
         page.close()
-    assert {url.rpartition("/")[2].partition("#")[0] for url in requests} == {"page.html"}
+    # A test that skips opens no page.
+    asked = {url.rpartition("/")[2].partition("#")[0] for url in requests}
+    assert asked == ({"page.html"} if pages else set())
     assert complaints == []
 
 

@@ -19,7 +19,7 @@ struct Report {
     std::string op;
     int64_t bytes = 0;
     std::string reason;
-    std::string tensor;  // Of the kernel that copies, if one of the CPU's does.
+    std::optional<size_t> kernel;  // Among `kernels`. None for a runtime's stub.
   };
 
   std::vector<KernelEntry> kernels;  // One for each call, in order.
