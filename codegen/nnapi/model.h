@@ -45,8 +45,6 @@ struct Model {
 
 /// Whether two values give the same meaning to the same bytes, in NNAPI's single precision.
 bool is_stored_alike(const Value& a, const Value& b);
-/// Whether each output channel of a Conv reads one of several input channels.
-bool is_depthwise(const Subgraph& subgraph, const Operation& conv);
 
 /// See Runtime::refusal.
 std::optional<std::string> refusal(const Subgraph& subgraph, const Operation& operation);

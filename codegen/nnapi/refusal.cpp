@@ -92,11 +92,6 @@ bool is_stored_alike(const Value& a, const Value& b) {
          a.quantization->zero_point == b.quantization->zero_point;
 }
 
-bool is_depthwise(const Subgraph& subgraph, const Operation& conv) {
-  const Shape& weights = subgraph.operand(conv, 1).shape;
-  return conv.groups > 1 && element_count(weights) == weights[0] * element_count(conv.kernel);
-}
-
 Refusal refusal(const Subgraph& subgraph, const Operation& operation) {
   const Value& x = subgraph.operand(operation);
   const Value& result = subgraph.result(operation);

@@ -83,10 +83,6 @@ Id scaled(const Site& site, Id sums) {
                               DType::Int8, zero_point_of(site.result()));
 }
 
-bool is_depthwise(const Subgraph& subgraph, const Operation& conv) {
-  return conv.groups > 1 && subgraph.operand(conv, 1).shape[3] == 1;
-}
-
 }  // namespace
 
 Id lower_conv(const Site& site) {

@@ -24,6 +24,11 @@ size_t Subgraph::add(Value value) {
   return values.size() - 1;
 }
 
+bool is_depthwise(const Subgraph& subgraph, const Operation& conv) {
+  const Shape& weights = subgraph.operand(conv, 1).shape;
+  return conv.groups > 1 && element_count(weights) == weights[0] * element_count(conv.kernel);
+}
+
 std::vector<double> weight_scales(const Subgraph& subgraph, const Operation& layer) {
   const double ratio =
       subgraph.result(layer).quantization->scale / subgraph.operand(layer).quantization->scale;

@@ -91,6 +91,8 @@ struct Subgraph {
   size_t add(Value value);
 };
 
+/// Whether each output channel of a Conv reads one of several input channels.
+bool is_depthwise(const Subgraph& subgraph, const Operation& conv);
 /// What a step of a quantized layer's weights stands for: one, or one for each output channel.
 std::vector<double> weight_scales(const Subgraph& subgraph, const Operation& layer);
 /// Axis d of the result is axes[d] of `array`.
