@@ -65,6 +65,19 @@ TEST(VerifyGraph, RefusesWithACounterexample) {
     EXPECT_THAT(refusal(definition), testing::HasSubstr(part));
 }
 
+TEST(VerifyGraph, MatchesHiddenStateToTheLastInputsAndOutputs) {
+  const auto check = [](const std::string& rest) {
+    verify(parse_graph("input x: int8[1] input h: int8[2] output x " + rest));
+  };
+  check("output h state int8[2] = {1, 2}");
+  EXPECT_REFUSED(check("state int8[1] = {1} state int8[2] = {1, 2}"), Error,
+                 "received 2 hidden variables, expected an input and an output for each");
+  EXPECT_REFUSED(check("output h state int16[2] = {1, 2}"), Error,
+                 "variable 'h': its initial value is int16 of shape (2,), expected int8");
+  EXPECT_REFUSED(check("state int8[2] = {1, 2}"), Error,
+                 "its next value is int8 of shape (1,), expected int8 of shape (2,)");
+}
+
 TEST(VerifyGraph, SaysWhenItCannotDecide) {
   EXPECT_THAT(refusal("y[i: 1000000000] = if i % 2 == 0 and i % 4 == 1 then none[0] else 0.0"),
               testing::HasSubstr("could not prove"));

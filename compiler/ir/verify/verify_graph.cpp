@@ -8,8 +8,32 @@
 #include "plait/ir/verify.h"
 
 namespace plait {
+namespace {
+
+void verify_state(const Graph& graph) {
+  const size_t count = graph.initial_state.size();
+  if (count > graph.inputs.size() || count > graph.outputs.size()) {
+    fail(ErrorKind::Value, "received {} hidden variables, expected an input and an output for each",
+         count);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    const Tensor& current = graph.inputs[graph.inputs.size() - count + i];
+    const auto require_type = [&](std::string_view role, const auto& value) {
+      if (value.dtype == current->dtype && value.shape == current->shape) return;
+      fail(ErrorKind::Value,
+           "variable '{}': its {} value is {} of shape {}, expected {} of shape {}", current->name,
+           role, name_of(value.dtype), to_string(value.shape), name_of(current->dtype),
+           to_string(current->shape));
+    };
+    require_type("initial", graph.initial_state[i]);
+    require_type("next", *graph.outputs[graph.outputs.size() - count + i].tensor);
+  }
+}
+
+}  // namespace
 
 void verify(const Graph& graph) {
+  verify_state(graph);
   std::unordered_set<std::string_view> names;
   for (const Tensor& input : graph.inputs) {
     if (input->kind != TensorKind::Input) {
