@@ -275,6 +275,12 @@ def test_fourier_transforms():
     check(b, oracle=run_reference)
 
 
+def test_stft_of_a_real_signal_without_its_last_axis():
+    b = Builder(17)
+    b.node("STFT", b.input(floats(2, 40)), np.int64(3), floats(8), np.int64(8))
+    check(b)
+
+
 def test_attention_is_as_few_kernels_as_its_plain_spelling():
     def kernels(spell):
         b = Builder(23)

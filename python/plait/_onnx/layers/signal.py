@@ -104,6 +104,8 @@ def _dft(node: Node, x: Tensor, *_arguments: Tensor | None) -> Tensor:
 def _stft(
     node: Node, x: Tensor, _step: Tensor, window: Tensor | None = None, _size: Tensor | None = None
 ) -> Tensor:
+    if x.ndim == 2:  # PyTorch exports a real signal so, and ONNX Runtime takes it.
+        x = x[..., None]
     require_rank(x, 3)
     _require_signal(x, 1, 2)
     batch, extent, parts = x.shape
