@@ -11,6 +11,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+import plait
 from emitted import Program
 from onnx_models import Builder, floats, ints
 from plait._cli import main
@@ -63,6 +64,12 @@ def test_a_file_that_is_no_model(refusal, name, content, cause):
 
 def test_a_cut_file(refusal):
     assert "'net.onnx' is cut short" in refusal(scaled().SerializeToString()[:60])
+
+
+def test_a_saved_module_given_as_a_model(capsys):
+    plait.compile(scaled()).save("net.plait")
+    assert main(["run", "net.plait"]) == 1
+    assert "'net.plait' is a saved module, not a model; `load_module`" in capsys.readouterr().err
 
 
 def test_a_foreign_file_too_large_to_read(capsys):

@@ -16,6 +16,7 @@ from plait._importing import opened
 from plait._onnx.external_data import load_external_data
 from plait._onnx.nesting import TOO_DEEP, check_size, subgraphs
 from plait._onnx.wiring import in_order
+from plait._saved import container
 
 # Before this, operators did not broadcast as NumPy does.
 OLDEST_OPSET = 7
@@ -52,6 +53,8 @@ def _parse_file(path: str) -> onnx.ModelProto:
                 f"{path!r} is not an ONNX model: it has {size:,} bytes, expected under 2 GiB"
             )
         content = file.read()
+    if content.startswith(container.MAGIC):
+        raise InvalidValueError(f"{path!r} is a saved module, not a model; `load_module` opens it")
     try:
         return onnx.load_model_from_string(content)
     except DecodeError as error:

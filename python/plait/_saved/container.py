@@ -14,7 +14,7 @@ from plait._errors import InvalidValueError, UnsupportedError
 Blob: TypeAlias = bytes | memoryview
 
 FORMAT = 1
-_MAGIC = b"\x89PLAITM\n"
+MAGIC = b"\x89PLAITM\n"
 _ALIGNMENT = 64
 # The magic, the format, the manifest's checksum and start, and the file's size. Every format keeps
 # this and the checksum after it, so that a newer file can be told from a damaged one.
@@ -42,14 +42,14 @@ def write(file: BinaryIO, about: Mapping[str, Any], parts: Mapping[str, Sequence
     manifest = json.dumps({**about, "parts": places}).encode()
     start = file.tell()
     file.write(manifest)
-    fields = _FIELDS.pack(_MAGIC, FORMAT, zlib.crc32(manifest), start, file.tell())
+    fields = _FIELDS.pack(MAGIC, FORMAT, zlib.crc32(manifest), start, file.tell())
     file.seek(0)
     file.write(fields + _checksum(fields))
 
 
 def _read_manifest(data: NDArray[np.uint8]) -> dict[str, Any]:
     header = data[:_HEADER_BYTES].tobytes()
-    if not header.startswith(_MAGIC[: len(header)]):
+    if not header.startswith(MAGIC[: len(header)]):
         raise InvalidValueError("it is not a saved module: it lacks the signature at its start")
     if len(header) < _HEADER_BYTES:
         raise InvalidValueError(f"it is cut short: it has {len(header)} bytes")
