@@ -38,3 +38,15 @@ def test_a_symmetric_resize_keeps_whole_positions_whole():
     modes = {"mode": "nearest", "coordinates": "half_pixel_symmetric", "rounding": "ceil"}
     module = plait.compile(graph_of(lambda t: plait.ops.resize(t, scales=[1.5], **modes), x))
     np.testing.assert_array_equal(module(x), [10, 20, 30, 30])
+
+
+def test_quantizing_saturates_far_beyond_int32():
+    b, x = Builder(21), np.float32([np.inf, -np.inf, 1e30, -1e30])
+    y = b.node("QuantizeLinear", b.input(x), np.float32(1 / 64), np.uint8(133))
+    np.testing.assert_array_equal(plait.compile(b.model(y))(x), [255, 0, 255, 0])
+
+
+def test_a_float16_nan_keeps_through_sign_into_a_product():
+    b, x = Builder(13), np.float16([[np.nan, -3], [2, -np.inf]])
+    y = b.node("MatMul", np.float16([1, 2]), b.node("Sign", b.input(x)))
+    np.testing.assert_array_equal(plait.compile(b.model(y))(x), [np.nan, -3])

@@ -17,6 +17,7 @@ _REFERENCE_FIRST = {
     "Col2Im",  # ONNX Runtime is wrong for some padded volumes.
     "ConvInteger",  # ONNX Runtime is wrong for some signed inputs with unsigned weights.
     "DFT",  # ONNX Runtime loses digits where the length is no power of 2.
+    "Sign",  # ONNX Runtime gives 0 for a NaN of float16.
     "Where",  # ONNX Runtime turns -0 into 0.
 }
 
@@ -79,11 +80,19 @@ def _on_reference(node, opset, feeds):
     inferred = onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     kinds = [value.type.tensor_type.elem_type for value in inferred.graph.output]
     evaluator = ReferenceEvaluator(model)
-    # NumPy promotes some results beyond the type that the specification gives them.
-    return lambda arrays: [
-        np.asarray(y, helper.tensor_dtype_to_np_dtype(kind))
-        for y, kind in zip(evaluator.run(None, arrays), kinds, strict=True)
-    ]
+
+    def run(arrays):
+        # It casts some floats to integers that cannot hold them, and then has no answer.
+        with np.errstate(invalid="warn"), warnings.catch_warnings():
+            warnings.filterwarnings("error", "invalid value encountered in cast")
+            results = evaluator.run(None, arrays)
+        # NumPy promotes some results beyond the type that the specification gives them.
+        return [
+            np.asarray(y, helper.tensor_dtype_to_np_dtype(kind))
+            for y, kind in zip(results, kinds, strict=True)
+        ]
+
+    return run
 
 
 def runner(node, opset, feeds, *, reference_first=False, float32_suffices=False):
