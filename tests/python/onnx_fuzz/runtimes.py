@@ -82,6 +82,9 @@ def _on_reference(node, opset, feeds):
     evaluator = ReferenceEvaluator(model)
 
     def run(arrays):
+        if any(attribute.s == b"tf_crop_and_resize" for attribute in node.attribute):
+            # It finds positions in the region's type, and float32 blurs those of a long axis.
+            arrays = arrays | {node.input[1]: arrays[node.input[1]].astype(np.float64)}
         # It casts some floats to integers that cannot hold them, and then has no answer.
         with np.errstate(invalid="warn"), warnings.catch_warnings():
             warnings.filterwarnings("error", "invalid value encountered in cast")
