@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plait
-from emitted import graph_of
+from emitted import COMPILERS, graph_of, require_tools
 from onnx_models import Builder, agree, floats, ints
 
 
@@ -50,3 +50,14 @@ def test_a_float16_nan_keeps_through_sign_into_a_product():
     b, x = Builder(13), np.float16([[np.nan, -3], [2, -np.inf]])
     y = b.node("MatMul", np.float16([1, 2]), b.node("Sign", b.input(x)))
     np.testing.assert_array_equal(plait.compile(b.model(y))(x), [np.nan, -3])
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_c_whose_lanes_share_a_condition(compiler, monkeypatch):
+    """gcc 12 and 13 made masks for these stores that stored nothing."""
+    monkeypatch.setenv("CC", compiler)
+    require_tools(compiler)
+    x = floats(42, 16)
+    graph = graph_of(lambda t: plait.ops.max(t, axis=1), x)
+    module = plait.compile(graph, "c", disable=["partition_loops", "clip_loops"])
+    np.testing.assert_array_equal(module(x), x.max(axis=1))
