@@ -61,3 +61,10 @@ def test_c_whose_lanes_share_a_condition(compiler, monkeypatch):
     graph = graph_of(lambda t: plait.ops.max(t, axis=1), x)
     module = plait.compile(graph, "c", disable=["partition_loops", "clip_loops"])
     np.testing.assert_array_equal(module(x), x.max(axis=1))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_clip_without_a_bound_stops_at_the_last_finite_value(dtype):
+    b, one = Builder(13), np.ones((), dtype)
+    x = b.input(np.array([np.inf, -np.inf, np.nan, 2], dtype))
+    agree(b, [b.node("Clip", x), b.node("Clip", x, one), b.node("Clip", x, "", one)])

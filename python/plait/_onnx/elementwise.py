@@ -47,6 +47,10 @@ def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None 
     if node.opset < 11:
         bounds: list[float] = [node.attribute("min"), node.attribute("max")]
         return ops.clip(widen(x), *bounds).astype(x.dtype)
+    if x.dtype.kind == "f":  # An absent bound is the type's last finite value.
+        limits = np.finfo(x.dtype)
+        low = ops.constant(np.asarray(limits.min)) if low is None else low
+        high = ops.constant(np.asarray(limits.max)) if high is None else high
     # Exporters also write a bound as a list of one, which must not give a scalar an axis.
     return ops.clip(x, *(b if b is None or b.size > 1 else ops.reshape(b, ()) for b in (low, high)))
 
