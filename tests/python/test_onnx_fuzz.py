@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import onnx
 import pytest
 
@@ -9,7 +10,7 @@ import plait
 from onnx_fuzz.case import random_case, supported_operators
 from onnx_fuzz.compare import Verdict, expected_values, judge
 from onnx_fuzz.rules.registry import RULES
-from onnx_fuzz.runtimes import Rejected
+from onnx_fuzz.runtimes import Rejected, runner
 from onnx_fuzz.shrink import shrink
 
 
@@ -45,3 +46,9 @@ def test_a_planted_fault_is_found_and_shrunk_to_its_node():
     small, verdict = shrink(found, examine)
     assert verdict.kind == "wrong"
     assert [node.op_type for node in small.model.graph.node] == ["Relu"]
+
+
+def test_the_oracle_gives_an_absent_bound_of_clip_its_default():
+    feeds = {"x": np.array([-np.inf, 2, np.inf])}
+    (clipped,) = runner(onnx.helper.make_node("Clip", ["x"], ["y"]), 11, feeds)(feeds)
+    assert clipped.tolist() == [np.finfo(float).min, 2, np.finfo(float).max]

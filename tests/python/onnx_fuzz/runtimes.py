@@ -101,6 +101,9 @@ def _on_reference(node, opset, feeds):
 def runner(node, opset, feeds, *, reference_first=False, float32_suffices=False):
     """A function from arrays like `feeds` to the node's results."""
     onnxruntime.set_default_logger_severity(4)
+    if (node.op_type, opset) == ("Clip", 11):
+        # The reference ignores an absent bound's default. In 12, ONNX Runtime has doubles too.
+        opset = 12
     choices = [_on_onnxruntime, *[_in_float32] * float32_suffices, _on_reference]
     if (reference_first and node.domain != "com.microsoft") or node.op_type in _REFERENCE_FIRST:
         choices = [_on_reference]
