@@ -107,6 +107,13 @@ def _reject_near_ties(value):
         raise Rejected("two elements nearly tie")
 
 
+def _reject_near_equals(a, b):
+    """The one value that would make two elements equal lies between the probes."""
+    doubt = a.doubt + b.doubt
+    if ((doubt > EITHER_SIGN * 2) & (np.abs(a.held.astype(float) - b.held) <= doubt)).any():
+        raise Rejected("two elements may or may not be equal")
+
+
 def _reject_near_wraps(a, b):
     """Where the divisor is small, a remainder may wrap many times between two probes."""
     top, bottom = magnitude(a.held), magnitude(b.held)
@@ -210,6 +217,8 @@ class Oracle:
         operator, rounding = node.op_type, rounding_of(node.op_type, attributes)
         if operator in _RANKING and (operator != "MaxPool" or len(node.output) > 1):
             _reject_near_ties(values[node.input[0]])
+        if operator == "Equal" and node.input[0] != node.input[1]:
+            _reject_near_equals(*(values[name] for name in node.input))
         if operator == "Mod":
             _reject_near_wraps(*(values[name] for name in node.input))
         operands = {name: values[name].held for name in node.input if name}
