@@ -1,6 +1,8 @@
 #include "graph/constant_operands.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 #include "analysis/access.h"
 #include "analysis/subexpressions.h"
@@ -32,6 +34,26 @@ std::optional<Interval> range_of_weights(const Expr& weights) {
     case DType::Int32: return scan<int32_t>(array);
     default: return std::nullopt;
   }
+}
+
+double magnitude_bound(const Expr& constant) {
+  if (constant->kind == ExprKind::Literal) return std::abs(constant->value.as_float());
+  if (constant->kind == ExprKind::Read) {
+    if (constant->tensor->body) return magnitude_bound(constant->tensor->body);
+    const Array& array = constant->tensor->data;
+    double greatest = 0;
+    for (int64_t i = 0; i < array.size() && !std::isnan(greatest); ++i)
+      greatest = std::max(std::abs(array.get(i).as_float()), greatest);
+    return greatest;
+  }
+  const auto bound = [&](size_t i) { return magnitude_bound(constant->operands[i]); };
+  if (constant->kind == ExprKind::Cast || is_apply(constant, Op::Neg)) return bound(0);
+  if (is_apply(constant, Op::Mul)) return bound(0) * bound(1);
+  if (is_apply(constant, Op::Div) && constant->operands[1]->kind == ExprKind::Literal)
+    return bound(0) / bound(1);
+  if (constant->kind == ExprKind::If || is_apply(constant, Op::Add) || is_apply(constant, Op::Sub))
+    return bound(0) + bound(1);
+  return std::numeric_limits<double>::infinity();
 }
 
 std::optional<Operands> split_constant(const Expr& expr, Op op) {

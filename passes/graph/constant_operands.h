@@ -22,6 +22,9 @@ bool spans(const Expr& wide, const Expr& narrow);
 /// Holds 0 and every value of a Read of a constant. None if it is of no narrow integer.
 std::optional<Interval> range_of_weights(const Expr& weights);
 
+/// No value of a constant expression is greater in magnitude. Infinity or NaN if that is unknown.
+double magnitude_bound(const Expr& constant);
+
 /// A constant expression as the element of a new tensor, for fold_constants to work out.
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value);
 

@@ -22,6 +22,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr size_t kMaxTerms = 4;
 // Dividing the constants by less could overflow.
 constexpr double kLeastScale = 0x1p-60;
+// Terms with greater factors could each overflow where their sum does not, and cancel to NaN.
+constexpr double kMostFactor = 0x1p60;
 // A larger part of the bias would cancel against its term, and take the low bits with it.
 constexpr double kMaxMovedZeroPoint = 1024;
 
@@ -165,6 +167,9 @@ Expr fold(const Expr& node, const std::string& name) {
     return std::abs(Scalar::from_float(node->dtype, bound).as_float() - bound) < 0.5;
   };
   if (!fits(form->low) || !fits(form->high)) return node;
+  const auto is_moderate = [](const Expr& value) { return magnitude_bound(value) <= kMostFactor; };
+  if (!is_moderate(form->bias) || !std::ranges::all_of(form->terms, is_moderate, &Addend::factor))
+    return node;
   // A constant under a condition may be in bounds only there.
   const auto stored = [&](const Expr& value) {
     const auto is_whole = [](const Expr& element) {

@@ -108,14 +108,29 @@ def _has_large_feedback(_, _x, _w, recurrence, *_others):
     return (_sizes(recurrence).sum(-1) > 8).any()
 
 
-@dispute("GRU", "ONNX Runtime's gates never quite close, so a huge state leaks through")
-def _has_huge_state(_, _x, _w, _r, _bias=None, _lengths=None, state=None):
-    return state is not None and (_sizes(state) > 1e3).any()
+@dispute("GRU", "ONNX Runtime's gates never quite close, so a large state leaks through")
+def _has_large_state(_, _x, _w, _r, _bias=None, _lengths=None, state=None):
+    return state is not None and (_sizes(state) > 30).any()
 
 
 @dispute("Einsum", "the order of the products decides what becomes of an infinity")
 def _chains_an_infinity(_, *operands):
     return len(operands) > 2 and not all(np.isfinite(x).all() for x in operands)
+
+
+@dispute("GlobalLpPool LpPool ReduceL2", "the rule for sums leaves out terms that underflow")
+def _has_vanishing_powers(attributes, x, *_):
+    powers = _sizes(x) ** attributes.get("p", 2)
+    return x.dtype.kind == "f" and ((x != 0) & (powers < np.finfo(np.float32).tiny)).any()
+
+
+@dispute("ReduceProd", "the order of the factors decides whether a product leaves its range")
+def _has_extreme_partial_products(attributes, x, axes=None):
+    axes = tuple(attributes.get("axes", ()) if axes is None else axes.flat) or None
+    exponents = np.log2(np.where(np.isfinite(x) & (x != 0), _sizes(x), 1))
+    # The small factors alone may underflow, which only the large ones would show.
+    large, small = (exponents.clip(*side).sum(axes) for side in ((0, None), (None, 0)))
+    return x.dtype.kind == "f" and ((np.maximum(large, -small) > 126) & (large > 0)).any()
 
 
 @dispute("DFT", "one bin alone stands for a signal of no length")

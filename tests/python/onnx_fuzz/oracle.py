@@ -98,7 +98,10 @@ def _terms(operator, attributes, x, y):
     """How many elements of `x` meet in each of `y`, if the operator reduces."""
     if operator in ("LogSoftmax", "LpNormalization"):
         return x.shape[attributes.get("axis", -1)]
-    return x.size // max(y.size, 1) if operator.startswith(("Reduce", "Global")) else 0
+    if operator == "BatchNormalization":  # Only training reaches here, with its statistics.
+        return x.size // max(x.shape[1] if x.ndim > 1 else 1, 1)
+    reduces = operator.startswith(("Reduce", "Global")) or operator.endswith("Loss")
+    return x.size // max(y.size, 1) if reduces else 0
 
 
 def _reject_near_ties(value):
