@@ -9,8 +9,8 @@ import onnx
 from numpy.typing import NDArray
 
 from peers import lite_rt, onnx_runtime
-from plait._cli.verify import TOLERANCE
-from plait._onnx.reference import Arrays, reference_values, relative_error
+from plait._comparison import TOLERANCE, Arrays, relative_error
+from plait._onnx.reference import reference_values
 
 QUANTIZED_TOLERANCE = 0.02
 

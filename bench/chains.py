@@ -15,8 +15,8 @@ import plait
 from markdown import print_markdown
 from plait import Graph, Tensor, ops, te
 from plait._cli.job import random_inputs
+from plait._comparison import relative_error
 from plait._formats import format_bytes, format_seconds
-from plait._onnx.reference import relative_error
 from stencils import STENCILS, HalideImage, Window, with_compute, with_halide, with_slices
 from timing import alternate, compare, take_turns
 

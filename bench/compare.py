@@ -20,11 +20,12 @@ from passes import passes
 from peers import PEERS, Peer
 from plait._cli.job import random_inputs
 from plait._cli.values import positive
+from plait._comparison import relative_error
 from plait._formats import format_seconds
-from plait._onnx.reference import relative_error
 from preprocess import preprocess
 from scaling import scaling
 from schedule import schedule
+from sorting import sorting
 from standings import plot_standings, print_standings
 from timing import alternate
 from twins import twins
@@ -34,6 +35,7 @@ NAMES = [
     "te",
     "views",
     "limits",
+    "sorting",
     "schedule",
     "preprocess",
     "fusion",
@@ -101,7 +103,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--cpu",
         default="native",
-        help="what models, limits, schedule and preprocess are compiled for; peers stay native",
+        help="what models and single kernels are compiled for; peers stay native",
     )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
@@ -149,6 +151,8 @@ def main() -> None:
             chains(threads, rounds)
     if "limits" in names:
         limits(arguments.cpu, rounds)
+    if "sorting" in names:
+        sorting(arguments.cpu, rounds)
     if "schedule" in names:
         schedule(arguments.cpu, counts, rounds)
     if "preprocess" in names:

@@ -18,7 +18,7 @@ from accuracy import Accuracy, accuracy
 from models import MINILM_VOCABULARY
 from peers import Peer
 from plait._cli.job import random_inputs
-from plait._onnx.reference import Arrays
+from plait._comparison import Arrays
 from timing import Comparison, compare, take_turns
 
 

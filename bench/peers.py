@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from plait._onnx.reference import Arrays
+from plait._comparison import Arrays
 
 # Returns the outputs in the model's order.
 Run: TypeAlias = Callable[[], list[NDArray[Any]]]

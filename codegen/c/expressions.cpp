@@ -75,7 +75,7 @@ Code ExpressionWriter::compute(const Expr& expr) {
         return {fmt::format("({} >> {})", operands[0].at(Precedence::Unary),
                             operands[1].at(Precedence::Unary))};
       }
-      if (is_unary(expr->op)) return library.apply(expr->op, expr->dtype, operands[0]);
+      if (is_unary(expr->op)) return library.apply(expr->op, expr->operands[0]->dtype, operands[0]);
       return library.apply(expr->op, expr->operands[0]->dtype, operands[0], operands[1]);
     default: throw InternalError("a kernel holds an expression that belongs to the graph");
   }

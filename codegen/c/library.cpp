@@ -95,6 +95,14 @@ std::string saturating_body(DType to, DType from, DotUnit unit) {
   return returning(fmt::format("{} : a >= {} ? {}_MAX : ({})a", low, power, limits, type_name(to)));
 }
 
+std::string bits_body(DType type) {
+  return fmt::format(R"(  int{0}_t bits;
+  memcpy(&bits, &a, sizeof bits);
+  return (bits & INT{0}_MAX) > {1} ? INT{0}_MAX : bits;
+)",
+                     bit_width(type), type == DType::Float32 ? "0x7f800000" : "0x7ff0000000000000");
+}
+
 constexpr const char* kFromHalf = R"(  const uint32_t magnitude = a & 0x7fffu;
   const uint32_t bits = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u);
   float value = (float)magnitude * 0x1p-24f;
@@ -162,13 +170,16 @@ Code Library::apply(Op op, DType type, const Code& operand) {
     return call(helper_name(name_of(op), type), type, type, integer_body(op, type), {operand});
   }
   if (op == Op::Neg) return {'-' + operand.at(Precedence::Primary), Precedence::Unary};
+  if (op == Op::Bits) {
+    return call(helper_name(name_of(op), type), result_type(op, type), type, bits_body(type),
+                {operand});
+  }
   return call_of(libm_name(op, type), {operand});
 }
 
 Code Library::apply(Op op, DType type, const Code& left, const Code& right) {
   const auto helper = [&](const std::string& body) {
-    return call(helper_name(name_of(op), type), is_comparison(op) ? DType::Bool : type, type, body,
-                {left, right});
+    return call(helper_name(name_of(op), type), result_type(op, type), type, body, {left, right});
   };
   if (!is_float(type)) return helper(integer_body(op, type));
   const bool tests_both = compares_nan_wrongly(unit_, type);

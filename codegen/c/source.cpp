@@ -44,6 +44,11 @@ constexpr const char* kPreamble = R"(
 #define MAY_ALIAS
 #define WORD_ALIGNED
 #endif
+/* With AVX-512, gcc 12 can store aligned vectors in a frame that it has not aligned. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__AVX512F__)
+#undef KERNEL
+#define KERNEL static __attribute__((noinline, force_align_arg_pointer))
+#endif
 #if defined(__clang__) || (defined(__GNUC__) && __GNUC__ >= 8)
 #define UNROLL _Pragma("GCC unroll 16")
 #else

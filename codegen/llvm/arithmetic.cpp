@@ -37,6 +37,13 @@ Value* call_libm(Builder& b, std::string name, llvm::ArrayRef<Value*> operands) 
   return result;
 }
 
+Value* float_bits(Builder& b, Value* x) {
+  const unsigned width = x->getType()->getScalarSizeInBits();
+  Value* bits = b.CreateBitCast(x, x->getType()->getWithNewType(b.getIntNTy(width)));
+  return b.CreateSelect(b.CreateFCmpORD(x, x), bits,
+                        Builder::integer(bits, width == 32 ? INT32_MAX : INT64_MAX));
+}
+
 Value* float_unary(Builder& b, Op op, DType type, Value* x) {
   const bool is_single = type == DType::Float32;
   switch (op) {
@@ -45,6 +52,7 @@ Value* float_unary(Builder& b, Op op, DType type, Value* x) {
     case Op::Floor: return b.CreateUnaryIntrinsic(intrinsic::floor, x);
     case Op::Ceil: return b.CreateUnaryIntrinsic(intrinsic::ceil, x);
     case Op::Round: return b.CreateUnaryIntrinsic(intrinsic::rint, x);
+    case Op::Bits: return float_bits(b, x);
     case Op::Sqrt: return b.CreateUnaryIntrinsic(intrinsic::sqrt, x);
     case Op::Exp: return is_single ? emit_exp(b, x) : call_libm(b, "exp", x);
     case Op::Log: return is_single ? emit_log(b, x) : call_libm(b, "log", x);

@@ -33,7 +33,11 @@ Report make_report(const Graph& source, const Compilation& compilation) {
   std::unordered_set<Buffer> weights;
   for (const Call& call : program.calls) {
     std::vector<std::string> ops = call.ops;
-    if (ops.size() > 1) std::erase(ops, "identity");  // The mark of ops::fresh does no work.
+    // The mark of ops::fresh does no work, and nor do those of explain.
+    const auto works = [](const std::string& op) {
+      return op != "identity" && !op.starts_with('#');
+    };
+    if (std::ranges::any_of(ops, works)) std::erase(ops, "identity");
     report.kernels.push_back({call.tensor, std::move(ops)});
     for (const ExternFunction& function : extern_functions({&program.kernels[call.kernel], 1})) {
       report.kernels.back().device = function->device->name;

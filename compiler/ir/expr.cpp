@@ -161,19 +161,20 @@ Expr cast(DType type, const Expr& operand) {
 
 Expr apply(Op op, const Expr& operand) {
   ensure(is_unary(op), "a unary operation has one operand");
-  if (operand->dtype == DType::Float16) return cast(DType::Float16, apply(op, widened(operand)));
+  const DType result = result_type(op, operand->dtype);
+  if (operand->dtype == DType::Float16) return cast(result, apply(op, widened(operand)));
   require_accepted(op, operand->dtype);
   if (is_literal(operand)) return literal(apply(op, operand->value));
   if (const auto index = as_small_index(operand); index && op == Op::Neg) {
     return index_value(-*index);
   }
-  return make({.kind = ExprKind::Apply, .dtype = operand->dtype, .op = op, .operands = {operand}});
+  return make({.kind = ExprKind::Apply, .dtype = result, .op = op, .operands = {operand}});
 }
 
 Expr apply(Op op, const Expr& left, const Expr& right) {
   ensure(!is_unary(op), "a binary operation has two operands");
   require_same_type(name_of(op), left, right);
-  const DType result = is_comparison(op) ? DType::Bool : left->dtype;
+  const DType result = result_type(op, left->dtype);
   if (left->dtype == DType::Float16) return cast(result, apply(op, widened(left), widened(right)));
   require_accepted(op, left->dtype);
   if (is_literal(left) && is_literal(right)) return literal(apply(op, left->value, right->value));

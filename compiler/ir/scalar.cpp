@@ -85,6 +85,14 @@ double apply_to_floats(Op op, double a, double b) {
   }
 }
 
+Scalar bits_of(Scalar value) {
+  const DType type = result_type(Op::Bits, value.dtype());
+  if (std::isnan(value.as_float())) return Scalar::from_float(type, kInfinity);
+  std::array<std::byte, 8> bytes{};
+  value.store(bytes.data());
+  return Scalar::load(type, bytes.data());
+}
+
 // Works on the 64-bit extensions; the caller wraps the result.
 uint64_t apply_to_integers(Op op, DType type, uint64_t a, uint64_t b) {
   const bool has_sign = is_signed(type);
@@ -121,11 +129,11 @@ uint64_t apply_to_integers(Op op, DType type, uint64_t a, uint64_t b) {
 
 std::string_view name_of(Op op) {
   // In the order of Op.
-  static constexpr std::array<std::string_view, 29> kNames{
-      "neg",        "abs",         "not",   "floor", "ceil",      "round", "sqrt", "exp",
-      "log",        "tanh",        "erf",   "sin",   "cos",       "add",   "sub",  "mul",
-      "div",        "rem",         "pow",   "min",   "max",       "and",   "or",   "xor",
-      "shift_left", "shift_right", "equal", "less",  "less_equal"};
+  static constexpr std::array<std::string_view, 30> kNames{
+      "neg", "abs",        "not",         "floor", "ceil", "round",     "bits", "sqrt",
+      "exp", "log",        "tanh",        "erf",   "sin",  "cos",       "add",  "sub",
+      "mul", "div",        "rem",         "pow",   "min",  "max",       "and",  "or",
+      "xor", "shift_left", "shift_right", "equal", "less", "less_equal"};
   return kNames[static_cast<size_t>(op)];
 }
 
@@ -206,6 +214,7 @@ Scalar apply(Op op, Scalar left, Scalar right) {
     if (is_signed(type)) return compare(op, left.as_int(), right.as_int());
     return compare(op, left.bits(), right.bits());
   }
+  if (op == Op::Bits) return bits_of(left);
   if (is_float(type)) {
     return Scalar::from_float(type, apply_to_floats(op, left.as_float(), right.as_float()));
   }

@@ -40,6 +40,10 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias,
   const Shape kernel = window.spatial(weights->shape);
   Shape shape = window.result_shape(kernel, false);
   shape[channel_axis] = weights->shape[0];
+  if (window.is_line()) {
+    return window.as_line(
+        conv(window.as_image(x), window.as_image(weights), bias, Window::for_image(options)));
+  }
 
   const std::vector<Var> taps = make_axes(kernel, "k");
   const Var channel("c", weights->shape[channel_axis]);

@@ -217,6 +217,10 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
     phases.axes.push_back(split_into_phases(shape[first + d], kernel[d], slide));
   }
   check_shape(window.op(), shape);
+  if (window.is_line()) {
+    return window.as_line(conv_transpose(window.as_image(x), window.as_image(weights), bias,
+                                         Window::for_image(options)));
+  }
   return view(phases.tag, phases.join({}), shape, [&](Indices at) {
     Indices source;
     for (size_t d = 0; d < kernel.size(); ++d) {

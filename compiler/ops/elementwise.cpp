@@ -2,11 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <iterator>
 
 #include "plait/ops/view.h"
 #include "support.h"
-#include "transcendental.h"
 
 namespace plait::ops {
 namespace {
@@ -74,6 +72,10 @@ Expr sign_of(Operands x) {
 
 }  // namespace
 
+Expr like(const Expr& x, double value) { return literal(x->dtype, value); }
+
+Tensor like(const Tensor& x, double value) { return scalar(Scalar::from_float(x->dtype, value)); }
+
 Expr Elementwise::on(const std::vector<Expr>& operands) const {
   if (operands.size() != arity) {
     fail(ErrorKind::Type, "{}: received {} operands, expected {}", name, operands.size(), arity);
@@ -83,7 +85,8 @@ Expr Elementwise::on(const std::vector<Expr>& operands) const {
   check_domain(name, dtype, domain);
 
   std::vector<Expr> widened;
-  std::ranges::transform(operands, std::back_inserter(widened), widen);
+  widened.reserve(operands.size());
+  for (const Expr& operand : operands) widened.push_back(widen(operand));
   const Expr result = definition(widened);
   return is_float(result->dtype) ? cast(dtype, result) : result;
 }
@@ -141,6 +144,8 @@ constexpr Elementwise clip{"clip", 3, Numbers,
                            [](Operands x) { return minimum(maximum(x[0], x[1]), x[2]); }};
 
 constexpr Elementwise sqrt{"sqrt", 1, Floats, primitive<Op::Sqrt>};
+constexpr Elementwise rsqrt{"rsqrt", 1, Floats,
+                            [](Operands x) { return like(x[0], 1) / sqrt(x[0]); }};
 constexpr Elementwise exp{"exp", 1, Floats, primitive<Op::Exp>};
 constexpr Elementwise log{"log", 1, Floats, primitive<Op::Log>};
 constexpr Elementwise tanh{"tanh", 1, Floats, primitive<Op::Tanh>};
@@ -151,19 +156,43 @@ constexpr Elementwise sigmoid{
     "sigmoid", 1, Floats, [](Operands x) { return like(x[0], 1) / (like(x[0], 1) + exp(-x[0])); }};
 
 const Elementwise& elementwise(std::string_view name) {
-  static constexpr std::array kAll{
-      &add,         &subtract,      &multiply,     &divide,      &power,
-      &minimum,     &maximum,       &floor_divide, &remainder,   &truncate_divide,
-      &fmod,        &equal,         &not_equal,    &less,        &less_equal,
-      &greater,     &greater_equal, &logical_and,  &logical_or,  &logical_xor,
-      &logical_not, &bitwise_and,   &bitwise_or,   &bitwise_xor, &invert,
-      &left_shift,  &right_shift,   &negative,     &abs,         &sign,
-      &floor,       &ceil,          &round,        &isnan,       &relu,
-      &clip,        &sqrt,          &exp,          &log,         &tanh,
-      &erf,         &sin,           &cos,          &sigmoid,     &log1p,
-      &expm1,       &softplus,      &tan,          &arcsin,      &arccos,
-      &arctan,      &sinh,          &cosh,         &arcsinh,     &arccosh,
-      &arctanh};
+  static constexpr std::array kAll{&add,           &subtract,
+                                   &multiply,      &divide,
+                                   &power,         &minimum,
+                                   &maximum,       &floor_divide,
+                                   &remainder,     &truncate_divide,
+                                   &fmod,          &equal,
+                                   &not_equal,     &less,
+                                   &less_equal,    &greater,
+                                   &greater_equal, &logical_and,
+                                   &logical_or,    &logical_xor,
+                                   &logical_not,   &bitwise_and,
+                                   &bitwise_or,    &bitwise_xor,
+                                   &invert,        &left_shift,
+                                   &right_shift,   &negative,
+                                   &abs,           &sign,
+                                   &floor,         &ceil,
+                                   &round,         &isnan,
+                                   &relu,          &clip,
+                                   &sqrt,          &exp,
+                                   &log,           &tanh,
+                                   &erf,           &sin,
+                                   &cos,           &sigmoid,
+                                   &log1p,         &expm1,
+                                   &softplus,      &tan,
+                                   &arcsin,        &arccos,
+                                   &arctan,        &sinh,
+                                   &cosh,          &arcsinh,
+                                   &arccosh,       &arctanh,
+                                   &rsqrt,         &gelu,
+                                   &gelu_tanh,     &silu,
+                                   &mish,          &softsign,
+                                   &hard_swish,    &swish,
+                                   &leaky_relu,    &thresholded_relu,
+                                   &elu,           &celu,
+                                   &selu,          &hard_sigmoid,
+                                   &shrink,        &affine,
+                                   &scaled_tanh};
   const auto* found = std::ranges::find(kAll, name, &Elementwise::name);
   if (found == kAll.end()) fail(ErrorKind::Value, "no element-wise function is named '{}'", name);
   return **found;

@@ -140,6 +140,36 @@ Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
   });
 }
 
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
+  const char* op = "take_along_axis";
+  check_domain(op, indices->dtype, Domain::Integers);
+  const size_t along = normalize_axis(op, axis, rank_of(x));
+  check_rank(op, "indices", indices, rank_of(x));
+  Shape shape = x->shape;
+  shape[along] = indices->shape[along];
+  return view({op}, x, broadcast_shapes(op, shape, indices->shape), [&](const Indices& at) {
+    Indices source = broadcast_indices(x->shape, at);
+    source[along] = positions_in(op, indices, x, along)(broadcast_indices(indices->shape, at));
+    return source;
+  });
+}
+
+Tensor reverse_sequences(const Tensor& x, const Tensor& lengths, int64_t time_axis) {
+  const char* op = "reverse_sequences";
+  check_least_rank(op, "an input", x, 2);
+  const size_t time = normalize_axis(op, time_axis, 2);
+  check_domain(op, lengths->dtype, Domain::Integers);
+  check_has_shape(op, "lengths", lengths, {x->shape[1 - time]});
+  return view({op}, x, x->shape, [&](Indices at) {
+    const Expr length = cast(DType::Int64, read(lengths, {at[1 - time]}));
+    const Expr step = index_value(at[time]);
+    const Expr mirrored = select(less(step, length), subtract(length, 1) - step, step);
+    // A negative length must fail the check, as one that is too great does.
+    at[time] = to_index(select(less(length, 0), length, mirrored), x->shape[time]);
+    return at;
+  });
+}
+
 Tensor strided_set(const Tensor& x, const Tensor& update, const std::vector<Offset>& begin,
                    const std::vector<int64_t>& strides) {
   check_same_dtype("strided_set", x->dtype, update->dtype);
@@ -221,6 +251,23 @@ Tensor scatter_at(const Tensor& x, const std::vector<Tensor>& indices, const Ten
                            .combine = combine,
                            .tag = {"scatter"}}),
               x->dtype);
+}
+
+Tensor scatter_mean(const Tensor& x, const std::vector<Tensor>& indices, const Tensor& updates) {
+  check_domain("scatter", x->dtype, Domain::Numbers);
+  check_same_dtype("scatter", x->dtype, updates->dtype);
+  const DType wide = x->dtype == DType::UInt64 ? DType::UInt64 : DType::Int64;
+  const Tensor one = scalar(Scalar::from_int(wide, 1));
+  const auto total = [&](const Tensor& base, const Tensor& terms) {
+    return scatter_at(base, indices, terms, Op::Add);
+  };
+  const Tensor counts = total(broadcast_to(one, x->shape), broadcast_to(one, updates->shape));
+  if (is_float(x->dtype)) return total(x, updates) / cast(counts, x->dtype);
+  // Dividing each term first keeps the sums from overflowing.
+  const auto total_of = [&, divisors = gather(counts, indices)](const Elementwise& part) {
+    return total(part(as_type(x, wide), counts), part(as_type(updates, wide), divisors));
+  };
+  return as_type(total_of(floor_divide) + floor_divide(total_of(remainder), counts), x->dtype);
 }
 
 }  // namespace plait::ops

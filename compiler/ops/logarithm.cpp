@@ -1,7 +1,6 @@
 #include "plait/ops/logarithm.h"
 
 #include "support.h"
-#include "transcendental.h"
 
 namespace plait::ops {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
+#include <cmath>
 
 #include "plait/ops/nn.h"
 #include "support.h"
-#include "transcendental.h"
 
 namespace plait::ops {
 namespace {
@@ -31,6 +31,8 @@ struct Statistics {
     return define(tag, x->shape, [&](const Indices& at) { return cast(x->dtype, element(at)); });
   }
 
+  double count() const { return reduced_count(x->shape, mask); }
+
   Tensor x;
   std::vector<bool> mask;
   Tag tag;
@@ -54,6 +56,43 @@ Element shifted(const Statistics& rows) {
   const Element value = values_of(rows.x);
   return
       [value, peak = rows.over(Op::Max, value)](const Indices& at) { return value(at) - peak(at); };
+}
+
+/// Of the axes from `axis` on.
+Statistics of_last_axes(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias,
+                        int64_t axis) {
+  std::vector<bool> mask(normalize_axis(op, axis, rank_of(x)), false);
+  mask.resize(rank_of(x), true);
+  Statistics rows = statistics(op, x, mask);
+  for (const auto& [what, parameter] : {std::pair{"a scale", scale}, {"a bias", bias}}) {
+    if (!parameter) continue;
+    check_same_dtype(op, x->dtype, parameter->dtype);
+    check_broadcasts(op, what, parameter->shape, x->shape);
+  }
+  return rows;
+}
+
+/// `value` over its root mean square, times `scale`, plus `bias`.
+Tensor normalized(const Statistics& rows, const Element& value, const Tensor& scale,
+                  const Tensor& bias, double epsilon) {
+  const Element squares =
+      rows.over(Op::Add, [&](const Indices& at) { return value(at) * value(at); });
+  const Element factor = rows.then(
+      squares, [&](const Expr& total) { return rsqrt(add(divide(total, rows.count()), epsilon)); });
+  return rows.result([&](const Indices& at) {
+    Expr result = value(at) * factor(at);
+    if (scale) result = result * widen(broadcast_read(scale, at));
+    return bias ? result + widen(broadcast_read(bias, at)) : result;
+  });
+}
+
+/// Scales and shifts each position along axis 1.
+Tensor per_channel(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias) {
+  check_has_shape(op, "a scale", scale, {x->shape[1]});
+  check_has_shape(op, "a bias", bias, {x->shape[1]});
+  Shape channels(rank_of(x) - 1, 1);
+  channels[0] = x->shape[1];
+  return (x * reshape(scale, channels)) + reshape(bias, channels);
 }
 
 }  // namespace
@@ -84,31 +123,69 @@ Tensor log_softmax(const Tensor& x, int64_t axis) {
 
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, double epsilon,
                   int64_t axis) {
-  std::vector<bool> mask(normalize_axis("layer_norm", axis, rank_of(x)), false);
-  mask.resize(rank_of(x), true);
-  const Statistics rows = statistics("layer_norm", x, mask);
-  for (const auto& [what, parameter] : {std::pair{"a scale", scale}, {"a bias", bias}}) {
-    if (!parameter) continue;
-    check_same_dtype("layer_norm", x->dtype, parameter->dtype);
-    check_broadcasts("layer_norm", what, parameter->shape, x->shape);
-  }
-
-  const DType type = arithmetic_type(x->dtype);
-  const Expr count = literal(type, reduced_count(x->shape, mask));
+  const Statistics rows = of_last_axes("layer_norm", x, scale, bias, axis);
   const Element value = values_of(x);
-  const Element mean =
-      rows.then(rows.over(Op::Add, value), [&](const Expr& total) { return total / count; });
+  const Element mean = rows.then(rows.over(Op::Add, value),
+                                 [&](const Expr& total) { return divide(total, rows.count()); });
   const Element centred = [&](const Indices& at) { return value(at) - mean(at); };
-  const Element squares =
-      rows.over(Op::Add, [&](const Indices& at) { return centred(at) * centred(at); });
-  const Element inverse_deviation = rows.then(squares, [&](const Expr& total) {
-    return literal(type, 1) / sqrt((total / count) + literal(type, epsilon));
+  return normalized(rows, centred, scale, bias, epsilon);
+}
+
+Tensor rms_norm(const Tensor& x, const Tensor& scale, double epsilon, int64_t axis) {
+  const Statistics rows = of_last_axes("rms_norm", x, scale, nullptr, axis);
+  return normalized(rows, values_of(x), scale, nullptr, epsilon);
+}
+
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& bias,
+                  double epsilon) {
+  const char* op = "group_norm";
+  check_least_rank(op, "an input", x, 2);
+  const Shape leading{x->shape[0], groups,
+                      part_size(op, x->shape[1], "channels", groups, "groups")};
+  const Tensor y =
+      layer_norm(reshape(x, joined(leading, entries(x->shape, 2))), nullptr, nullptr, epsilon, 2);
+  if (scale->shape == Shape{groups}) return reshape(per_channel(op, y, scale, bias), x->shape);
+  return per_channel(op, reshape(y, x->shape), scale, bias);
+}
+
+Tensor instance_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, double epsilon) {
+  return per_channel("instance_norm", layer_norm(x, nullptr, nullptr, epsilon, 2), scale, bias);
+}
+
+Tensor standardize(const Tensor& x, const Axes& axes, double epsilon) {
+  const Tensor wide = widen(x);
+  const Tensor deviation = sqrt(var(wide, axes, true));
+  return as_type((wide - mean(wide, axes, true)) / add(deviation, epsilon), x->dtype);
+}
+
+Tensor lp_normalize(const Tensor& x, int64_t p, int64_t axis) {
+  const Statistics rows = along_one_axis("lp_normalize", x, axis);
+  // In units of the greatest element, no square overflows or vanishes.
+  const Element value = values_of(x);
+  const Element peak = rows.over(Op::Max, [&](const Indices& at) { return abs(value(at)); });
+  const Element unit = rows.then(peak, [](const Expr& most) {
+    return select(logical_and(greater(most, 0), less(most, HUGE_VAL)), most, like(most, 1));
   });
-  return rows.result([&](const Indices& at) {
-    Expr result = centred(at) * inverse_deviation(at);
-    if (scale) result = result * widen(broadcast_read(scale, at));
-    return bias ? result + widen(broadcast_read(bias, at)) : result;
+  const Tensor scaled =
+      define(rows.tag, x->shape, [&](const Indices& at) { return value(at) / unit(at); });
+  const Tensor size = norm(scaled, p, std::vector{axis}, true);
+  return as_type(where(equal(size, 0), like(size, 0), scaled / size), x->dtype);
+}
+
+Tensor local_response_norm(const Tensor& x, int64_t size, double alpha, double beta, double bias) {
+  const char* op = "local_response_norm";
+  check_least_rank(op, "an input", x, 2);
+  check_domain(op, x->dtype, Domain::Floats);
+  check_at_least(op, "a size of", size, 1);
+  const Var tap("k", size);
+  const Tensor squares = define({op}, x->shape, arithmetic_type(x->dtype), [&](Indices at) {
+    at[1] = at[1] + tap - ((size - 1) / 2);
+    const Expr value = widen(read(x, at));
+    return reduce(Op::Add, {tap},
+                  if_then_else({at[1], below(at[1], x->shape[1])}, value * value, like(value, 0)));
   });
+  const Tensor base = affine(squares, alpha / static_cast<double>(size), bias);
+  return as_type(widen(x) / power(base, beta), x->dtype);
 }
 
 Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, const Tensor& mean,

@@ -48,9 +48,10 @@ Index fold_inside(const Index& position, int64_t extent, Border border) {
   if (border == Border::Wrap) return floor_mod(position, extent);
   const int64_t last = extent - 1;
   if (border == Border::Edge || last == 0) return min(max(position, 0), last);
-  const Index phase = floor_mod(position, 2 * last);
+  const int64_t repeated = border == Border::Symmetric ? 1 : 0;
+  const Index phase = floor_mod(position, 2 * (last + repeated));
   // The outer min changes no value. It shows the bound, which the inner one's range does not.
-  return min(min(phase, (2 * last) - phase), last);
+  return min(min(phase, (2 * last) + repeated - phase), last);
 }
 
 }  // namespace
@@ -77,6 +78,18 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
   shape[along] = extent;
   return define({"concatenate", {{"axis", {static_cast<int64_t>(along)}}}}, shape, first->dtype,
                 [&](const Indices& at) { return choose(pieces, at, along); });
+}
+
+Tensor stack(const std::vector<Tensor>& parts, int64_t axis) {
+  if (parts.empty()) fail(ErrorKind::Value, "stack: received no tensors, expected some");
+  normalize_axis("stack", axis, rank_of(parts[0]) + 1);
+  std::vector<Tensor> slices;
+  for (const Tensor& part : parts) {
+    check_same_dtype("stack", parts[0]->dtype, part->dtype);
+    check_has_shape("stack", "a tensor", part, parts[0]->shape);
+    slices.push_back(expand_dims(part, {axis}));
+  }
+  return concatenate(slices, axis);
 }
 
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& value) {

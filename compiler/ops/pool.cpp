@@ -1,3 +1,7 @@
+#include <ranges>
+#include <utility>
+
+#include "plait/ops/indexing.h"
 #include "window.h"
 
 namespace plait::ops {
@@ -33,18 +37,105 @@ std::function<Expr(const Indices& at)> tap_counts(const Window& window, const Te
 
 Tensor max_pool(const Tensor& x, const PoolOptions& options) {
   const Window window("max_pool", x, options.slides, options.layout);
+  if (window.is_line()) {
+    window.result_shape(options.kernel, options.ceil_mode);  // For errors in the caller's terms.
+    return window.as_line(max_pool(window.as_image(x), Window::for_image(options)));
+  }
   return cast(reduce_windows(window, x, options, Op::Max, window.tag(options.kernel)), x->dtype);
 }
 
 Tensor avg_pool(const Tensor& x, const PoolOptions& options, bool count_include_pad) {
   const Window window("avg_pool", x, options.slides, options.layout);
   check_domain(window.op(), x->dtype, Domain::Floats);
+  if (window.is_line()) {
+    window.result_shape(options.kernel, options.ceil_mode);
+    return window.as_line(
+        avg_pool(window.as_image(x), Window::for_image(options), count_include_pad));
+  }
   Tag tag = window.tag(options.kernel);
   tag.attributes["count_include_pad"] = {count_include_pad ? 1 : 0};
   const Tensor sums = reduce_windows(window, x, options, Op::Add, tag);
   const auto count = tap_counts(window, sums, options.kernel, count_include_pad);
   return define(sums->tag, sums->shape,
                 [&](const Indices& at) { return cast(x->dtype, read(sums, at) / count(at)); });
+}
+
+Tensor lp_pool(const Tensor& x, const PoolOptions& options, int64_t p) {
+  const Window window("lp_pool", x, options.slides, options.layout);
+  check_domain(window.op(), x->dtype, Domain::Floats);
+  const auto total = [&](const Tensor& powers) {
+    return reduce_windows(window, powers, options, Op::Add, window.tag(options.kernel));
+  };
+  return as_type(lp_norm(x, p, total), x->dtype);
+}
+
+Tensor max_pool_positions(const Tensor& x, const PoolOptions& options, bool is_column_major) {
+  const Tensor peaks = max_pool(x, options);
+  const Window window("max_pool", x, options.slides, options.layout);
+  if (options.layout != Layout::ChannelsFirst) {
+    fail(ErrorKind::Unsupported, "max_pool_positions: received NHWC, expected NCHW");
+  }
+  const Shape image = window.spatial(x->shape);
+  const int64_t pixels = element_count(image);
+  const std::vector<Var> taps = make_axes(options.kernel, "k");
+  const Tag tag{"max_pool_positions"};
+  const Tensor first = define(tag, peaks->shape, DType::Int64, [&](const Indices& at) {
+    const Indices source = window.source(at, taps);
+    const Expr value = read(x, source);
+    const Expr found =
+        select(logical_or(equal(value, read(peaks, at)), isnan(value)),
+               index_value(flatten(window.spatial(source), image)), index_value(pixels));
+    return reduce(
+        Op::Min, taps,
+        if_then_else(window.covers(window.spatial(at), taps, false), found, index_value(pixels)));
+  });
+  return define(tag, peaks->shape, DType::Int64, [&](const Indices& at) {
+    Expr pixel = read(first, at);
+    if (is_column_major) {
+      Expr rest = std::exchange(pixel, index_value(0));
+      for (const int64_t extent : std::views::reverse(image)) {
+        pixel = (pixel * index_value(extent)) + floor_mod(rest, index_value(extent));
+        rest = floor_div(rest, index_value(extent));
+      }
+    }
+    return index_value(((at[0] * x->shape[1]) + at[1]) * pixels) + pixel;
+  });
+}
+
+Tensor max_unpool(const Tensor& x, const Tensor& positions, const Shape& shape) {
+  check_has_shape("max_unpool", "positions", positions, x->shape);
+  check_shape("max_unpool", shape);
+  const Tensor zeros = broadcast_to(like(x, 0), {element_count(shape)});
+  return reshape(scatter(zeros, reshape(positions, {x->size()}), reshape(x, {x->size()}), 0),
+                 shape);
+}
+
+/// Each pixel gathers from the windows that cover it.
+Tensor col2im(const Tensor& columns, const Shape& image, const Shape& kernel,
+              const std::vector<Slide>& slides) {
+  const char* op = "col2im";
+  check_rank(op, "columns", columns, 3);
+  check_domain(op, columns->dtype, Domain::Numbers);
+  const Shape leading{columns->shape[0],
+                      part_size(op, columns->shape[1], "rows", element_count(kernel), "taps")};
+  const Shape shape = joined(leading, image);
+  const Window window(op, broadcast_to(like(columns, 0), shape), slides, Layout::ChannelsFirst);
+  const Shape counts = window.spatial(window.result_shape(kernel, false));
+  check_has_shape(op, "columns", columns, {leading[0], columns->shape[1], element_count(counts)});
+  const Tensor windows = reshape(columns, joined(leading, kernel, counts));
+  const std::vector<Var> taps = make_axes(kernel, "k");
+  return define({op}, shape, columns->dtype, [&](const Indices& at) {
+    Indices source = joined(Indices{at[0], at[1]}, as_indices(taps));
+    Conditions covers;
+    for (size_t d = 0; d < taps.size(); ++d) {
+      const Index start = at[d + 2] + slides[d].padding.before - (taps[d] * slides[d].dilation);
+      source.push_back(floor_div(start, slides[d].stride));
+      covers.insert(covers.end(), {source.back(), below(source.back(), counts[d]),
+                                   -floor_mod(start, slides[d].stride)});
+    }
+    const Expr term = widen(read(windows, source));
+    return cast(columns->dtype, reduce(Op::Add, taps, if_then_else(covers, term, like(term, 0))));
+  });
 }
 
 }  // namespace plait::ops

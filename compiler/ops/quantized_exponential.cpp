@@ -74,11 +74,14 @@ int64_t tanh_of(int64_t value, const FixedInput& input, int integer_bits) {
 
 }  // namespace
 
-Tensor softmax(const Tensor& x, double scale) {
-  const Tag tag{"softmax",
+Tensor softmax(const Tensor& x, double scale, bool gives_int16) {
+  // No runtime has a softmax that widens, so that one has another name.
+  const Tag tag{gives_int16 ? "softmax_to_int16" : "softmax",
                 {{"axis", {std::ssize(x->shape) - 1}}, {"scale", {std::bit_cast<int64_t>(scale)}}}};
   check_bytes(tag.op, x->dtype);
-  const Interval range = range_of(tag.op, x->dtype);
+  const DType stored = gives_int16 ? DType::Int16 : x->dtype;
+  const int bits = 8 * byte_size(stored);
+  const Interval range = range_of(tag.op, stored);
   const std::vector<bool> last = axis_mask(tag.op, std::vector<int64_t>{-1}, rank_of(x));
   const auto row = [](const Indices& at) { return Indices(at.begin(), at.end() - 1); };
   const auto element = [&](const Indices& at) { return cast(DType::Int32, read(x, at)); };
@@ -89,30 +92,37 @@ Tensor softmax(const Tensor& x, double scale) {
     return look_up(exps, read(greatest, row(at)) - element(at));
   };
 
-  // Sums are Q12. From 512 on, every share rounds to 0, so they stop there.
+  // Sums are Q12. From twice the number of steps on, every share rounds to 0, so they stop there.
   constexpr int kSumBits = 12;
-  constexpr int kMostWholeBits = 9;
   const DType type = x->shape.back() < (1 << kSumBits) ? DType::Int32 : DType::Int64;
   const Tensor sums = reduction(tag, Op::Add, x->shape, last, false, [&](const Indices& at) {
     return cast(type, rounding_shift(exp_at(at), int32(kSumBits)));
   });
+  const bool is_long = gives_int16 && type == DType::Int64;
+  const DType working = is_long ? DType::Int64 : DType::Int32;
+  const int most_whole_bits = is_long ? bits + 1 : std::min(bits + 1, kSumBits - 1);
   const auto sum_at = [&](const Indices& at) {
-    const Expr limit = literal(type, 1 << (31 - kSumBits + kMostWholeBits));
-    return cast(DType::Int32, minimum(read(sums, at), limit));
+    Expr sum = read(sums, at);
+    if (most_whole_bits <= bits) return sum;
+    return cast(working, minimum(sum, std::ldexp(1, 31 - kSumBits + most_whole_bits)));
   };
   // floor(log2(sum)), as a loop, which is less code than a search.
-  const Var bit("bit", kMostWholeBits);
+  const Var bit("bit", most_whole_bits);
   const Tensor exponents = define(tag, sums->shape, [&](const Indices& at) {
-    const Expr above = cast(DType::Int32, index_value(Index(bit) + (32 - kSumBits)));
-    return reduce(Op::Add, {bit}, minimum(right_shift(sum_at(at), above), int32(1)));
+    const Expr above = cast(working, index_value(Index(bit) + (32 - kSumBits)));
+    return reduce(Op::Add, {bit}, cast(DType::Int32, minimum(right_shift(sum_at(at), above), 1)));
   });
   const Tensor reciprocals = define(tag, sums->shape, [&](const Indices& at) {
-    return reciprocal_of_twice(left_shift(sum_at(at), int32(kSumBits - 1) - read(exponents, at)));
+    const Expr exponent = read(exponents, at);
+    if (!is_long)
+      return reciprocal_of_twice(left_shift(sum_at(at), int32(kSumBits - 1) - exponent));
+    const Expr raised = left_shift(sum_at(at), kSumBits - 1);
+    return reciprocal_of_twice(cast(DType::Int32, right_shift(raised, cast(working, exponent))));
   });
   return define(tag, x->shape, [&](const Indices& at) {
     const Expr share = times(read(reciprocals, row(at)), exp_at(at));
-    const Expr steps = rounding_shift(share, read(exponents, row(at)) + int32(23));
-    return cast(x->dtype, minimum(plus(steps, range.min), int32(range.max)));
+    const Expr steps = rounding_shift(share, read(exponents, row(at)) + int32(31 - bits));
+    return cast(stored, minimum(plus(steps, range.min), int32(range.max)));
   });
 }
 

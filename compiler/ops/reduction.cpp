@@ -1,5 +1,9 @@
 #include "plait/ops/reduction.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "plait/ops/view.h"
 #include "support.h"
 
 namespace plait::ops {
@@ -21,8 +25,12 @@ struct Reduced {
       fail(ErrorKind::Value, "{}: received shape {}, expected at least one element along axes {}",
            tag.op, to_string(x->shape), to_string(axes_in(mask)));
     }
-    return reduction(tag, reducer, x->shape, mask, keepdims,
-                     [&](const Indices& at) { return read(x, at); });
+    return of(reducer, [&](const Indices& at) { return read(x, at); });
+  }
+
+  /// The same of any function of the elements, which gives the identity for none.
+  Tensor of(Op reducer, const std::function<Expr(const Indices&)>& element) const {
+    return reduction(tag, reducer, x->shape, mask, keepdims, element);
   }
 
   Tensor x;
@@ -36,7 +44,7 @@ Tensor position_of_extreme(const char* op, Op reducer, const Tensor& x, std::opt
                            bool keepdims) {
   const Reduced reduced(op, x, axis ? Axes(std::vector{*axis}) : Axes(), keepdims);
   const Tensor extreme = reduced.by(reducer);
-  return reduction(reduced.tag, Op::Min, x->shape, reduced.mask, keepdims, [&](const Indices& at) {
+  return reduced.of(Op::Min, [&](const Indices& at) {
     Indices outer;
     Indices inner;
     Shape inner_shape;
@@ -57,7 +65,22 @@ Tensor position_of_extreme(const char* op, Op reducer, const Tensor& x, std::opt
   });
 }
 
+Tensor of_truths(const char* op, Op reducer, const Tensor& x, const Axes& axes, bool keepdims) {
+  return Reduced(op, x, axes, keepdims).of(reducer, [&](const Indices& at) {
+    return cast(DType::Bool, read(x, at));
+  });
+}
+
 }  // namespace
+
+Tensor lp_norm(const Tensor& x, int64_t p, const std::function<Tensor(const Tensor&)>& total) {
+  check_at_least("norm", "p =", p, 1);
+  if (p == 1) return total(abs(x));
+  check_domain("norm", x->dtype, Domain::Floats);
+  const Tensor wide = widen(x);
+  if (p == 2) return as_type(sqrt(total(wide * wide)), x->dtype);
+  return as_type(power(total(power(abs(wide), p)), 1 / static_cast<double>(p)), x->dtype);
+}
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) {
   return cast(Reduced("sum", x, axes, keepdims).by(Op::Add), x->dtype);
@@ -82,6 +105,47 @@ Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
   const Expr count = literal(total->dtype, reduced_count(x->shape, reduced.mask));
   return define(reduced.tag, total->shape,
                 [&](const Indices& at) { return cast(x->dtype, read(total, at) / count); });
+}
+
+Tensor truncated_mean(const Tensor& x, const Axes& axes, bool keepdims) {
+  check_domain("mean", x->dtype, Domain::Integers);
+  const double count = reduced_count(x->shape, axis_mask("mean", axes, rank_of(x)));
+  // Dividing each term first keeps the sums from overflowing.
+  const Tensor wide = as_type(x, is_unsigned(x->dtype) ? DType::UInt64 : DType::Int64);
+  const Tensor rests = sum(remainder(wide, count), axes, keepdims);
+  const Tensor below = sum(floor_divide(wide, count), axes, keepdims) + floor_divide(rests, count);
+  const Tensor is_inexact = not_equal(remainder(rests, count), 0);
+  return as_type(where(logical_and(less(below, 0), is_inexact), add(below, 1), below), x->dtype);
+}
+
+Tensor var(const Tensor& x, const Axes& axes, bool keepdims, double ddof) {
+  check_domain("var", x->dtype, Domain::Floats);
+  const double count = reduced_count(x->shape, axis_mask("var", axes, rank_of(x)));
+  const Tensor wide = widen(x);
+  const Tensor centred = wide - mean(wide, axes, true);
+  return as_type(divide(sum(centred * centred, axes, keepdims), std::max(count - ddof, 0.0)),
+                 x->dtype);
+}
+
+Tensor norm(const Tensor& x, int64_t p, const Axes& axes, bool keepdims) {
+  return lp_norm(x, p, [&](const Tensor& powers) { return sum(powers, axes, keepdims); });
+}
+
+Tensor log_sum_exp(const Tensor& x, const Axes& axes, bool keepdims) {
+  check_domain("log_sum_exp", x->dtype, Domain::Floats);
+  const Reduced reduced("log_sum_exp", x, axes, true);
+  const Tensor peak = reduced.of(Op::Max, [&](const Indices& at) { return read(x, at); });
+  const Tensor shift = where(less(abs(peak), HUGE_VAL), peak, like(peak, 0));
+  const Tensor result = as_type(log(sum(exp(widen(x) - shift), axes, true)) + shift, x->dtype);
+  return keepdims ? result : squeeze(result, axes_in(reduced.mask));
+}
+
+Tensor any(const Tensor& x, const Axes& axes, bool keepdims) {
+  return of_truths("any", Op::Max, x, axes, keepdims);
+}
+
+Tensor all(const Tensor& x, const Axes& axes, bool keepdims) {
+  return of_truths("all", Op::Min, x, axes, keepdims);
 }
 
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {

@@ -1,112 +1,18 @@
-// Each axis gets a table of the positions that it reads. Most tables are a floor division of the
-// index, such as floor(i / 2) for doubling, and those stay in the index algebra.
+// Each axis is resampled by itself: by a view, between two neighbours, or by a table of taps.
 #include "plait/ops/resize.h"
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
+#include "plait/ops/view.h"
+#include "resized_axis.h"
 #include "support.h"
 
 namespace plait::ops {
 namespace {
 
 /// Keeps the tables within memory, and the products of two extents exact in a double.
-constexpr int64_t kMaxResizedExtent = int64_t{1} << 26;
-
-/// The line (slope * i + offset) / divisor.
-struct Line {
-  int64_t slope = 0;
-  int64_t offset = 0;
-  int64_t divisor = 1;
-
-  Line rounded(Rounding rounding) const {
-    switch (rounding) {
-      case Rounding::PreferFloor: return {2 * slope, (2 * offset) + divisor - 1, 2 * divisor};
-      case Rounding::PreferCeil: return {2 * slope, (2 * offset) + divisor, 2 * divisor};
-      case Rounding::Ceil: return {slope, offset + divisor - 1, divisor};
-      case Rounding::Floor: break;
-    }
-    return *this;
-  }
-
-  /// For an Index or a number.
-  template <class T>
-  T floor_at(const T& i) const {
-    const int64_t common = std::gcd(slope, divisor);
-    return floor_div((i * (slope / common)) + floor_div(offset, common), divisor / common);
-  }
-};
-
-double round_as(Rounding rounding, double coordinate) {
-  switch (rounding) {
-    case Rounding::PreferFloor: return std::ceil(coordinate - 0.5);
-    case Rounding::PreferCeil: return std::floor(coordinate + 0.5);
-    case Rounding::Ceil: return std::ceil(coordinate);
-    case Rounding::Floor: break;
-  }
-  return std::floor(coordinate);
-}
-
-struct ResizedAxis {
-  int64_t from = 0;
-  int64_t to = 0;
-  std::optional<double> scale;  // If it was given; otherwise it is exactly to / from.
-  Coordinates coordinates = Coordinates::HalfPixel;
-
-  bool is_unchanged() const { return from == to && scale.value_or(1) == 1; }
-
-  /// The coordinates for a scale of exactly to / from.
-  Line line() const {
-    if (coordinates == Coordinates::Asymmetric) return {from, 0, to};
-    if (coordinates == Coordinates::AlignCorners) {
-      return to == 1 ? Line{} : Line{from - 1, 0, to - 1};
-    }
-    if (coordinates == Coordinates::PytorchHalfPixel && to == 1) return {};
-    return {2 * from, from - to, 2 * to};
-  }
-
-  /// Where element `i` of the result lies in the input, kept between its ends.
-  double coordinate(int64_t i) const {
-    const Line exact = line();
-    const auto real = [](int64_t value) { return static_cast<double>(value); };
-    double result = real((exact.slope * i) + exact.offset) / real(exact.divisor);
-    if (scale && coordinates != Coordinates::AlignCorners && exact.slope != 0) {
-      const double half = coordinates == Coordinates::Asymmetric ? 0 : 0.5;
-      result = ((real(i) + half) / *scale) - half;
-      if (coordinates == Coordinates::HalfPixelSymmetric) {
-        // Measured from the centre, with one division, so that a whole position stays whole.
-        result = ((real((2 * i) + 1 - to) / *scale) + real(from - 1)) / 2;
-      }
-    }
-    return std::clamp(result, 0.0, real(from - 1));
-  }
-
-  /// The input position that `rounding` gives for element `i`.
-  Index position(const Index& i, Rounding rounding) const {
-    const Line guess = line().rounded(rounding);
-    const Array table = Array::allocate(DType::Int32, {to});
-    bool follows_line = true;
-    for (int64_t entry = 0; entry < to; ++entry) {
-      const auto value = static_cast<int64_t>(round_as(rounding, coordinate(entry)));
-      table.set(entry, Scalar::from_int(table.dtype, value));
-      follows_line &= value == std::clamp<int64_t>(guess.floor_at(entry), 0, from - 1);
-    }
-    if (follows_line) return min(max(guess.floor_at(i), 0), from - 1);
-    return to_index(read(constant("resize.positions", table), {i}), from);
-  }
-
-  /// How far each element lies beyond the position below it, or beyond `last` if that is less.
-  Tensor fractions(DType dtype, int64_t last) const {
-    const Array table = Array::allocate(dtype, {to});
-    for (int64_t entry = 0; entry < to; ++entry) {
-      const double at = coordinate(entry);
-      table.set(entry, Scalar::from_float(
-                           dtype, at - std::min(std::floor(at), static_cast<double>(last))));
-    }
-    return constant("resize.fractions", table);
-  }
-};
+constexpr int64_t kMaxTable = int64_t{1} << 26;
 
 /// Whether `x` only rearranges the bytes of an image, and casts them.
 bool is_made_of_bytes(Tensor x) {
@@ -118,86 +24,155 @@ bool is_made_of_bytes(Tensor x) {
   return byte_size(x->dtype) == 1;
 }
 
+Shape with_extent(Shape shape, size_t along, int64_t extent) {
+  shape[along] = extent;
+  return shape;
+}
+
 /// With `is_finite`, a weight of zero hides an element. The two that are read can then be
 /// neighbours even at the far edge, so that one load fetches both.
 Tensor interpolate(const Tag& tag, const Tensor& x, size_t along, const ResizedAxis& axis,
                    bool is_finite) {
-  const int64_t last = axis.from - (is_finite && axis.from > 1 ? 2 : 1);
-  Shape shape = x->shape;
-  shape[along] = axis.to;
+  const int64_t last = axis.from() - (is_finite && axis.from() > 1 ? 2 : 1);
   const DType type = arithmetic_type(x->dtype);
-  return define(tag, shape, type, [&](Indices at) {
-    const Expr fraction = read(axis.fractions(type, last), {at[along]});
-    at[along] = min(axis.position(at[along], Rounding::Floor), last);
+  const Tensor fractions = table("resize.fractions", type, {axis.to()}, [&](int64_t entry) {
+    const double at = axis.clamped(entry);
+    return at - std::min(std::floor(at), static_cast<double>(last));
+  });
+  return define(tag, with_extent(x->shape, along, axis.to()), [&](Indices at) {
+    const Expr fraction = read(fractions, {at[along]});
+    at[along] = min(axis.before(at[along]), last);
     const Expr low = widen(read(x, at));
-    at[along] = min(at[along] + 1, axis.from - 1);
+    at[along] = min(at[along] + 1, axis.from() - 1);
     return (low * (literal(type, 1) - fraction)) + (widen(read(x, at)) * fraction);
   });
 }
 
-Tensor resize_axes(const Tensor& x, const std::vector<ResizedAxis>& axes,
-                   const ResizeOptions& options) {
+double weight_at(double distance, const ResizeOptions& options) {
+  if (options.interpolation == Interpolation::Linear) return std::max(1 - distance, 0.0);
+  if (distance <= 1) return cubic_near(distance, options.cubic_slope, std::identity());
+  return cubic_far(std::min(distance, 2.0), options.cubic_slope, std::identity());
+}
+
+Tensor filter(const Tag& tag, const Tensor& x, size_t along, const ResizedAxis& axis,
+              const ResizeOptions& options) {
+  const double shrink = options.antialias ? std::min(axis.scale(), 1.0) : 1;
+  const double radius = std::ceil((options.interpolation == Interpolation::Cubic ? 2 : 1) / shrink);
+  if (const double size = 2 * radius * static_cast<double>(axis.to()); size > kMaxTable) {
+    fail(ErrorKind::Unsupported, "resize: an axis has {:.0f} weights, expected at most {}", size,
+         kMaxTable);
+  }
+  const Var tap("k", static_cast<int64_t>(2 * radius));
+  const int64_t taps = tap.extent();
+  const auto last = static_cast<double>(axis.from() - 1);
+  const auto position = [&](int64_t entry) {
+    return std::floor(axis.coordinate(entry / taps)) + static_cast<double>(entry % taps) + 1 -
+           radius;
+  };
+  const auto weight = [&](int64_t entry) {
+    const double at = position(entry);
+    if (options.excludes_outside && (at < 0 || at > last)) return 0.0;
+    return weight_at(std::abs(at - axis.coordinate(entry / taps)) * shrink, options);
+  };
+  std::vector<double> totals(axis.to());
+  for (int64_t entry = 0; entry < axis.to() * taps; ++entry) totals[entry / taps] += weight(entry);
+  std::ranges::replace(totals, 0.0, 1.0);
+
+  const Shape rows{axis.to(), taps};
+  const Tensor positions = table("resize.positions", DType::Int32, rows, [&](int64_t entry) {
+    return std::clamp(position(entry), 0.0, last);
+  });
+  const Tensor weights = table("resize.weights", arithmetic_type(x->dtype), rows,
+                               [&](int64_t entry) { return weight(entry) / totals[entry / taps]; });
+  return define(tag, with_extent(x->shape, along, axis.to()), [&](Indices at) {
+    const Indices entry{at[along], tap};
+    at[along] = to_index(read(positions, entry), axis.from());
+    return reduce(Op::Add, {tap}, widen(read(x, at)) * read(weights, entry));
+  });
+}
+
+Tensor fill_outside(const Tensor& x, size_t along, const ResizedAxis& axis, double value) {
+  const Shape shape = with_extent(Shape(rank_of(x), 1), along, axis.to());
+  const Tensor is_outside = table("resize.outside", DType::Bool, shape,
+                                  [&](int64_t entry) { return axis.is_outside(entry) ? 1 : 0; });
+  return where(is_outside, like(x, value), x);
+}
+
+void check_axis(const Tensor& x, const ResizedAxis& axis, const Shape& shape) {
+  if (axis.from() == 0 && element_count(shape) > 0) {
+    fail(ErrorKind::Value, "resize: received shape {}, expected elements to fill shape {} from",
+         to_string(x->shape), to_string(shape));
+  }
+  if (std::max(axis.from(), axis.to()) > kMaxTable) {
+    fail(ErrorKind::Unsupported, "resize: received extents {} and {}, expected at most {}",
+         axis.from(), axis.to(), kMaxTable);
+  }
+}
+
+void check_scale(double scale) {
+  if (std::isfinite(scale) && scale > 0) return;
+  fail(ErrorKind::Value, "resize: received scale {}, expected a positive number", scale);
+}
+
+}  // namespace
+
+Tensor resample(const Tensor& x, const std::vector<Stretch>& axes, const ResizeOptions& options) {
+  check_one_per_axis("resize", "a shape", axes.size(), x);
   Shape shape;
-  std::vector<size_t> changed;
-  for (const ResizedAxis& axis : axes) {
-    if (!axis.is_unchanged()) changed.push_back(shape.size());
-    shape.push_back(axis.to);
+  // Innermost first: that step cannot read whole vectors, so it should see the fewest rows.
+  std::vector<std::pair<size_t, ResizedAxis>> changed;
+  for (const Stretch& stretch : axes) {
+    check_scale(stretch.scale.value_or(1));
+    const ResizedAxis axis(x->shape[shape.size()], stretch, options);
+    if (!axis.is_unchanged()) changed.insert(changed.begin(), {shape.size(), axis});
+    shape.push_back(stretch.extent);
   }
   check_shape("resize", shape);
-  for (const size_t d : changed) {
-    if (axes[d].from == 0 && axes[d].to > 0) {
-      fail(ErrorKind::Value, "resize: received shape {}, expected elements to fill shape {} from",
-           to_string(x->shape), to_string(shape));
-    }
-    if (std::max(axes[d].from, axes[d].to) > kMaxResizedExtent) {
-      fail(ErrorKind::Unsupported, "resize: received extents {} and {}, expected at most {}",
-           axes[d].from, axes[d].to, kMaxResizedExtent);
-    }
-  }
+  for (const auto& [along, axis] : changed) check_axis(x, axis, shape);
 
   const Tag tag{"resize",
                 {{"interpolation", {static_cast<int64_t>(options.interpolation)}},
                  {"coordinates", {static_cast<int64_t>(options.coordinates)}},
                  {"rounding", {static_cast<int64_t>(options.rounding)}}}};
-  if (options.interpolation == Interpolation::Nearest) {
-    return view(tag, x, shape, [&](Indices at) {
-      for (const size_t d : changed) at[d] = axes[d].position(at[d], options.rounding);
+  const bool is_nearest = options.interpolation == Interpolation::Nearest;
+  if (!is_nearest) check_domain("resize (interpolating)", x->dtype, Domain::Floats);
+  Tensor result = x;
+  if (is_nearest || element_count(shape) == 0) {
+    result = view(tag, x, shape, [&](Indices at) {
+      for (const auto& [along, axis] : changed) at[along] = axis.nearest(at[along]);
       return at;
     });
+    if (result->size() == 0) return result;
+  } else {
+    const bool is_finite = is_made_of_bytes(x);
+    const bool has_two_taps = options.interpolation == Interpolation::Linear && !options.antialias;
+    for (const auto& [along, axis] : changed) {
+      result = has_two_taps ? interpolate(tag, result, along, axis, is_finite)
+                            : filter(tag, result, along, axis, options);
+    }
   }
-  check_domain("resize (linear)", x->dtype, Domain::Floats);
-  // Innermost first: that step cannot read whole vectors, so it should see the fewest rows.
-  std::ranges::reverse(changed);
-  Tensor result = x;
-  const bool is_finite = is_made_of_bytes(x);
-  for (const size_t d : changed) result = interpolate(tag, result, d, axes[d], is_finite);
-  return cast(result, x->dtype);
+  if (options.coordinates == Coordinates::Crop) {
+    for (const auto& [along, axis] : changed) {
+      result = fill_outside(result, along, axis, options.outside_value);
+    }
+  }
+  return result == x ? fresh(x) : as_type(result, x->dtype);
 }
 
-}  // namespace
-
 Tensor resize(const Tensor& x, const Shape& shape, const ResizeOptions& options) {
-  check_one_per_axis("resize", "a shape", shape.size(), x);
-  std::vector<ResizedAxis> axes;
-  axes.reserve(shape.size());
-  for (size_t d = 0; d < shape.size(); ++d) {
-    axes.push_back({x->shape[d], shape[d], std::nullopt, options.coordinates});
-  }
-  return resize_axes(x, axes, options);
+  std::vector<Stretch> axes;
+  for (const int64_t extent : shape) axes.push_back({extent});
+  return resample(x, axes, options);
 }
 
 Tensor resize_by(const Tensor& x, const std::vector<double>& scales, const ResizeOptions& options) {
   check_one_per_axis("resize", "scales", scales.size(), x);
-  std::vector<ResizedAxis> axes;
+  std::vector<Stretch> axes;
   for (size_t d = 0; d < scales.size(); ++d) {
-    if (!std::isfinite(scales[d]) || scales[d] <= 0) {
-      fail(ErrorKind::Value, "resize: received scale {}, expected a positive number", scales[d]);
-    }
     const double extent = static_cast<double>(x->shape[d]) * scales[d];
-    axes.push_back({x->shape[d], Scalar::from_float(DType::Int64, extent).as_int(), scales[d],
-                    options.coordinates});
+    axes.push_back({Scalar::from_float(DType::Int64, extent).as_int(), scales[d]});
   }
-  return resize_axes(x, axes, options);
+  return resample(x, axes, options);
 }
 
 }  // namespace plait::ops

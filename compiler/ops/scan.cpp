@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "plait/ir/recurrence.h"
+#include "plait/ops/view.h"
 #include "replace.h"
 #include "support.h"
 
@@ -78,14 +79,11 @@ Loop loop_for(DType dtype, Recurrence recurrence, const std::vector<Tensor>& ope
   return {make_tensor(std::move(node)), positions};
 }
 
-}  // namespace
-
-std::vector<Tensor> scan(int64_t steps, const std::vector<Tensor>& initial,
-                         const std::vector<Tensor>& sequences, const Graph& step,
-                         bool is_conditional) {
-  check_at_least(kOp, "steps", steps, 0);
-  check_at_least(kOp, "the number of inputs", std::ssize(step.inputs), 1);
-  check_at_least(kOp, "the number of outputs", std::ssize(step.outputs), std::ssize(initial));
+/// The inputs of `step` are the states and then the rows, and its first outputs the next states. It
+/// consists of the tensors that were made after its first input.
+std::vector<Tensor> repeat(int64_t steps, const std::vector<Tensor>& initial,
+                           const std::vector<Tensor>& sequences, const Graph& step,
+                           bool is_conditional) {
   const std::vector<Tensor> captured = find_captured(step);
   Recurrence recurrence{steps, {}, closed(step, captured), is_conditional};
   std::vector<Tensor> operands;
@@ -116,6 +114,76 @@ std::vector<Tensor> scan(int64_t steps, const std::vector<Tensor>& initial,
     }));
   }
   return results;
+}
+
+std::vector<Tensor> placeholders(const char* name, const std::vector<Tensor>& like,
+                                 size_t dropped_axes) {
+  std::vector<Tensor> made;
+  made.reserve(like.size());
+  for (const Tensor& x : like) {
+    made.push_back(
+        placeholder(name + std::to_string(made.size()), x->dtype, entries(x->shape, dropped_axes)));
+  }
+  return made;
+}
+
+Step checked(Step next, const std::vector<Tensor>& states) {
+  if (next.states.size() != states.size()) {
+    fail(ErrorKind::Value, "scan: received {} next states from the step, expected {}",
+         next.states.size(), states.size());
+  }
+  for (size_t i = 0; i < states.size(); ++i) {
+    const Tensor &before = states[i], &after = next.states[i];
+    if (after->dtype == before->dtype && after->shape == before->shape) continue;
+    fail(ErrorKind::Value, "scan: received {} of shape {} as a next state, expected {} of shape {}",
+         name_of(after->dtype), to_string(after->shape), name_of(before->dtype),
+         to_string(before->shape));
+  }
+  return next;
+}
+
+Scanned step_once(const StepFunction& step, const std::vector<Tensor>& initial,
+                  std::vector<Tensor> rows) {
+  for (Tensor& row : rows) row = slice(row, {int64_t{0}});
+  Step next = checked(step(initial, rows), initial);
+  for (Tensor& output : next.outputs) output = slice(output, {NewAxis{}});
+  return {next.states, next.outputs};
+}
+
+}  // namespace
+
+Scanned scan(int64_t steps, const StepFunction& step, const std::vector<Tensor>& initial,
+             const std::vector<Tensor>& sequences, const Tensor& starts) {
+  check_at_least(kOp, "a length of", steps, 0);
+  for (const Tensor& sequence : sequences) {
+    if (rank_of(sequence) > 0 && sequence->shape[0] == steps) continue;
+    fail(ErrorKind::Value, "scan: received a sequence of shape {}, expected {} rows",
+         to_string(sequence->shape), steps);
+  }
+  if (steps == 1 && !starts) return step_once(step, initial, sequences);
+
+  const Tensor flag = placeholder("proceeds", DType::Bool, {});
+  const std::vector<Tensor> states = placeholders("state", initial, 0);
+  const std::vector<Tensor> rows = placeholders("row", sequences, 1);
+  const Step next = checked(step(states, rows), initial);
+
+  Graph graph{.inputs = joined(states, rows)};
+  std::vector<Tensor> first = initial;
+  std::vector<Tensor> results = joined(next.states, next.outputs);
+  // The flag is also what a step with no other input starts from.
+  const bool is_conditional = starts || next.proceeds || graph.inputs.empty();
+  if (is_conditional) {
+    const Tensor always = scalar(Scalar::from_int(DType::Bool, 1));
+    graph.inputs.insert(graph.inputs.begin(), flag);
+    first.insert(first.begin(), starts ? starts : always);
+    results.insert(results.begin(), next.proceeds ? next.proceeds : always);
+  }
+  for (const Tensor& result : results) {
+    graph.outputs.push_back({"result" + std::to_string(graph.outputs.size()), result});
+  }
+  results = repeat(steps, first, sequences, graph, is_conditional);
+  return {entries(results, is_conditional ? 1 : 0, next.outputs.size()),
+          entries(results, first.size())};
 }
 
 }  // namespace plait::ops

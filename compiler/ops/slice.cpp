@@ -84,6 +84,12 @@ Tensor slice(const Tensor& x, const std::vector<Subscript>& subscripts) {
   return slice_as("slice", x, subscripts);
 }
 
+Tensor slice_along(const Tensor& x, int64_t axis, const Subscript& subscript) {
+  std::vector<Subscript> subscripts(normalize_axis("slice", axis, rank_of(x)), Slice{});
+  subscripts.push_back(subscript);
+  return slice(x, subscripts);
+}
+
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis) {
   const int64_t extent = x->shape[normalize_axis("split", axis, rank_of(x))];
   check_at_least("split", "a section count of", sections, 1);

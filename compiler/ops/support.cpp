@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace plait::ops {
 
@@ -44,6 +45,34 @@ void check_broadcasts(std::string_view op, std::string_view what, const Shape& f
   }
   fail(ErrorKind::Value, "{}: received {} of shape {}, expected a shape that broadcasts to {}", op,
        what, to_string(from), to_string(to));
+}
+
+void check_rank(std::string_view op, std::string_view what, const Tensor& x, size_t rank) {
+  if (rank_of(x) == rank) return;
+  fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} axes", op, what,
+       to_string(x->shape), rank);
+}
+
+void check_least_rank(std::string_view op, std::string_view what, const Tensor& x, size_t rank) {
+  if (rank_of(x) >= rank) return;
+  fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} or more axes", op, what,
+       to_string(x->shape), rank);
+}
+
+void check_has_shape(std::string_view op, std::string_view what, const Tensor& x,
+                     const Shape& shape) {
+  if (x->shape == shape) return;
+  fail(ErrorKind::Value, "{}: received {} of shape {}, expected {}", op, what, to_string(x->shape),
+       to_string(shape));
+}
+
+int64_t part_size(std::string_view op, int64_t extent, std::string_view what, int64_t count,
+                  std::string_view parts) {
+  if (count < 1 || extent % count != 0) {
+    fail(ErrorKind::Value, "{}: received {} {}, expected a divisor of the {} {}", op, count, parts,
+         extent, what);
+  }
+  return extent / count;
 }
 
 void check_shape(std::string_view op, const Shape& shape) {
@@ -159,6 +188,33 @@ Expr read_or(const Tensor& x, const Indices& at, const Expr& outside) {
 DType arithmetic_type(DType dtype) { return dtype == DType::Float16 ? DType::Float32 : dtype; }
 
 Expr widen(const Expr& value) { return cast(arithmetic_type(value->dtype), value); }
+
+Tensor as_type(const Tensor& x, DType dtype) {
+  return !x || x->dtype == dtype ? x : cast(x, dtype);
+}
+
+Tensor widen(const Tensor& x) { return x ? as_type(x, arithmetic_type(x->dtype)) : x; }
+
+Tensor scalar(Scalar value) {
+  const Array array = Array::allocate(value.dtype(), {});
+  array.set(0, value);
+  return constant("constant", array);
+}
+
+Tensor table(const std::string& name, DType dtype, const Shape& shape,
+             const std::function<double(int64_t)>& element) {
+  const Array array = Array::allocate(dtype, shape);
+  for (int64_t entry = 0, size = array.size(); entry < size; ++entry) {
+    array.set(entry, Scalar::from_float(dtype, element(entry)));
+  }
+  return constant(name, array);
+}
+
+std::vector<int64_t> axis_range(size_t begin, size_t end) {
+  std::vector<int64_t> axes(std::max(begin, end) - begin);
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
 
 Tensor define(const Tag& tag, const Shape& shape, const std::function<Expr(const Indices&)>& body) {
   check_shape(tag.op, shape);

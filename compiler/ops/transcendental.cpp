@@ -1,4 +1,3 @@
-#include "transcendental.h"
 
 #include <cmath>
 #include <numbers>

@@ -73,6 +73,36 @@ Tensor transpose(const Tensor& x, const Axes& axes) {
   });
 }
 
+Tensor swap_axes(const Tensor& x, int64_t first, int64_t second) {
+  std::vector<int64_t> order = axis_range(0, rank_of(x));
+  std::swap(order[normalize_axis("swap_axes", first, rank_of(x))],
+            order[normalize_axis("swap_axes", second, rank_of(x))]);
+  return transpose(x, order);
+}
+
+Tensor move_axis(const Tensor& x, int64_t source, int64_t destination) {
+  const auto from = static_cast<int64_t>(normalize_axis("move_axis", source, rank_of(x)));
+  const auto to = static_cast<int64_t>(normalize_axis("move_axis", destination, rank_of(x)));
+  std::vector<int64_t> order = axis_range(0, rank_of(x));
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+Tensor tile(const Tensor& x, const std::vector<int64_t>& repeats) {
+  check_one_per_axis("tile", "repeats", repeats.size(), x);
+  Shape shape = x->shape;
+  for (size_t d = 0; d < shape.size(); ++d) {
+    check_shape("tile", {repeats[d], shape[d]});
+    shape[d] *= repeats[d];
+  }
+  if (shape == x->shape) return fresh(x);
+  return view({"tile"}, x, shape, [&](Indices at) {
+    for (size_t d = 0; d < at.size(); ++d) at[d] = floor_mod(at[d], x->shape[d]);
+    return at;
+  });
+}
+
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   check_broadcasts("broadcast_to", "a tensor", x->shape, shape);
   if (shape == x->shape) return fresh(x);

@@ -33,6 +33,18 @@ class Window {
          to_string(bias->shape), to_string(Shape{filters}));
   }
 
+  /// A lone spatial axis is computed as the second of two, since accelerators and runtimes take
+  /// only images. These add that first axis to an operand, and take it from a result.
+  bool is_line() const { return slides_.size() == 1; }
+  Tensor as_image(const Tensor& line) const { return expand_dims(line, {row_axis()}); }
+  Tensor as_line(const Tensor& image) const { return squeeze(image, std::vector{row_axis()}); }
+  template <class Options>
+  static Options for_image(Options options) {
+    options.slides.insert(options.slides.begin(), Slide{});
+    if constexpr (requires { options.kernel; }) options.kernel.insert(options.kernel.begin(), 1);
+    return options;
+  }
+
   const std::string& op() const { return op_; }
   size_t channel_axis() const { return layout_ == Layout::ChannelsFirst ? 1 : slides_.size() + 1; }
 
@@ -89,11 +101,10 @@ class Window {
 
  private:
   void check_rank(std::string_view what, const Tensor& tensor) const {
-    if (rank_of(tensor) == slides_.size() + 2) return;
-    fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} axes", op_, what,
-         to_string(tensor->shape), slides_.size() + 2);
+    ops::check_rank(op_, what, tensor, slides_.size() + 2);
   }
 
+  int64_t row_axis() const { return static_cast<int64_t>(spatial_axis(0)); }
   size_t spatial_axis(size_t d) const { return d + (layout_ == Layout::ChannelsFirst ? 2 : 1); }
 
   Indices tap_positions(Indices window, const std::vector<Var>& taps) const {

@@ -14,6 +14,17 @@ namespace {
 
 using enum OperationKind;
 
+/// The x of 1 / (1 + exp(-x)).
+Expr logit_of(const Expr& expr) {
+  Expr inner = expr;
+  for (const Op op : {Op::Div, Op::Add, Op::Exp, Op::Neg}) {
+    if (!is_apply(inner, op)) return {};
+    if (!is_unary(op) && inner->operands[0] != literal(expr->dtype, 1)) return {};
+    inner = Expr(inner->operands.back());
+  }
+  return inner;
+}
+
 class Raiser {
  public:
   explicit Raiser(FragmentBuilder& builder) : b_(builder), root_(builder.root) {}
@@ -74,7 +85,7 @@ class Raiser {
     return b_.reshape(b_.operand(read->tensor), shape);
   }
 
-  // where(x < 0, slope * x, x), which is three tensors.
+  // where(x < 0, slope * x, x), which may be three tensors.
   size_t prelu(const Expr& select) {
     const auto opened = [](const Expr& expr) {
       const bool can_open =
@@ -111,6 +122,7 @@ class Raiser {
       if (const std::optional<size_t> clamped = clamp(expr)) return *clamped;
     }
     require(!b_.is_quantized());
+    if (const Expr logit = logit_of(expr)) return add({Sigmoid, {raise(logit)}});
     if (expr->op == Op::Neg) return raise(expr->operands[0] * literal(expr->dtype, -1));
     static const std::map<Op, OperationKind> kKinds{
         {Op::Add, Add},     {Op::Sub, Subtract}, {Op::Mul, Multiply}, {Op::Div, Divide},

@@ -7,6 +7,7 @@
 #include <pybind11/stl.h>
 
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "plait/ir/array.h"
@@ -21,7 +22,8 @@ namespace plait::python {
 namespace py = pybind11;
 
 void bind_ir(py::module_& module);
-void bind_ops(py::module_& module);
+void bind_ops(py::module_& parent);
+void bind_layers(py::module_& module);
 void bind_quantized(py::module_& parent);
 void bind_accelerator(py::module_& parent);
 void bind_preprocess(py::module_& module);
@@ -30,6 +32,17 @@ void bind_emit(py::module_& module);
 void bind_explain(py::module_& module);
 void bind_module(py::module_& module);
 void bind_saving(py::module_& module);
+
+/// `function`, giving a tuple of these fields in the place of its struct.
+template <auto function, auto... fields>
+auto fields_of() {
+  return []<class Result, class... Parameters>(Result (*)(Parameters...)) {
+    return [](Parameters... arguments) {
+      const Result result = function(arguments...);
+      return std::tuple(result.*fields...);
+    };
+  }(function);
+}
 
 /// Each port's name, shape, dtype and bytes.
 py::list describe(const std::vector<Port>& ports);
@@ -65,3 +78,15 @@ bool overlap(const py::array& first, const py::array& second);
 py::array allocate_output(const Slot& slot);
 
 }  // namespace plait::python
+
+/// A dtype arrives as its name.
+template <>
+struct pybind11::detail::type_caster<plait::DType> {
+  PYBIND11_TYPE_CASTER(plait::DType, const_name("str"));
+
+  bool load(handle source, bool /*convert*/) {
+    if (!isinstance<str>(source)) return false;
+    value = plait::parse_dtype(source.cast<std::string>());
+    return true;
+  }
+};

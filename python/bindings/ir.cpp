@@ -59,8 +59,7 @@ void bind_expressions(py::module_& module) {
 
   py::class_<Expr>(module, "Expr")
       .def_property_readonly("dtype", [](const Expr& self) { return to_numpy(self->dtype); })
-      .def("cast",
-           [](const Expr& self, std::string_view to) { return cast(parse_dtype(to), self); })
+      .def("cast", [](const Expr& self, DType to) { return cast(to, self); })
       .def("__str__", [](const Expr& self) { return to_string(self); });
 
   py::class_<Var>(module, "Var")
@@ -81,10 +80,7 @@ void bind_tensors(py::module_& module) {
       .def_property_readonly("is_input",
                              [](const TensorNode& self) { return self.kind == TensorKind::Input; });
 
-  module.def("placeholder",
-             [](const std::string& name, std::string_view dtype, const Shape& shape) {
-               return placeholder(name, parse_dtype(dtype), shape);
-             });
+  module.def("placeholder", &placeholder);
   module.def("constant", [](const std::string& name, const py::array& values) {
     return constant(name, from_numpy(values));
   });

@@ -1,22 +1,25 @@
-// The operators, with the same names and parameters as in C++.
+// The operators on arrays, with the same names and parameters as in C++, as the submodule `ops`.
+#include <pybind11/functional.h>
+
 #include "bindings.h"
-#include "plait/ops/conv_transpose.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/indexing.h"
+#include "plait/ops/linear_algebra.h"
 #include "plait/ops/logarithm.h"
-#include "plait/ops/nn.h"
+#include "plait/ops/patterns.h"
 #include "plait/ops/reduction.h"
-#include "plait/ops/resize.h"
 #include "plait/ops/scan.h"
+#include "plait/ops/sorting.h"
 #include "plait/ops/view.h"
 
 namespace plait::python {
 namespace {
 
 using namespace ops;
+using Tensors = std::vector<Tensor>;
 
 void bind_elementwise(py::module_& module) {
-  module.def("elementwise", [](std::string_view name, const std::vector<Tensor>& operands) {
+  module.def("elementwise", [](std::string_view name, const Tensors& operands) {
     return elementwise(name).on(operands);
   });
   module.def("elementwise", [](std::string_view name, const std::vector<Expr>& operands) {
@@ -24,11 +27,16 @@ void bind_elementwise(py::module_& module) {
   });
   module.def("where", py::overload_cast<const Tensor&, const Tensor&, const Tensor&>(&where));
   module.def("where", py::overload_cast<const Expr&, const Expr&, const Expr&>(&where));
-  module.def("cast", [](const Tensor& x, std::string_view to) { return cast(x, parse_dtype(to)); });
+  module.def("cast", py::overload_cast<const Tensor&, DType>(&ops::cast));
   module.def("refined_log", &refined_log);
+}
 
-  module.def("sum", &sum).def("prod", &prod).def("mean", &mean);
+void bind_reductions(py::module_& module) {
+  module.def("sum", &sum).def("prod", &prod).def("mean", &mean).def("var", &var);
   module.def("min", &ops::min).def("max", &ops::max).def("argmin", &argmin).def("argmax", &argmax);
+  module.def("any", &any).def("all", &all).def("truncated_mean", &truncated_mean);
+  module.def("norm", &norm).def("log_sum_exp", &log_sum_exp);
+  module.def("einsum", &einsum).def("determinant", &determinant);
 }
 
 void bind_views(py::module_& module) {
@@ -40,66 +48,51 @@ void bind_views(py::module_& module) {
   py::enum_<Border>(module, "Border")
       .value("edge", Border::Edge)
       .value("reflect", Border::Reflect)
+      .value("symmetric", Border::Symmetric)
       .value("wrap", Border::Wrap);
 
   module.def("reshape", &reshape).def("transpose", &transpose).def("broadcast_to", &broadcast_to);
   module.def("flip", &flip).def("squeeze", &squeeze).def("expand_dims", &expand_dims);
-  module.def("fresh", &fresh);
+  module.def("swap_axes", &swap_axes).def("move_axis", &move_axis).def("tile", &tile);
   module.def("slice", &slice).def("split", &split).def("split_at", &split_at);
-  module.def("concatenate", &concatenate);
+  module.def("concatenate", &concatenate).def("stack", &stack).def("fresh", &fresh);
   using Widths = const std::vector<Padding>&;
   module.def("pad", py::overload_cast<const Tensor&, Widths, const Tensor&>(&pad));
   module.def("pad", py::overload_cast<const Tensor&, Widths, Border>(&pad));
-  module.def("take", &take).def("strided_set", &strided_set).def("scatter", &scatter);
-  module.def("gather", &gather).def("scatter_at", &scatter_at);
 }
 
-void bind_layers(py::module_& module) {
-  py::enum_<Layout>(module, "Layout")
-      .value("NCHW", Layout::ChannelsFirst)
-      .value("NHWC", Layout::ChannelsLast);
-  py::class_<Slide>(module, "Slide").def(py::init<int64_t, int64_t, Padding>());
-  py::class_<ConvOptions>(module, "ConvOptions")
-      .def(py::init<std::vector<Slide>, int64_t, Layout>());
-  py::class_<PoolOptions>(module, "PoolOptions")
-      .def(py::init<Shape, std::vector<Slide>, bool, Layout>());
-
-  module.def("matmul", &matmul).def("conv", &conv).def("conv_transpose", &conv_transpose);
-  module.def("widening_matmul", &widening_matmul);
-  module.def("max_pool", &max_pool).def("avg_pool", &avg_pool);
-  module.def("softmax", &softmax).def("log_softmax", &log_softmax);
-  module.def("batch_norm", &batch_norm).def("layer_norm", &layer_norm);
+void bind_positions(py::module_& module) {
+  module.def("take", &take).def("take_along_axis", &take_along_axis).def("gather", &gather);
+  module.def("strided_set", &strided_set).def("scatter", &scatter).def("scatter_at", &scatter_at);
+  module.def("scatter_mean", &scatter_mean).def("reverse_sequences", &reverse_sequences);
+  module.def("arange", py::overload_cast<int64_t, int64_t, int64_t, DType>(&arange));
+  module.def("arange", py::overload_cast<double, double, double, DType>(&arange));
+  module.def("eye", &eye).def("tril", &tril).def("triu", &triu).def("one_hot", &one_hot);
 }
 
-void bind_resize(py::module_& module) {
-  py::enum_<Interpolation>(module, "Interpolation")
-      .value("nearest", Interpolation::Nearest)
-      .value("linear", Interpolation::Linear);
-  py::enum_<Coordinates>(module, "Coordinates")
-      .value("half_pixel", Coordinates::HalfPixel)
-      .value("pytorch_half_pixel", Coordinates::PytorchHalfPixel)
-      .value("half_pixel_symmetric", Coordinates::HalfPixelSymmetric)
-      .value("align_corners", Coordinates::AlignCorners)
-      .value("asymmetric", Coordinates::Asymmetric);
-  py::enum_<Rounding>(module, "Rounding")
-      .value("round_prefer_floor", Rounding::PreferFloor)
-      .value("round_prefer_ceil", Rounding::PreferCeil)
-      .value("floor", Rounding::Floor)
-      .value("ceil", Rounding::Ceil);
-  py::class_<ResizeOptions>(module, "ResizeOptions")
-      .def(py::init<Interpolation, Coordinates, Rounding>());
+void bind_orders(py::module_& module) {
+  py::enum_<Order>(module, "Order")
+      .value("ascending", Order::Ascending)
+      .value("descending", Order::Descending);
+  py::class_<RunningOptions>(module, "RunningOptions").def(py::init<bool, bool>());
+  py::class_<Step>(module, "Step").def(py::init<Tensors, Tensors, Tensor>());
 
-  module.def("resize", &resize).def("resize_by", &resize_by);
+  module.def("top_k", fields_of<&top_k, &Selected::values, &Selected::indices>());
+  module.def("sort", fields_of<&sort, &Selected::values, &Selected::indices>());
+  module.def("scan", fields_of<&scan, &Scanned::states, &Scanned::outputs>());
+  module.def("cumsum", &cumsum).def("cumprod", &cumprod);
 }
 
 }  // namespace
 
-void bind_ops(py::module_& module) {
+void bind_ops(py::module_& parent) {
+  py::module_ module = parent.def_submodule("ops");
   bind_elementwise(module);
+  bind_reductions(module);
   bind_views(module);
+  bind_positions(module);
+  bind_orders(module);
   bind_layers(module);
-  bind_resize(module);
-  module.def("scan", &scan);
 }
 
 }  // namespace plait::python

@@ -11,8 +11,8 @@ void bind_quantized(py::module_& parent) {
 
   py::class_<Operand>(module, "Operand").def(py::init<Tensor, int32_t>());
   py::class_<Result>(module, "Result")
-      .def(py::init([](std::string_view dtype, int32_t zero_point, int64_t low, int64_t high) {
-        return Result{parse_dtype(dtype), zero_point, {low, high}};
+      .def(py::init([](DType dtype, int32_t zero_point, int64_t low, int64_t high) {
+        return Result{dtype, zero_point, {low, high}};
       }));
   py::class_<Filters>(module, "Filters")
       .def(py::init([](const py::array& weights, const py::array& bias,
@@ -29,6 +29,7 @@ void bind_quantized(py::module_& parent) {
   module.def("divide", &ops::quantized::divide)
       .def("rsqrt", &rsqrt)
       .def("tanh", &ops::quantized::tanh);
+  module.def("resize", &resize);
   module.def("logistic16", &logistic16).def("tanh16", &tanh16);
   module.def("tabulated", [](const std::string& op, const Tensor& x, const py::array& results) {
     return tabulated(op, x, from_numpy(results));

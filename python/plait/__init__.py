@@ -19,9 +19,10 @@ from plait._emit import emit
 from plait._errors import CopyError, Error
 from plait._graph import Graph
 from plait._load import load
-from plait._module import Module, load_module
-from plait._module import _unpickle_module as _unpickle_module
+from plait._module import Module
 from plait._preprocess import preprocess
+from plait._restore import _unpickle_module as _unpickle_module
+from plait._restore import load_module
 from plait._tensor import Tensor
 
 __version__ = _core.version

@@ -5,6 +5,7 @@ Each takes the name of the function that was called and of its parameter, for th
 
 import numbers
 import operator
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
 
@@ -77,6 +78,10 @@ def integers(op: str, what: str, value: object, count: int = 1) -> list[int]:
     return [integer(op, what, item) for item in one_or_many(value, count)]
 
 
+def axes(op: str, axis: object) -> list[int] | None:
+    return None if axis is None else integers(op, "axis", axis)
+
+
 def real(op: str, what: str, value: object) -> float:
     if not isinstance(value, numbers.Real):
         refuse_type(op, what, value, "a number")
@@ -102,6 +107,12 @@ def text(op: str, what: str, value: object) -> str:
             f"{op}: received {value!r} for {what}, expected text without NUL or surrogates"
         )
     return value
+
+
+def path(op: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        refuse_type(op, "path", value, "a path")
+    return os.fsdecode(value)
 
 
 def choice(op: str, what: str, value: object, choices: Mapping[str, T]) -> T:

@@ -14,6 +14,7 @@ from plait._graph import Graph
 from plait._load import is_tflite
 from plait._module import Module
 from plait._options import Recipe, Settings, as_graph, make_options, portable
+from plait._specializing import compile_onnx
 
 if TYPE_CHECKING:
     import onnx
@@ -61,8 +62,6 @@ def compile(
     build = builder(settings)
     if isinstance(model, Graph) or is_tflite(model):
         return build(as_graph("compile", model, shapes)._node)
-    from plait._specializing import compile_onnx  # Importing onnx is slow.
-
     return compile_onnx(model, shapes, portable(settings), build)
 
 

@@ -3,6 +3,7 @@
 import re
 
 START_BYTES = 512
+SAVED_MODULE_MAGIC = b"\x89PLAITM\n"
 
 _UNPACK = "unpack it first"
 _EXPORT = "export the model to ONNX or TFLite"

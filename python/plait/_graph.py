@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from plait import _arguments as check
 from plait import _core
 from plait._errors import InvalidValueError
+from plait._notebook import graph_summary
 from plait._tensor import Tensor
 
 
@@ -94,9 +95,12 @@ class Graph:
         return f"Graph(inputs={list(self._inputs)}, outputs={self._outputs})"
 
     def _repr_html_(self) -> str:
-        from plait._html.summary import graph_summary  # Only a notebook waits for this import.
-
-        return graph_summary(self)
+        ports = {
+            "input": {tensor.name: tensor for tensor in self._inputs},
+            "output": self._outputs,
+            "state": {variable.current.name: variable.current for variable in self._state},
+        }
+        return graph_summary(ports, self._node)
 
     def __str__(self) -> str:
         return str(self._node)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BufferedReader
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from plait._errors import (
     InvalidTypeError,
@@ -21,9 +21,23 @@ from plait._internal import inputs_of
 from plait._tensor import Tensor
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
+# A free dimension is its name, or "?". A shape of unknown rank is None.
+DeclaredShapes: TypeAlias = dict[str, tuple[int | str, ...] | None]
 
 MAX_NODES = 1_000_000
 HOW_TO_CUT = "plait.load's outputs= or --outputs"
+
+
+class Declared(NamedTuple):
+    """A port as its model describes it. An output's dtype may be None."""
+
+    name: str
+    shape: tuple[int | str, ...] | None
+    dtype: Any
+
+    @property
+    def is_free(self) -> bool:
+        return self.shape is None or any(isinstance(extent, str) for extent in self.shape)
 
 
 @contextmanager
@@ -80,7 +94,9 @@ def choose_outputs(
     return list(outputs)
 
 
-def refuse_unsupported(family: str, operators: Iterable[str], supported: Collection[str]) -> None:
+def refuse_unsupported(
+    family: str, operators: Iterable[str], supported: Collection[str], reason: str = ""
+) -> None:
     listed = [
         f"{name} ({count} node{'s' * (count > 1)})"
         for name, count in sorted(Counter(operators).items())
@@ -88,7 +104,7 @@ def refuse_unsupported(family: str, operators: Iterable[str], supported: Collect
     ]
     if listed:
         raise UnsupportedError(
-            f"unsupported {family} operators: {', '.join(listed)}; "
+            f"unsupported {family} operators: {', '.join(listed)}; {reason and f'{reason}; '}"
             f"{HOW_TO_CUT} can cut the graph before them"
         )
 

@@ -17,14 +17,15 @@ def rename(tensor: Tensor, name: str) -> Tensor:
     return Tensor(_core.rename(tensor._node, check.text("rename", "name", name)))
 
 
-def fresh(tensor: Tensor) -> Tensor:
-    """The same values, which as an output are never a view of an input."""
-    return Tensor(_core.fresh(tensor._node))
-
-
 def constant_value(tensor: Tensor) -> npt.NDArray[Any] | None:
     """The read-only value of a tensor that depends on no input."""
     return _core.constant_value(tensor._node)
+
+
+def folded(tensor: Tensor) -> Tensor:
+    """A constant with its values, if those are known. As positions, such are checked at once."""
+    value = constant_value(tensor)
+    return tensor if value is None else Tensor(_core.constant("constant", value))
 
 
 def inputs_of(tensor: Tensor) -> list[Tensor]:

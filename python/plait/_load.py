@@ -5,17 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
+from plait import _arguments as check
+from plait._errors import InvalidValueError
 from plait._file_kinds import starts_as_onnx, starts_as_tflite
 from plait._graph import Graph
-from plait._importing import Shapes, blaming_file, opened
+from plait._importing import blaming_file, opened
 
 if TYPE_CHECKING:
     import onnx
 
-# A free dimension is a string, and a shape of unknown rank is None.
-DeclaredShapes: TypeAlias = dict[str, tuple[int | str, ...] | None]
+    from plait._onnx.source import OnnxModel
+    from plait._tflite.source import TFLiteModel
 
 
 def is_tflite(source: object) -> TypeGuard[str | os.PathLike[str]]:
@@ -32,56 +34,40 @@ def is_tflite(source: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 # Importing onnx or tflite takes longer than compiling a small graph, so each waits for its use.
-class _OnnxModel:
-    def __init__(self, source: object) -> None:
-        from plait._onnx.model import read_model
+def open_onnx(source: object) -> OnnxModel:
+    from plait._onnx.source import OnnxModel
 
-        self._source, self._model = source, read_model(source)
-
-    def declared_shapes(self) -> DeclaredShapes:
-        from plait._onnx.ports import shape_of, true_inputs
-
-        return {name: shape_of(value) for name, value in true_inputs(self._model.graph).items()}
-
-    def graph(self, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
-        from plait._onnx.importer import import_model
-
-        with blaming_file(self._source):
-            return import_model(self._model, shapes, outputs)
+    return OnnxModel(source)
 
 
-class _TFLiteModel:
-    def __init__(self, path: str) -> None:
-        self._path = path
-
-    def declared_shapes(self) -> DeclaredShapes:
-        from plait._tflite.reader import read_model
-
-        model = read_model(self._path)
-        return {
-            name: tuple("?" if extent < 0 else extent for extent in model.tensors[name].signature)
-            for name in model.inputs
-        }
-
-    def graph(self, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
-        from plait._tflite.importer import import_file
-
-        return import_file(self._path, shapes, outputs)
-
-
-def open_model(source: object) -> _OnnxModel | _TFLiteModel:
+def open_model(source: object, signature: str | None = None) -> OnnxModel | TFLiteModel:
     """The first half of `load`, for a caller whose shapes depend on what the model declares."""
-    return _TFLiteModel(os.fsdecode(source)) if is_tflite(source) else _OnnxModel(source)
+    name = None if signature is None else check.text("load", "signature", signature)
+    if is_tflite(source):
+        from plait._tflite.source import TFLiteModel
+
+        return TFLiteModel(os.fsdecode(source), name)
+    model = open_onnx(source)
+    if name is not None:
+        raise InvalidValueError(
+            f"load: received the signature {name!r} for an ONNX model, expected one only for TFLite"
+        )
+    return model
 
 
 def load(
     source: str | os.PathLike[str] | onnx.ModelProto,
     shapes: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
+    *,
+    signature: str | None = None,
 ) -> Graph:
     """Reads an ONNX or a TFLite file, whatever its extension, or an ONNX model in memory.
 
     `shapes` gives the whole shape of each input that has free dimensions. `outputs` cuts the graph
-    at the named tensors, and drops the nodes and inputs that they do not need.
+    at the named tensors, and drops the nodes and inputs that they do not need. `signature` picks
+    one of a TFLite file's, whose names the inputs and outputs then have.
     """
-    return open_model(source).graph(shapes, outputs)
+    model = open_model(source, signature)
+    with blaming_file(source):
+        return model.graph(shapes, outputs)

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Callable, Iterable, KeysView, Mapping
+from collections.abc import Iterable, KeysView, Mapping
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import numpy.typing as npt
 
 from plait import _arguments as check
 from plait import _core
-from plait._errors import InvalidTypeError, InvalidValueError
-from plait._options import Recipe
+from plait._errors import Error, InvalidTypeError, InvalidValueError
+from plait._files import replacing
+from plait._notebook import module_summary
+from plait._saved.write import Origin, write_module
 
 
 # Users' pickles may hold this class's module and name.
@@ -94,8 +95,7 @@ class Module:
     def __init__(self, compiled: _core.Module, origin: Any = None, /) -> None:
         if not isinstance(compiled, _core.Module):
             raise InvalidTypeError("a Module comes from plait.compile or plait.load_module")
-        # What `save` writes: a recipe, or the pieces of the file that the code came from.
-        self._origin: Recipe | list[bytes | memoryview] = origin
+        self._origin: Origin = origin
         self._compiled = compiled
         self._run = compiled.run
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
@@ -181,64 +181,19 @@ class Module:
 
         If this fails or is killed, a file that was at `path` stays whole.
         """
-        from plait._files import replacing
-        from plait._saved.write import write_module
+        with replacing(Path(check.path("save", path))) as file:
+            self._write(file)
 
-        with replacing(Path(_path("save", path))) as file:
-            write_module(self, file)
-
-    def __reduce__(self) -> tuple[Callable[[bytes], Module], tuple[bytes]]:
-        from plait._saved.write import write_module
-
-        file = io.BytesIO()
-        write_module(self, file)
-        return _unpickle_module, (file.getvalue(),)
+    def _write(self, file: BinaryIO) -> None:
+        write_module(self._origin, lambda: self._compiled, file)
 
     def __repr__(self) -> str:
         return f"Module(inputs={list(self._input_names)}, outputs={list(self._output_names)})"
 
     def _repr_html_(self) -> str:
-        from plait._html.summary import module_summary
-
-        return module_summary(self)
-
-
-def _path(op: str, path: object) -> str:
-    if not isinstance(path, str | os.PathLike):
-        check.refuse_type(op, "path", path, "a path")
-    return os.fsdecode(path)
-
-
-def load_module(
-    path: str | os.PathLike[str], *, check_weights: bool = True, mmap: bool = False
-) -> Module:
-    """Opens what `Module.save` wrote. The file holds machine code, so open only what you trust.
-
-    By default it reads and checks the whole file, and never looks at it again. If the code does
-    not suit this machine or this version of Plait, the graph is compiled again, and the logger
-    "plait" says why.
-
-    Args:
-        path: The file.
-        check_weights: Whether to check the weights' checksums too. The rest always is checked.
-        mmap: Whether to map the file instead, so that processes share its pages. It may then be
-            replaced or removed while the module lives, but not overwritten.
-    """
-    from plait._saved.read import read_file
-
-    op = "load_module"
-    return read_file(
-        _path(op, path),
-        check.flag(op, "check_weights", check_weights),
-        check.flag(op, "mmap", mmap),
-    )
-
-
-def _unpickle_module(content: bytes) -> Module:
-    from plait._saved.read import read_bytes
-
-    return read_bytes(content)
-
-
-# Users' pickles hold this name, so it is one that no move of this file changes.
-_unpickle_module.__module__ = "plait"
+        roles = {"input": self.inputs, "output": self.outputs, "state": self.state}
+        ports = {role: {port.name: port for port in each} for role, each in roles.items()}
+        try:
+            return module_summary(ports, self.report)
+        except Error:
+            return module_summary(ports, None)

@@ -19,6 +19,8 @@ from plait._load import load
 if TYPE_CHECKING:
     import onnx
 
+    from plait._onnx.source import OnnxModel
+
 _MAX_THREADS = 256
 GENERATORS = ("c", "llvm")
 RUNTIMES = ("vulkan", "nnapi", "hailo", "sophon")
@@ -40,7 +42,7 @@ class Settings(NamedTuple):
 class Recipe(NamedTuple):
     """All that it takes to compile a module again. An ONNX model is one with free dimensions."""
 
-    model: _core.Graph | onnx.ModelProto
+    model: _core.Graph | OnnxModel
     shapes: Mapping[str, Sequence[int]] | None
     settings: Settings
 

@@ -117,4 +117,4 @@ def if_then_else(condition: Value, then: Value, otherwise: Value) -> Expr:
     range. A condition on data guards nothing, since both sides may be evaluated.
     """
     op = "if_then_else"
-    return Expr(_core.where(*expr_nodes(op, condition), *expr_nodes(op, then, otherwise)))
+    return Expr(_core.ops.where(*expr_nodes(op, condition), *expr_nodes(op, then, otherwise)))

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from plait import _arguments as check
 from plait import _core
+from plait._arguments import Ints
 from plait._errors import InvalidTypeError, InvalidValueError
 
 Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
@@ -183,16 +184,47 @@ class Tensor(_Arithmetic):
 
     def astype(self, dtype: npt.DTypeLike) -> Tensor:
         """The values as another dtype; see `ops.cast`."""
-        return Tensor(_core.cast(self._node, check.dtype("cast", dtype)))
+        return Tensor(_core.ops.cast(self._node, check.dtype("cast", dtype)))
+
+    @property
+    def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
+        return self.transpose()
+
+    def reshape(self, *shape: Ints) -> Tensor:
+        """`ops.reshape`. The extents may also be separate arguments."""
+        extents = check.integers("reshape", "shape", shape[0] if len(shape) == 1 else shape)
+        return Tensor(_core.ops.reshape(self._node, extents))
+
+    def transpose(self, *axes: Ints | None) -> Tensor:
+        """`ops.transpose`. The axes may also be separate arguments."""
+        order = check.axes("transpose", axes[0] if len(axes) == 1 else axes or None)
+        return Tensor(_core.ops.transpose(self._node, order))
+
+    def sum(self, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+        """`ops.sum`."""
+        return reduction("sum", self, axis, keepdims)
+
+    def mean(self, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+        """`ops.mean`."""
+        return reduction("mean", self, axis, keepdims)
+
+    def min(self, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+        """`ops.min`."""
+        return reduction("min", self, axis, keepdims)
+
+    def max(self, axis: Ints | None = None, *, keepdims: bool = False) -> Tensor:
+        """`ops.max`."""
+        return reduction("max", self, axis, keepdims)
 
     def __pos__(self) -> Tensor:
-        return Tensor(_core.fresh(self._node))
+        return Tensor(_core.ops.fresh(self._node))
 
     def __matmul__(self, other: TensorLike) -> Tensor:
-        return Tensor(_core.matmul(*tensor_nodes("matmul", self, other)))
+        return Tensor(_core.ops.matmul(*_nodes("matmul", self, other)))
 
     def __rmatmul__(self, other: TensorLike) -> Tensor:
-        return Tensor(_core.matmul(*tensor_nodes("matmul", other, self)))
+        return Tensor(_core.ops.matmul(*_nodes("matmul", other, self)))
 
     @overload
     def __getitem__(self, key: _BasicSubscript | tuple[_BasicSubscript, ...]) -> Tensor: ...
@@ -201,7 +233,9 @@ class Tensor(_Arithmetic):
     def __getitem__(self, key: object) -> Tensor | Expr:
         subscripts = key if isinstance(key, tuple) else (key,)
         if not any(isinstance(subscript, Expr | Tensor) for subscript in subscripts):
-            return Tensor(_core.slice(self._node, [_basic(subscript) for subscript in subscripts]))
+            return Tensor(
+                _core.ops.slice(self._node, [_basic(subscript) for subscript in subscripts])
+            )
         indices = [self._element_index(axis, item) for axis, item in enumerate(subscripts)]
         element = _core.element(self._node, indices)
         if has_expr(subscripts):
@@ -236,11 +270,11 @@ TensorLike: TypeAlias = Tensor | npt.NDArray[Any] | Number
 Value: TypeAlias = Expr | TensorLike
 
 
-def _basic(subscript: object) -> int | _core.Slice | _core.NewAxis | _core.Ellipsis:
+def _basic(subscript: object) -> object:
     if subscript is None:
-        return _core.NewAxis()
+        return _core.ops.NewAxis()
     if subscript is ...:
-        return _core.Ellipsis()
+        return _core.ops.Ellipsis()
     if not isinstance(subscript, slice):
         if check.is_sequence(subscript):
             check.refuse_type("slice", "a subscript", subscript, "an integer; see ops.take")
@@ -253,7 +287,7 @@ def _basic(subscript: object) -> int | _core.Slice | _core.NewAxis | _core.Ellip
         return max(-check.INT64_MAX, min(value, check.INT64_MAX))
 
     step = clamped(subscript.step)
-    return _core.Slice(
+    return _core.ops.Slice(
         clamped(subscript.start), clamped(subscript.stop), 1 if step is None else step
     )
 
@@ -289,24 +323,28 @@ def _shared_dtype(op: str, operands: Sequence[object]) -> np.dtype[Any]:
     return np.dtype("bool" if all(isinstance(operand, bool) for operand in operands) else "int64")
 
 
-def tensor_nodes(op: str, *operands: object) -> list[_core.Tensor]:
-    """Operands that share a dtype, as tensors. Arrays and numbers become constants."""
+def as_tensors(op: str, *operands: object) -> list[Tensor]:
+    """Operands that share a dtype. Arrays and numbers become constants."""
 
-    def convert(operand: object) -> _core.Tensor:
+    def convert(operand: object) -> Tensor:
         if isinstance(operand, Tensor):
-            return operand._node
+            return operand
         if isinstance(operand, _NUMBERS):
             operand = _fit(op, operand, _shared_dtype(op, operands))
         if not isinstance(operand, np.ndarray):
             check.refuse_type(op, "an operand", operand, "a Tensor, a NumPy array or a number")
         check.dtype(op, operand.dtype)
-        return _core.constant("constant", operand)
+        return Tensor(_core.constant("constant", operand))
 
     return [convert(operand) for operand in operands]
 
 
-def tensor_node(op: str, operand: object) -> _core.Tensor:
-    return tensor_nodes(op, operand)[0]
+def as_tensor(op: str, operand: object) -> Tensor:
+    return as_tensors(op, operand)[0]
+
+
+def _nodes(op: str, *operands: object) -> list[_core.Tensor]:
+    return [tensor._node for tensor in as_tensors(op, *operands)]
 
 
 def expr_nodes(op: str, *operands: object) -> list[_core.Expr]:
@@ -324,7 +362,7 @@ def expr_nodes(op: str, *operands: object) -> list[_core.Expr]:
                 f"{op}: received a whole tensor of shape {operand.shape}, expected one element; "
                 "subscript each of its axes, as in x[i, j]"
             )
-        return _core.element(tensor_node(op, operand), [])
+        return _core.element(as_tensor(op, operand)._node, [])
 
     return [convert(operand) for operand in operands]
 
@@ -336,5 +374,11 @@ def has_expr(operands: Sequence[object]) -> bool:
 def apply(function: str, *operands: object) -> Any:
     """An element-wise function: an Expr if any operand is one, and otherwise a Tensor."""
     if has_expr(operands):
-        return Expr(_core.elementwise(function, expr_nodes(function, *operands)))
-    return Tensor(_core.elementwise(function, tensor_nodes(function, *operands)))
+        return Expr(_core.ops.elementwise(function, expr_nodes(function, *operands)))
+    return Tensor(_core.ops.elementwise(function, _nodes(function, *operands)))
+
+
+def reduction(op: str, x: object, axis: object, keepdims: object, *options: object) -> Tensor:
+    """One of the library's reductions over any axes."""
+    over, keeps = check.axes(op, axis), check.flag(op, "keepdims", keepdims)
+    return Tensor(getattr(_core.ops, op)(as_tensor(op, x)._node, over, keeps, *options))

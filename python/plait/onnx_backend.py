@@ -6,6 +6,6 @@ A model is compiled at its first run, and again for other shapes. If the values 
 a shape, as those of Reshape's second do, it is also compiled again for other such values.
 """
 
-from plait._onnx.backend import prepare, run_model, supports_device
+from plait._backend import prepare, run_model, supports_device
 
 __all__ = ["prepare", "run_model", "supports_device"]

@@ -29,11 +29,12 @@ from plait._ops.elementwise import (
     sqrt,
     tanh,
 )
+from plait._scan import scan
 from plait._te import compute, if_then_else, max, min, placeholder, prod, reduce_axis, sum
 from plait._tensor import Expr
 
 __all__ = [
     "Expr", "abs", "cast", "ceil", "compute", "cos", "erf", "exp", "floor", "if_then_else", "log",
-    "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce_axis", "round", "sigmoid",
-    "sin", "sqrt", "sum", "tanh",
+    "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce_axis", "round", "scan",
+    "sigmoid", "sin", "sqrt", "sum", "tanh",
 ]  # fmt: skip

@@ -1,6 +1,7 @@
 #include "plait/ops/preprocess.h"
 
 #include "fixtures.h"
+#include "plait/ops/elementwise.h"
 #include "plait/ops/scan.h"
 
 namespace plait::ops {
@@ -9,11 +10,10 @@ namespace {
 TEST(Preprocess, ReplacesAnImageThatAScanTakesWhole) {
   const Shape shape{1, 3, 1, 2};
   const Tensor image = placeholder("image", DType::Float32, shape);
-  const Tensor state = placeholder("state", DType::Float32, shape);
-  const Tensor doubled = compute("doubled", shape, [&](const std::vector<Index>& at) {
-    return read(state, at) + read(state, at);
-  });
-  const Tensor last = scan(2, {image}, {}, {{state}, {{"next", doubled}}})[0];
+  const auto doubled = [](const auto& states, const auto&) {
+    return Step{{add(states[0], states[0])}};
+  };
+  const Tensor last = scan(2, doubled, {image}).states[0];
 
   const Graph graph = preprocess({{image}, {{"y", last}}}, image, {.height = 1, .width = 2});
   verify(graph);

@@ -4,8 +4,9 @@ Run this file to write docs/onnx-operators.md again.
 """
 
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -16,7 +17,7 @@ from onnx.reference import ReferenceEvaluator
 import plait
 from plait._errors import InternalError
 from plait._onnx.importer import CONVERTERS
-from plait._onnx.model import operator_of, with_subgraphs
+from plait._onnx.model import operator_of, opsets_of, with_subgraphs
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "onnx-operators.md"
 PLAIN = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?efdbhiqBHIQ"}
@@ -58,6 +59,16 @@ INEXACT = {
 }
 
 
+# No test that passes gives these as inputs of its model.
+UNTESTED_CONSTANTS = {
+    "DFT": {"dft_length"},
+    "Dropout": {"training_mode"},
+    "SequenceErase": {"position"},
+    "SequenceInsert": {"position"},
+    "SplitToSequence": {"split"},
+}
+
+
 def is_plain(model):
     ports = [*model.graph.input, *model.graph.output]
     operators = [node.op_type for top in model.graph.node for node in with_subgraphs(top)]
@@ -77,15 +88,21 @@ def as_array(value):
     )
 
 
-def refusal_of(case):
-    """None if the case passes, with the tolerances of ONNX's runner. A wrong result raises."""
+class Verdict(NamedTuple):
+    passes: bool
+    # The inputs whose values the back end compiled for, and which `plait.compile` would refuse.
+    deciding: frozenset = frozenset()
+
+
+def verdict_of(case):
+    """With the tolerances of ONNX's runner. A wrong result raises."""
     try:
         prepared = plait.onnx_backend.prepare(case.model, threads=1)
         results = [prepared.run(list(inputs)) for inputs, _ in case.data_sets]
     except InternalError:
         raise
-    except plait.Error as error:
-        return str(error)
+    except plait.Error:
+        return Verdict(False)
     for outputs, (inputs, given) in zip(results, case.data_sets, strict=True):
         expected = INEXACT[case.name][1](case.model, *inputs) if case.name in INEXACT else given
         for actual, wanted in zip(outputs, map(as_array, expected), strict=True):
@@ -93,26 +110,45 @@ def refusal_of(case):
                 np.testing.assert_allclose(actual, wanted, case.rtol, case.atol, strict=True)
             else:
                 np.testing.assert_array_equal(actual, wanted, strict=True)
-    return None
+    return Verdict(True, prepared._deciding)
 
 
-def passes(case):
+def judge(case):
     try:
-        return refusal_of(case) is None
+        return verdict_of(case)
     except Exception as error:
         error.add_note(f"in {case.name}")
         raise
 
 
+def formal_names(model, inputs):
+    """What the standard calls those inputs of the model's one node."""
+    (node,) = model.graph.node
+    if not inputs:
+        return set()
+    formals = onnx.defs.get_schema(node.op_type, opsets_of(model)[node.domain], node.domain).inputs
+    return {
+        formal.name for formal, name in zip(formals, node.input, strict=False) if name in inputs
+    }
+
+
 def page_for(cases, verdicts):
     """An operator's own tests are those of one node."""
-    verdicts = [v and case.name not in INEXACT for case, v in zip(cases, verdicts, strict=True)]
-    tried, passed = Counter(), Counter()
+    verdicts = [
+        Verdict(False) if case.name in INEXACT else verdict
+        for case, verdict in zip(cases, verdicts, strict=True)
+    ]
+    tried, passed, constants = Counter(), Counter(), defaultdict(set)
     for case, verdict in zip(cases, verdicts, strict=True):
         if len(case.model.graph.node) == 1:
             name = operator_of(case.model.graph.node[0])
             tried[name] += 1
-            passed[name] += verdict
+            passed[name] += verdict.passes
+            constants[name] |= formal_names(case.model, verdict.deciding)
+    for name, formals in UNTESTED_CONSTANTS.items():
+        constants[name] |= formals
+    constants["Loop"].discard("cond")  # Only beside scan outputs, as onnx.md says.
+    count = sum(verdict.passes for verdict in verdicts)
     supported = sorted({*CONVERTERS, *+passed}, key=lambda name: ("." in name, name))
     release = ".".join(onnx.__version__.split(".")[:2])
     lines = [
@@ -121,8 +157,8 @@ def page_for(cases, verdicts):
         "<!-- Written by `.venv/bin/python tests/python/onnx_node_cases.py`. -->",
         "",
         f"Of the {len(cases):,} node tests of ONNX {release} that have plain tensors and no random "
-        f"operator, {sum(verdicts):,} pass",
-        f"({sum(verdicts) / len(cases):.1%}). Plait gives a more exact value than the "
+        f"operator, {count:,} pass",
+        f"({count / len(cases):.1%}). Plait gives a more exact value than the "
         f"{len(INEXACT)} below expect, and refuses the others.",
         "[onnx.md](onnx.md) has the limits of each operator.",
         "",
@@ -132,10 +168,21 @@ def page_for(cases, verdicts):
         "",
         f"Not supported: {', '.join(sorted(tried.keys() - supported))}.",
         "",
-        "| Operator | Its own tests that pass |",
-        "|---|--:|",
+        "## What `plait.compile` refuses",
+        "",
+        "The tests run on `plait.onnx_backend`, which compiles again for each value of an input "
+        "that decides a",
+        f"shape. {sum(bool(v.deciding) for v in verdicts)} of them pass only in that way. "
+        "`plait.compile` refuses a node if an input in the last column",
+        "depends on the values of the model's inputs. So it refuses NonZero "
+        "and Compress in nearly every real model,",
+        "while the arguments of Reshape or Slice are usually constants, or come from Shape.",
+        "",
+        "| Operator | Its own tests that pass | Refused unless these are constant |",
+        "|---|--:|---|",
         *(
-            f"| {name} | {f'{passed[name]} of {tried[name]}' if tried[name] else 'It has none'} |"
+            f"| {name} | {f'{passed[name]} of {tried[name]}' if tried[name] else 'It has none'} | "
+            f"{', '.join(f'`{formal}`' for formal in sorted(constants[name]))} |"
             for name in supported
         ),
     ]
@@ -144,4 +191,4 @@ def page_for(cases, verdicts):
 
 if __name__ == "__main__":
     every = node_cases()
-    PAGE.write_text(page_for(every, list(map(passes, every))))
+    PAGE.write_text(page_for(every, list(map(judge, every))))

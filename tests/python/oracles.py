@@ -59,6 +59,60 @@ def conv2d(x, w, stride=(1, 1), padding=((0, 0), (0, 0)), dilation=(1, 1), group
     )
 
 
+def conv(x, w, stride, padding):
+    """Channels first, along any number of axes."""
+    rank = x.ndim - 2
+    padded = np.pad(x, [(0, 0), (0, 0), *padding])
+    every = np.lib.stride_tricks.sliding_window_view(padded, w.shape[2:], range(2, x.ndim))
+    patches = every[:, :, *(slice(None, None, step) for step in stride)]
+    at, taps = "xyz"[:rank], "ijk"[:rank]
+    return np.einsum(f"nc{at}{taps},oc{taps}->no{at}", patches, w)
+
+
+def conv_transpose(x, w, stride, padding):
+    """A plain convolution of the input, spread out with zeros."""
+    spaced = [(n - 1) * step + 1 for n, step in zip(x.shape[2:], stride, strict=True)]
+    spread = np.zeros((*x.shape[:2], *spaced), x.dtype)
+    spread[:, :, *(slice(None, None, step) for step in stride)] = x
+    widths = [(n - 1 - a, n - 1 - b) for n, (a, b) in zip(w.shape[2:], padding, strict=True)]
+    return conv(spread, np.flip(w, range(2, w.ndim)).swapaxes(0, 1), [1] * len(stride), widths)
+
+
+def top_k(x, k, axis=-1, largest=True):
+    """Read backwards, a stable sort of the reversed tensor has the earlier of two equals first."""
+    if largest:
+        order = x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+    else:
+        order = np.argsort(x, axis, stable=True)
+    indices = order.take(np.arange(k), axis)
+    return np.take_along_axis(x, indices, axis), indices
+
+
+def gelu(x):
+    return x * (1 + erf(x / 2**0.5)) / 2
+
+
+def gelu_by_tanh(x):
+    return x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2
+
+
+def silu(x):
+    return x * (1 + np.tanh(x / 2)) / 2
+
+
+def rms_norm(x, axis, epsilon=1e-5):
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    return x / np.sqrt((x * x).mean(axes, keepdims=True) + epsilon)
+
+
+def attention(q, k, v, is_seen=None, causal=False):
+    scores = q @ k.swapaxes(-1, -2) / q.shape[-1] ** 0.5
+    is_seen = np.broadcast_to(True if is_seen is None else is_seen, scores.shape)
+    scores = np.where(np.tril(is_seen) if causal else is_seen, scores, -np.inf)
+    with np.errstate(invalid="ignore"):
+        return np.nan_to_num(np.exp(log_softmax(scores, -1))) @ v
+
+
 def max_pool2d(x, kernel, stride, padding, dilation):
     kind = x.dtype.kind
     lowest = -np.inf if kind == "f" else False if kind == "b" else np.iinfo(x.dtype).min

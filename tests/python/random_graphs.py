@@ -8,6 +8,7 @@ Most graphs lean towards what lets values share memory, since that is where one 
 chains, concatenations, values with several readers, updates, and outputs that are views of inputs.
 """
 
+import functools
 import math
 import random
 from dataclasses import dataclass
@@ -17,7 +18,9 @@ import numpy as np
 import oracles
 import plait
 import random_arrays
+import random_operators
 from plait import ops, te
+from random_operators import is_exact, is_float, is_number
 
 MAX_SIZE = 12_000
 MAX_PRODUCTS = 300_000
@@ -41,25 +44,13 @@ def largest(array):
     return float(np.abs(np.asarray(array, np.float64)).max(initial=0))
 
 
-def is_exact(value):
-    return value.error == 0
-
-
-def is_number(value):
-    return value.dtype.kind != "b"
-
-
-def is_float(value):
-    return value.is_float
-
-
 class RandomGraph:
     """`graph` on `inputs` should give the arrays of `outputs`, each to within its error.
 
     That holds too if the inputs named in `donated` are donated.
     """
 
-    def __init__(self, seed):
+    def __init__(self, seed, favoured=()):
         self.random = random.Random(seed)
         self.values, self.sources = [], []
         self.focus = None  # The value that `pick` must take, if it can.
@@ -69,10 +60,12 @@ class RandomGraph:
             *[self.unary, self.concatenate, self.reduce, self.matmul] * 2,
             *[self.smooth, self.select, self.cast, self.pad, self.pool, self.take, self.update],
             *[self.normalize, self.upsample, self.stencil, self.contraction, self.argmax],
+            *(functools.partial(step, self) for step in random_operators.STEPS),
         ]
         if self.chance(0.7):
             steps += [self.view_chain, self.fan_out, self.regroup, self.grow, self.update_chain] * 5
             steps += [self.layers] * 5
+        steps += [functools.partial(step, self) for step in favoured] * len(steps)
         self.outputs = []
         self.source(self.shape(self.random.choice([0, 1, 2, 2, 3, 4, 4, 4])), self.dtype)
         for _ in range(self.random.randint(2, 8)):
@@ -364,7 +357,9 @@ class RandomGraph:
         x = self.pick(rank=range(1, 5))
         widths = [[self.random.choice([0, 0, 1, 2]) for _ in "ab"] for _ in x.shape]
         if x.array.size and self.chance(0.3):
-            self.both("pad", x, widths, mode=self.random.choice(["edge", "reflect", "wrap"]))
+            self.both(
+                "pad", x, widths, mode=self.random.choice(["edge", "reflect", "symmetric", "wrap"])
+            )
         else:
             fill = self.integer(0, 1)
             array = np.pad(x.array, widths, constant_values=fill)

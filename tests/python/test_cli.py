@@ -16,8 +16,8 @@ import pytest
 import plait
 from onnx_models import Builder, floats, run_onnxruntime
 from plait._cli import ablate, main
+from plait._comparison import relative_error
 from plait._onnx.importer import CONVERTERS
-from plait._onnx.reference import relative_error
 
 SCRIPT = Path(sys.executable).with_name("plait")
 X = floats(2, 8)

@@ -200,6 +200,10 @@ VALID_ARGUMENTS = {
     **dict.fromkeys(["scale", "bias", "mean", "variance"], v),
     **dict.fromkeys(["kernel", "widths", "axis", "indices_or_sections", "extent"], 1),
     **dict.fromkeys(["value", "then", "otherwise", "array"], 1),
+    **dict.fromkeys(["q", "v"], image),
+    "start": 1,
+    "subscripts": "...",
+    "init": image,
     "w": ones(4, 4, 1, 1),
     "xs": [image],
     "shape": (1, 4, 5, 5),
@@ -207,6 +211,14 @@ VALID_ARGUMENTS = {
     "indices": np.zeros((1, 4, 5, 5), int),
     "dtype": "int8",
     "function": lambda *axes: sum(axes),
+}
+OWN_ARGUMENTS = {
+    ops.attention: {"k": image},
+    ops.conv1d: {"x": image[0], "w": ones(4, 5, 1)},
+    ops.conv3d: {"x": image[..., None], "w": ones(4, 4, 1, 1, 1)},
+    ops.einsum: {"operands": (image,)},
+    ops.top_k: {"k": 2},
+    te.scan: {"function": lambda state, _: (state, state), "length": 2},
 }
 ODD_ARGUMENTS = [
     *[None, "text", 1.5, math.nan, 1j, True, -1, 0, 2**63 - 1, -(2**63), 10**30, object(), {}],
@@ -217,19 +229,21 @@ ODD_ARGUMENTS = [
 @pytest.mark.parametrize(
     "function",
     [getattr(ops, name) for name in ops.__all__]
-    + [te.placeholder, te.compute, te.reduce_axis, te.sum, te.if_then_else],
+    + [te.placeholder, te.compute, te.reduce_axis, te.sum, te.if_then_else, te.scan],
     ids=lambda function: function.__name__,
 )
 def test_an_odd_argument_raises_nothing_but_a_refusal(function):
     parameters = inspect.signature(function).parameters
+    known = VALID_ARGUMENTS | OWN_ARGUMENTS.get(function, {})
     valid = {
-        name: VALID_ARGUMENTS[name]
+        name: known[name]
         for name, parameter in parameters.items()
-        if parameter.default is parameter.empty or name == "shape"
+        if parameter.default is parameter.empty or name in ("shape", "length")
     }
     for name in parameters:
         for odd in ODD_ARGUMENTS:
-            call = inspect.BoundArguments(inspect.signature(function), {**valid, name: odd})
+            given = (odd,) if name == "operands" else odd
+            call = inspect.BoundArguments(inspect.signature(function), {**valid, name: given})
             try:
                 function(*call.args, **call.kwargs)
             except plait.Error as error:

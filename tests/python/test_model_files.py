@@ -39,8 +39,8 @@ def test_every_way_in_takes_tflite_by_another_extension(capsys):
     assert main(["compile", "net.bin", "-o", "command"]) == 0
     for plain, other in zip(plait.emit(TFLITE, "a"), plait.emit("net.bin", "b"), strict=True):
         assert plain.read_bytes() == other.read_bytes() == Path("command", plain.name).read_bytes()
-    assert main(["verify", "net.bin"]) == 1
-    assert "verify compares with ONNX Runtime" in capsys.readouterr().err
+    assert main(["verify", "net.bin"]) == 0
+    assert "LiteRT" in capsys.readouterr().out
 
 
 def as_ort():

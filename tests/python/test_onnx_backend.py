@@ -5,13 +5,13 @@ import pytest
 
 import plait
 from onnx_models import Builder, floats, ints
-from onnx_node_cases import PAGE, node_cases, page_for, passes
+from onnx_node_cases import PAGE, judge, node_cases, page_for
 
 
 def test_node_tests_pass_or_are_refused_as_the_page_says():
     cases = node_cases()
-    verdicts = list(map(passes, cases))
-    assert sum(verdicts) >= 0.85 * len(cases)
+    verdicts = list(map(judge, cases))
+    assert sum(verdict.passes for verdict in verdicts) >= 0.85 * len(cases)
     assert PAGE.read_text() == page_for(cases, verdicts)
 
 

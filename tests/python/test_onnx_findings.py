@@ -68,3 +68,28 @@ def test_clip_without_a_bound_stops_at_the_last_finite_value(dtype):
     b, one = Builder(13), np.ones((), dtype)
     x = b.input(np.array([np.inf, -np.inf, np.nan, 2], dtype))
     agree(b, [b.node("Clip", x), b.node("Clip", x, one), b.node("Clip", x, "", one)])
+
+
+@pytest.mark.parametrize("factor", [np.inf, 3e38, [np.inf, 2, -3e38, -np.inf]])
+def test_a_huge_factor_saturates_a_quantized_sum(factor):
+    b, steps = Builder(21), np.int8([[100, -100, 7, -7], [-90, 50, -2, 1]])
+    x, y = (
+        b.node("DequantizeLinear", b.input(each), np.float32(0.5), np.int8(2)) for each in steps
+    )
+    scaled = b.node("Mul", b.node("Add", x, y), np.float32(factor))
+    agree(b, [b.node("QuantizeLinear", scaled, np.float32(0.25), np.int8(3))])
+
+
+def test_c_whose_stack_frame_gcc_would_not_align():
+    """It crashed with gcc 12, on a CPU with AVX-512."""
+    x, positions = floats(3, 4), np.arange(27).reshape(3, 9) % 4
+    steps = """nest take_along_axis:
+        cache_read(out, x0, row)  split(out, i1, column, task, 3)  reorder(out, task, i0, column)
+        split(out, i0, outer, inner, 8)  parallel(out, task)
+        unroll(out, column)  unroll(out, inner)  unroll(out, outer)
+        compute_at(row, out, outer)  store_at(row, out, task)
+        split(row, i0, run, lane, 5)  split(row, run, runs, each, 4)
+        vectorize(row, lane)  unroll(row, each)"""
+    graph = graph_of(lambda t: plait.ops.take_along_axis(t, positions, 1), x)
+    module = plait.compile(graph, "c", threads=1, schedule=steps)
+    np.testing.assert_array_equal(module(x), np.take_along_axis(x, positions, 1))

@@ -9,7 +9,6 @@ from onnx.reference import ReferenceEvaluator
 import plait
 from onnx_models import Builder, assert_agrees, floats, ints, reals, run_onnxruntime, steps
 from plait import ops, te
-from plait._ops import sliding
 
 SIZES = {1: (9,), 2: (6, 7), 3: (4, 3, 5)}
 
@@ -77,8 +76,9 @@ def test_conv_transpose_with_channels_last_multiplies_no_zero():
             x[..., None] * w[:, row, column]
         ).sum(3)
     image = te.placeholder(x.shape, name="x")
-    slides = [sliding.Slide(2, before=1), sliding.Slide(2, after=-1)]
-    y = sliding.conv(image, ops.constant(w), None, slides, layout="NHWC", transposed=True)
+    y = ops.conv_transpose2d(
+        image, w, stride=2, padding=[(1, 0), 0], output_padding=(0, 1), layout="NHWC"
+    )
     actual = plait.compile(plait.Graph([image], {"y": y})).run({"x": x})["y"]
     np.testing.assert_allclose(actual, expected[:, 1:], 1e-5, 1e-5)
 
@@ -354,7 +354,7 @@ OVERHANGING = {"kernel_shape": [2, 2], "strides": [2, 2], "dilations": [2, 2], "
         ("ConvTranspose", [floats(4, 1, 2, 2)], {"group": 3}, "divisor of the 4 input"),
         ("ConvTranspose", [floats(4, 1, 2, 2)], {"pads": [4, 0, 4, 0]}, "extent of -1"),
         ("ConvTranspose", [floats(4, 1, 2, 2)], {"strides": [2**62, 1]}, "expected at most"),
-        ("RoiAlign", [floats(1, 4), ints(0)], {"mode": "max"}, "'sampling_ratio' is 0"),
+        ("RoiAlign", [floats(1, 4), ints(0)], {"mode": "max"}, "received 0 samples"),
         ("Resize", ["", reals(1, 1, 1e9, 1)], {"mode": "cubic"}, "expected at most"),
         ("Resize", ["", reals(1, 1, np.nan, 1)], {}, "expected finite"),
         ("GroupNormalization", [floats(4)] * 2, {"num_groups": 3}, "divisor of the 4 channels"),

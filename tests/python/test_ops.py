@@ -12,7 +12,7 @@ import plait
 from oracles import DTYPES, FLOATS, INTEGERS, check, sample
 from plait import ops, te
 from plait._internal import constant_value, rename
-from plait._ops.formulas import truncate_divide
+from plait._tensor import apply
 
 NUMBERS = INTEGERS + FLOATS
 
@@ -93,7 +93,7 @@ def test_integer_power_wraps(dtype):
 def test_integer_quotients_that_truncate():
     x = np.array([-7, -2, -1, 1, 7], np.int32)
     expected = np.array([[0, 0, -1, 1, 0], [-3, -1, 0, 0, 3]], np.int32)
-    check(lambda t: [t**-3, truncate_divide(t, 2)], [x], list(expected))
+    check(lambda t: [t**-3, apply("truncate_divide", t, 2)], [x], list(expected))
 
 
 def test_python_operators_and_their_reflections():

@@ -1,11 +1,13 @@
 """Both generators, the interpreter and NumPy agree on random graphs, whichever passes run."""
 
 import itertools
+from unittest.mock import Mock
 
 import pytest
 
 import emitted
 import plait
+import random_operators
 from emitted_runs import CORTEX_M, random_memory_options, run_emitted
 from plait._internal import interpret
 from random_graphs import RandomGraph
@@ -40,6 +42,28 @@ def test_random_graph(graph_seed):
         run(case, case.donated, threads=case.integer(1, 2), disable=disable)
     if case.chance(0.25):
         run_in_little_memory(case)
+
+
+def test_random_graphs_draw_every_operator_of_the_later_steps(monkeypatch):
+    wanted = "all any arange argsort attention conv1d conv3d conv_transpose2d cumsum einsum gelu "
+    wanted += "rms_norm rsqrt scan silu sort stack take_along_axis top_k tril triu var"
+    spies = {}
+    for name in wanted.split():
+        module = plait.te if name == "scan" else plait.ops
+        spies[name] = Mock(wraps=getattr(module, name))
+        monkeypatch.setattr(module, name, spies[name])
+    for seed in range(600):
+        RandomGraph(seed)
+    assert [name for name, spy in spies.items() if not spy.called] == []
+
+
+@pytest.mark.parametrize("step", random_operators.STEPS, ids=lambda step: step.__name__)
+@pytest.mark.parametrize("target", ["llvm", "c"])
+def test_a_later_step_beside_others(step, target):
+    """Among all the steps, each of these is rare."""
+    for seed in range(6 if target == "llvm" else 2):
+        case = RandomGraph(seed, [step])
+        run(case, case.donated, target=target)
 
 
 def test_random_layers(graph_seed):

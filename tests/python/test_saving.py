@@ -147,8 +147,9 @@ def test_a_schedule_by_hand_is_kept_while_it_fits(reload_in_another_build, caplo
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates an older x86")
-def test_an_older_cpu_compiles_again(tmp_path):
+def test_an_older_cpu_compiles_again(tmp_path, monkeypatch):
     require_tools("qemu-x86_64")
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)  # It would name the host's, to NumPy.
     compile_function(lambda a: [a * a + 1], (40,), cpu="x86-64-v3").save(tmp_path / "net.plait")
     program = (
         "import numpy, plait; print(plait.load_module('net.plait')(numpy.full(40, 3, 'f')).sum())"

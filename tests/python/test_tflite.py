@@ -110,10 +110,10 @@ def test_shapes_settle_a_free_batch(save):
 
 def test_unsupported_operators_are_listed_together_and_can_be_cut_off(save):
     operators = [conv()]
-    for code in ["SVDF", "Mine", "SVDF", "RFFT2D"]:
+    for code in ["UNIQUE", "Mine", "UNIQUE", "RFFT2D"]:
         operators.append(Operator(code, [operators[-1].output], Tensor("int8", (1, 7, 6, 7))))
     path = save(model_of(*operators))
-    listed = r"model.tflite.*RFFT2D \(1 node\), SVDF \(2 nodes\), custom 'Mine' \(1 node\)"
+    listed = r"model.tflite.*RFFT2D \(1 node\), UNIQUE \(2 nodes\), custom 'Mine' \(1 node\)"
     with pytest.raises(NotImplementedError, match=listed):
         plait.load(path)
     module = plait.compile(plait.load(path, outputs=["t3"]))
@@ -257,12 +257,12 @@ def test_a_damaged_byte_gives_a_graph_or_a_refusal(save, name):
     assert 0 < refused < len(content)
 
 
-def test_the_command_line_runs_a_model_but_does_not_verify_it(save, tmp_path, capsys):
+def test_the_command_line_runs_a_model_and_verifies_it(save, tmp_path, capsys):
     path = save(network())
     np.save(tmp_path / "x.npy", X)
     run = ["run", str(path), "--input", f"t0={tmp_path}/x.npy", "--output", f"{tmp_path}/y.npz"]
     assert main(run) == 0
     expected = run_litert(path.read_bytes(), [X])
     np.testing.assert_array_equal(np.load(tmp_path / "y.npz")["t5"], *expected)
-    assert main(["verify", str(path)]) == 1
-    assert "expected an ONNX model" in " ".join(capsys.readouterr().err.split())
+    assert main(["verify", *run[1:4]]) == 0
+    assert "agrees with LiteRT" in capsys.readouterr().out

@@ -117,9 +117,9 @@ def test_shapes_that_the_model_computes_are_constants(load):
 
 
 def test_every_operator_has_a_case_and_is_documented(tmp_path):
-    # These have tests of their own, here or with the state's.
+    # These have tests of their own, here or in other files.
     tested = {"ASSIGN_VARIABLE", "READ_VARIABLE", "UNIDIRECTIONAL_SEQUENCE_LSTM"}
-    tested.add("custom 'Convolution2DTransposeBias'")
+    tested |= {"IF", "SVDF", "WHILE", "custom 'Convolution2DTransposeBias'"}
     for name in tflite_families.FAMILIES:
         tested.update(operator.code for operator, _ in tflite_families.family(name))
     for name in tflite_models.NAMES:

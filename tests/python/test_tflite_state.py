@@ -66,6 +66,17 @@ def test_dtln_stays_right_over_100_frames(published_model, target):
     assert np.linalg.norm(forgetful - expected) > 0.2 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("is_asymmetric", [False, True])
+def test_a_float_lstm_with_int8_weights(save, is_asymmetric, target):
+    operator, frames = lstm(np.random.default_rng(0), "float32", 3)
+    operator.inputs[1:9] = [constant(w.data * 80, "int8", 1 / 80) for w in operator.inputs[1:9]]
+    operator.options["asymmetricQuantizeInputs"] = is_asymmetric
+    path = save(model_of(operator))
+    run, _ = bound(plait.compile(path, target))
+    assert_streams(run, frames, stream_litert(path.read_bytes(), frames), 1e-5)
+
+
 @pytest.mark.parametrize(
     ("dtype", "target", "options"),
     [

@@ -99,18 +99,52 @@ def _operator_table(operator, tensors, codes):
     return table
 
 
-def _subgraph(operators, outputs, buffers, codes):
+@dataclass
+class Subgraph:
+    """By default, its inputs are the tensors that nothing defines."""
+
+    operators: list
+    outputs: list
+    inputs: list | None = None
+    signature: tuple | None = None  # Its key, and the names of its inputs and of its outputs.
+
+
+def _subgraph(graph, buffers, codes):
+    operators = graph.operators
     used = (x for node in operators for x in (*node.inputs, *node.outputs, *node.intermediates))
-    tensors = {tensor: i for i, tensor in enumerate(dict.fromkeys(filter(None, used)))}
+    every = dict.fromkeys(filter(None, (*used, *(graph.inputs or ()))))
+    tensors = {tensor: i for i, tensor in enumerate(every)}
     free = {tensor for operator in operators for tensor in operator.free_inputs}
     free -= {tensor for operator in operators for tensor in operator.outputs}
     return _filled(
         schema.SubGraphT(),
         tensors=[_tensor_table(tensor, i, buffers) for tensor, i in tensors.items()],
-        inputs=[i for tensor, i in tensors.items() if tensor in free],
-        outputs=[tensors[tensor] for tensor in outputs],
+        inputs=[tensors[x] for x in graph.inputs or filter(free.__contains__, tensors)],
+        outputs=[tensors[tensor] for tensor in graph.outputs],
         operators=[_operator_table(operator, tensors, codes) for operator in operators],
     )
+
+
+def _signature(position, table, key, *names):
+    inputs, outputs = (
+        [
+            _filled(schema.TensorMapT(), name=name, tensorIndex=i)
+            for name, i in zip(*pair, strict=True)
+        ]
+        for pair in zip(names, (table.inputs, table.outputs), strict=True)
+    )
+    fields = {"signatureKey": key, "subgraphIndex": position, "inputs": inputs, "outputs": outputs}
+    return _filled(schema.SignatureDefT(), **fields)
+
+
+def model_of_subgraphs(*graphs):
+    buffers, codes = [schema.BufferT()], []
+    tables = [_subgraph(graph, buffers, codes) for graph in graphs]
+    signatures = [
+        _signature(i, tables[i], *x.signature) for i, x in enumerate(graphs) if x.signature
+    ]
+    fields = {"operatorCodes": codes, "subgraphs": tables, "buffers": buffers}
+    return _filled(schema.ModelT(), version=3, signatureDefs=signatures or None, **fields)
 
 
 def model_of(*operators, outputs=None, second=()):
@@ -118,12 +152,8 @@ def model_of(*operators, outputs=None, second=()):
 
     `second` has the operators of another subgraph.
     """
-    buffers, codes = [schema.BufferT()], []
-    graphs = [_subgraph(operators, outputs or operators[-1].outputs, buffers, codes)]
-    graphs += [_subgraph(second, [], buffers, codes)] if second else []
-    return _filled(
-        schema.ModelT(), version=3, operatorCodes=codes, subgraphs=graphs, buffers=buffers
-    )
+    first = Subgraph(operators, outputs or operators[-1].outputs)
+    return model_of_subgraphs(first, *[Subgraph(second, [])] * bool(second))
 
 
 def serialize(model):

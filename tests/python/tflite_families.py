@@ -41,6 +41,8 @@ def operand_values(random, operator, x):
         values[values == x.zero_point] = 77
     if operator.code in ("GATHER", "GATHER_ND") and x is operator.inputs[1]:
         return values % 2
+    if operator.code == "EMBEDDING_LOOKUP":
+        return values % 5
     return values
 
 
@@ -276,6 +278,69 @@ def layers(random):
             )
 
 
+def selections(random):
+    rows = (3, 40)
+    for dtype in ("int8", "float32"):
+        results = [tensor(dtype, (3, 7)), tensor("int32", (3, 7))]
+        yield Operator("TOPK_V2", [tensor(dtype, rows), ints(7)], results)
+        operands = [tensor(dtype, rows), tensor(dtype, (2, 9)), tensor("int32", (2,))]
+        yield Operator("DYNAMIC_UPDATE_SLICE", operands, tensor(dtype, rows))
+    for options in ({}, {"exclusive": True, "reverse": True}):
+        yield Operator(
+            "CUMSUM", [tensor("int32", rows), ints(-1)], tensor("int32", rows), "Cumsum", options
+        )
+    operands = [ints([2, -1, 0, 5]), ints(3), tensor("float32", ()), tensor("float32", ())]
+    yield Operator("ONE_HOT", operands, tensor("float32", (3, 4)), "OneHot", {"axis": 0})
+    yield Operator("RANGE", [ints(9), ints(0), ints(-4)], tensor("int32", (3,)))
+    for scale in (0.1, random.uniform(0.01, 0.1, 5)):
+        table = constant(random.integers(-127, 127, (5, 6)), "int8", scale)
+        yield Operator(
+            "EMBEDDING_LOOKUP", [tensor("int32", (4,)), table], tensor("float32", (4, 6))
+        )
+    for length in (3, 300, 3000):
+        wide = Tensor("int16", (2, length), 2.0**-16, -(2**15))
+        yield Operator(
+            "SOFTMAX", [tensor("int8", (2, length), 0.004)], wide, "Softmax", {"beta": 1.0}
+        )
+
+
+def dynamic_range(random):
+    """Float layers with int8 weights."""
+
+    def layer(code, x, w, y, table, axis=0, has_scales=True, **options):
+        scale = random.uniform(0.002, 0.01, w[axis] if has_scales else 1)
+        operands = [
+            tensor("float32", x),
+            constant(random.integers(-127, 127, w), "int8", scale, 0, axis),
+        ]
+        if code == "TRANSPOSE_CONV":
+            operands = [ints(y), *operands[::-1]]
+        if code != "BATCH_MATMUL":
+            operands.append(constant(random.normal(size=y[-1]), "float32"))
+        return Operator(code, operands, tensor("float32", y), table, options)
+
+    window = {"padding": SAME, "strideH": 1, "strideW": 1}
+    for has_scales in (False, True):
+        yield layer("CONV_2D", IMAGE, (5, 3, 3, 4), (2, 4, 6, 5), "Conv2D", 0, has_scales, **window)
+        for is_asymmetric in (False, True):
+            options = {"has_scales": has_scales, "asymmetricQuantizeInputs": is_asymmetric}
+            yield layer("FULLY_CONNECTED", (3, 32), (8, 32), (3, 8), "FullyConnected", **options)
+    yield layer("CONV_2D", IMAGE, (6, 1, 1, 2), (2, 4, 6, 6), "Conv2D", **window)
+    yield layer(
+        "DEPTHWISE_CONV_2D",
+        IMAGE,
+        (1, 3, 3, 4),
+        IMAGE,
+        "DepthwiseConv2D",
+        3,
+        depthMultiplier=1,
+        **window,
+    )
+    yield layer("TRANSPOSE_CONV", IMAGE, (3, 3, 3, 4), (2, 4, 6, 3), "TransposeConv", **window)
+    options = {"has_scales": False, "asymmetricQuantizeInputs": True}
+    yield layer("BATCH_MATMUL", (2, 3, 16), (16, 5), (2, 3, 5), "BatchMatMul", **options)
+
+
 def _dense_of_int16(operator, values):
     (x, weights, bias), y = operator.inputs, operator.output
     sums = values.astype(np.int64) @ weights.data.T + bias.data
@@ -304,7 +369,19 @@ def expected_for(operator, inputs):
     return run_litert(serialize(model_of(operator)), inputs)
 
 
-FAMILIES = {f.__name__: f for f in (activations, arithmetic, views, resizes, reductions, layers)}
+FAMILIES = {
+    f.__name__: f
+    for f in (
+        activations,
+        arithmetic,
+        views,
+        resizes,
+        reductions,
+        layers,
+        selections,
+        dynamic_range,
+    )
+}
 
 
 def family(name, seed=0):

@@ -25,6 +25,7 @@ enum class Op : uint8_t {
   Floor,
   Ceil,
   Round,  // Halves go to the even neighbour.
+  Bits,   // Its encoding, as the signed integer of its width. Every NaN gives the greatest.
   Sqrt,
   Exp,
   Log,
@@ -58,6 +59,12 @@ constexpr bool is_comparison(Op op) { return op >= Op::Equal; }
 std::string_view name_of(Op op);
 /// Whether `op` takes operands of `type`. No operation takes Float16.
 bool accepts(Op op, DType type);
+
+/// The type that `op` gives for operands of `type`.
+constexpr DType result_type(Op op, DType type) {
+  if (op == Op::Bits) return type == DType::Float64 ? DType::Int64 : DType::Int32;
+  return is_comparison(op) ? DType::Bool : type;
+}
 
 /// One value of any type.
 class Scalar {

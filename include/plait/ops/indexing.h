@@ -13,6 +13,13 @@ namespace plait::ops {
 /// evenly spaced give a view.
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis);
 
+/// NumPy's: for axis 0, x[indices[i, j], j]. The other axes broadcast.
+Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis);
+
+/// `x`, whose first two axes are the time and the batch in either order, with the first lengths[n]
+/// steps of each sequence reversed.
+Tensor reverse_sequences(const Tensor& x, const Tensor& lengths, int64_t time_axis);
+
 /// A number, which counts from the end if negative, or an integer tensor of one element.
 using Offset = std::variant<int64_t, Tensor>;
 
@@ -32,5 +39,7 @@ Tensor gather(const Tensor& x, const std::vector<Tensor>& indices);
 /// or Max, each is combined with what is there, as by NumPy's add.at. Otherwise the last one wins.
 Tensor scatter_at(const Tensor& x, const std::vector<Tensor>& indices, const Tensor& updates,
                   std::optional<Op> combine);
+/// The same, with the mean of what is there and its updates. That of integers is rounded down.
+Tensor scatter_mean(const Tensor& x, const std::vector<Tensor>& indices, const Tensor& updates);
 
 }  // namespace plait::ops

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "plait/ops/nn.h"
+#include "plait/ops/resize.h"
 
 namespace plait::ops::quantized {
 
@@ -48,6 +49,9 @@ Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& 
 Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier,
             const Result& result);
 
+/// Bilinear, with `AlignCorners`, `HalfPixel` or `Asymmetric` coordinates. The scale stays.
+Tensor resize(const Tensor& x, int64_t rows, int64_t columns, Coordinates coordinates);
+
 /// The operands of a sum of bytes gain this many fractional bits before their multipliers apply.
 inline constexpr int kSumFractionBits = 20;
 struct SumMultipliers {
@@ -68,7 +72,8 @@ Tensor rsqrt(const Operand& x, double multiplier, const Result& result);
 Tensor requantize(const Operand& x, double multiplier, const Result& result);
 
 /// These count in 256ths from the least value of the operand's type. `scale` is the operand's.
-Tensor softmax(const Tensor& x, double scale);
+/// With `gives_int16`, a softmax counts in 65536ths from the least of that type instead.
+Tensor softmax(const Tensor& x, double scale, bool gives_int16);
 Tensor logistic(const Operand& x, double scale);
 /// This counts in 128ths from the middle of the type.
 Tensor tanh(const Operand& x, double scale);

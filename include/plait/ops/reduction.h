@@ -1,4 +1,4 @@
-// Reductions. They keep their operand's dtype, and accumulate Float16 in Float32.
+// Reductions. Most keep their operand's dtype, and accumulate Float16 in Float32.
 #pragma once
 
 #include <optional>
@@ -14,6 +14,18 @@ using Axes = std::optional<std::vector<int64_t>>;
 Tensor sum(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor prod(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor mean(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+/// Of integers, exactly, and rounded toward zero.
+Tensor truncated_mean(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+/// The squared distances from the mean, over their count less `ddof`. Subtracting the square of the
+/// mean instead would lose every digit if that is large.
+Tensor var(const Tensor& x, const Axes& axes = {}, bool keepdims = false, double ddof = 0);
+/// The p-th root of the sum of the magnitudes' p-th powers. Integers take only p = 1.
+Tensor norm(const Tensor& x, int64_t p, const Axes& axes = {}, bool keepdims = false);
+/// Without overflow.
+Tensor log_sum_exp(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+/// Whether any element, or each, is not zero.
+Tensor any(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+Tensor all(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 /// These refuse to reduce an empty axis.
 Tensor min(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor max(const Tensor& x, const Axes& axes = {}, bool keepdims = false);

@@ -22,6 +22,10 @@ Tensor fresh(const Tensor& x);
 Tensor reshape(const Tensor& x, Shape shape);
 /// With no axes, reverses them.
 Tensor transpose(const Tensor& x, const Axes& axes = {});
+Tensor swap_axes(const Tensor& x, int64_t first, int64_t second);
+Tensor move_axis(const Tensor& x, int64_t source, int64_t destination);
+/// `repeats` has an entry for each axis.
+Tensor tile(const Tensor& x, const std::vector<int64_t>& repeats);
 Tensor broadcast_to(const Tensor& x, const Shape& shape);
 Tensor flip(const Tensor& x, const Axes& axes = {});
 /// With no axes, drops every axis of extent 1.
@@ -42,11 +46,16 @@ using Subscript = std::variant<int64_t, Slice, NewAxis, Ellipsis>;
 /// NumPy's basic indexing.
 Tensor slice(const Tensor& x, const std::vector<Subscript>& subscripts);
 
+/// The same with one subscript, for `axis`.
+Tensor slice_along(const Tensor& x, int64_t axis, const Subscript& subscript);
+
 /// Into equal sections, or before each of `cuts`.
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis);
 std::vector<Tensor> split_at(const Tensor& x, const std::vector<int64_t>& cuts, int64_t axis);
 
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
+/// Along a new axis.
+Tensor stack(const std::vector<Tensor>& parts, int64_t axis);
 
 struct Padding {
   int64_t before = 0;
@@ -57,7 +66,7 @@ struct Padding {
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& value);
 
 /// NumPy's modes that fill the border from the tensor itself.
-enum class Border : uint8_t { Edge, Reflect, Wrap };
+enum class Border : uint8_t { Edge, Reflect, Wrap, Symmetric };
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, Border border);
 
 }  // namespace plait::ops

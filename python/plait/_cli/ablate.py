@@ -5,23 +5,24 @@ from collections.abc import Callable
 from functools import partial
 from statistics import median
 
-import plait
 from plait._cli.job import Job
 from plait._cli.terminal import print_table, progress_bar, say
 from plait._cli.timing import time_block, time_call
+from plait._comparison import Arrays
+from plait._compile import passes
 from plait._formats import format_bytes, format_seconds
-from plait._onnx.reference import Arrays
+from plait._module import Module
 
 _BUDGET_SECONDS = 1.0  # For each variant.
 _TURN_SECONDS = 0.02
 
 
-def ablate(job: Job, baseline: plait.Module, inputs: Arrays, seconds: float) -> None:
+def ablate(job: Job, baseline: Module, inputs: Arrays, seconds: float) -> None:
     """Prints a row for `baseline`, which takes `seconds`, and for each pass that changes it."""
     rows = [_row("(none)", baseline, seconds, 1)]
     idle = []
     program = baseline.source("tir")
-    names = [name for name in plait.passes() if name not in job.disabled]
+    names = [name for name in passes() if name not in job.disabled]
     with progress_bar(animated=False) as bar:
         task = bar.add_task("", total=len(names))
         for done, name in enumerate(names):
@@ -39,7 +40,7 @@ def ablate(job: Job, baseline: plait.Module, inputs: Arrays, seconds: float) -> 
         say(f"The program is the same without any one of: {', '.join(idle)}")
 
 
-def _row(label: str, module: plait.Module, seconds: float, ratio: float) -> list[object]:
+def _row(label: str, module: Module, seconds: float, ratio: float) -> list[object]:
     report = module.report
     return [
         label,

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
 
-import plait
+from plait import _core
 from plait._accelerator.load import shipped
 from plait._cli import preprocess, values
 from plait._cli.bench import bench
@@ -12,6 +12,7 @@ from plait._cli.compile import compile
 from plait._cli.explain import explain
 from plait._cli.run import run
 from plait._cli.verify import verify
+from plait._compile import passes
 from plait._options import GENERATORS, RUNTIMES
 
 
@@ -33,6 +34,7 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
         action="extend",
         help="cut the graph at these tensors",
     )
+    parser.add_argument("--signature", metavar="NAME", help="which of a TFLite file's to take")
     parser.add_argument(
         "--cpu",
         type=str.lower,
@@ -52,7 +54,7 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
         type=values.names,
         action="extend",
         default=[],
-        help=f"leave out a pass: {', '.join(plait.passes())}",
+        help=f"leave out a pass: {', '.join(passes())}",
     )
     parser.add_argument("--no-copies", action="store_true", help="fail if a copy would remain")
     parser.add_argument(
@@ -145,7 +147,7 @@ def make_parser() -> ArgumentParser:
     parser = ArgumentParser(
         prog="plait", description="Compiles ONNX and TFLite models.", allow_abbrev=False
     )
-    parser.add_argument("--version", action="version", version=f"plait {plait.__version__}")
+    parser.add_argument("--version", action="version", version=f"plait {_core.version}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
 
     def add(command: Callable[[Namespace], None]) -> ArgumentParser:

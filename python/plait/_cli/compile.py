@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-import plait
 from plait._cli.job import Job
 from plait._cli.terminal import progress_bar, say
+from plait._emit import emit
 from plait._formats import format_bytes
 
 
@@ -13,7 +13,7 @@ def compile(arguments: Namespace) -> None:
     job = Job(arguments)
     with progress_bar() as bar:
         bar.add_task("Compiling", total=None)
-        paths = plait.emit(
+        paths = emit(
             job.graph(),
             arguments.directory,
             target=arguments.target,

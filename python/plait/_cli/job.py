@@ -2,17 +2,22 @@
 
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-import plait
 from plait._accelerator.load import load_accelerator
 from plait._cli import preprocess
 from plait._cli.inputs import InputFiles, fit_shape
 from plait._cli.terminal import note, progress_bar
+from plait._comparison import Arrays
+from plait._compile import compile
 from plait._errors import InvalidValueError
+from plait._graph import Graph
+from plait._importing import blaming_file
 from plait._load import open_model
-from plait._onnx.reference import Arrays
+from plait._module import Module, Port
 
 
 class Job:
@@ -30,11 +35,11 @@ class Job:
         if arguments.schedule is not None:
             self.schedule = arguments.schedule.read_text("utf-8-sig", errors="replace")
 
-    def graph(self) -> plait.Graph:
+    def graph(self) -> Graph:
         return self._graph(self._arguments.outputs)
 
-    def _graph(self, outputs: Sequence[str] | None) -> plait.Graph:
-        model = open_model(self._arguments.model)
+    def _graph(self, outputs: Sequence[str] | None, pinned: Sequence[str] = ()) -> Graph:
+        model = open_model(self._arguments.model, self._arguments.signature)
         shapes = self._shapes
         # With --frame, the files are not the model's own inputs.
         if self._files and not getattr(self._arguments, "frame", None):
@@ -45,32 +50,34 @@ class Job:
                 name: fit_shape(stored.read().shape, declared.get(name))
                 for name, stored in self._files.by_input(declared).items()
             } | shapes
-        graph = model.graph(shapes, outputs)
+        with blaming_file(self._arguments.model):
+            graph = model.graph(shapes, outputs, pinned)
         return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
 
-    def compile(self) -> plait.Module:
+    def compile(self) -> Module:
         """The model as the options describe it. Only this has --no-copies and --schedule."""
         with progress_bar() as bar:
             bar.add_task("Compiling", total=None)
             return self._compile(
-                self._arguments.outputs, self.disabled, self._arguments.no_copies, self.schedule
+                self.graph(), self.disabled, self._arguments.no_copies, self.schedule
             )
 
-    def compile_up_to(self, outputs: Sequence[str]) -> plait.Module:
-        return self._compile(outputs, self.disabled)
+    def compile_up_to(self, outputs: Sequence[str], pinned: Sequence[str] = ()) -> Module:
+        """A tensor that is `pinned` is an output, and its readers get an input instead."""
+        return self._compile(self._graph(outputs, pinned), self.disabled)
 
-    def compile_without(self, name: str) -> plait.Module:
-        return self._compile(self._arguments.outputs, [*self.disabled, name])
+    def compile_without(self, name: str) -> Module:
+        return self._compile(self.graph(), [*self.disabled, name])
 
     def _compile(
         self,
-        outputs: Sequence[str] | None,
+        graph: Graph,
         disable: Sequence[str],
         no_copies: bool = False,
         schedule: str | None = None,
-    ) -> plait.Module:
-        return plait.compile(
-            self._graph(outputs),
+    ) -> Module:
+        return compile(
+            graph,
             cpu=self._arguments.cpu,
             threads=self._arguments.threads,
             disable=disable,
@@ -79,7 +86,7 @@ class Job:
             schedule=schedule,
         )
 
-    def inputs(self, module: plait.Module) -> Arrays:
+    def inputs(self, module: Module) -> Arrays:
         if self._files or not module.inputs:
             names = self._input_names or [port.name for port in module.inputs]
             return self._files.arrays(names, module.inputs)
@@ -87,22 +94,23 @@ class Job:
         return random_inputs(module)
 
 
-def select_inputs(module: plait.Module, arrays: Arrays) -> Arrays:
+def select_inputs(module: Module, arrays: Arrays) -> Arrays:
     """Leaves out the inputs that a cut graph no longer has."""
     return {port.name: arrays[port.name] for port in module.inputs if port.name in arrays}
 
 
-def random_inputs(module: plait.Module) -> Arrays:
-    """Floats are standard normal. Integers are 0 or 1, since many are indices or masks."""
+def random_inputs(module: Module) -> Arrays:
+    """Floats are standard normal. Wide integers are 0 or 1, since many are indices or masks."""
     random = np.random.default_rng(0)
-    return {
-        port.name: (
-            random.standard_normal(port.shape)
-            if port.dtype.kind == "f"
-            else random.integers(2, size=port.shape)
-        ).astype(port.dtype)
-        for port in module.inputs
-    }
+
+    def values(port: Port) -> NDArray[Any]:
+        if port.dtype.kind == "f":
+            return random.standard_normal(port.shape)
+        # Narrow ones are pixels or quantized values, and are cast from their whole range.
+        is_narrow = port.dtype.kind != "b" and port.dtype.itemsize <= 2
+        return random.integers(256**port.dtype.itemsize if is_narrow else 2, size=port.shape)
+
+    return {port.name: values(port).astype(port.dtype) for port in module.inputs}
 
 
 def _by_name(pairs: Iterable[tuple[str, tuple[int, ...]]]) -> dict[str, tuple[int, ...]]:

@@ -5,11 +5,11 @@ from functools import cache
 
 import numpy as np
 
-import plait
 from plait._cli.terminal import print_table, say
 from plait._cli.timing import time_block
+from plait._comparison import Arrays
 from plait._formats import format_seconds
-from plait._onnx.reference import Arrays
+from plait._module import Module
 
 _SECONDS = 2.0
 _MIN_RUNS = 5
@@ -18,7 +18,7 @@ _COPY_SECONDS = 0.03
 _COPY_BYTES = (1 << 16, 1 << 28)
 
 
-def profile(module: plait.Module, inputs: Arrays) -> None:
+def profile(module: Module, inputs: Arrays) -> None:
     compiled = module._compiled
     arrays = tuple(inputs[port.name] for port in module.inputs)
     probes = compiled.peak(False), compiled.peak(True)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from plait._cli.job import Job
 from plait._cli.terminal import print_table, say
+from plait._comparison import Arrays
 from plait._files import check_destination, replacing
 from plait._formats import format_shape
-from plait._onnx.reference import Arrays
 
 
 def run(arguments: Namespace) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from plait._formats import format_bytes
 from plait._html.drawing import CHAR_WIDTH, chosen_by
 from plait._html.explanation import Buffer, Explanation, Region
-from plait._html.markup import Markup, abridge, columns, element, lines
+from plait._markup import Markup, abridge, columns, element, lines
 
 _LEFT, _TOP, _RIGHT, _BOTTOM = 76, 26, 12, 38
 _WIDTH, _HEIGHT = 1240, 380

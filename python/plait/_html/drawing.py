@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from plait._html.layout import Box, Point, lay_out
-from plait._html.markup import Markup, abridge, columns, element, lines
+from plait._markup import Markup, abridge, columns, element, lines
 
 CHAR_WIDTH = 6.7  # Of the monospaced font, at the size that page.css gives a drawing.
 LINE_COLUMNS = 26

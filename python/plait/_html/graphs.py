@@ -6,7 +6,7 @@ from collections import defaultdict
 from plait._formats import format_bytes, format_shape
 from plait._html.drawing import LINE_COLUMNS, Node
 from plait._html.explanation import Explanation, Kernel, Operator
-from plait._html.markup import count
+from plait._markup import count
 
 _MOST_LINES = 3
 _MOST_LISTED = 8

@@ -5,17 +5,16 @@ import hashlib
 import sys
 from collections.abc import Iterator, Sequence
 from importlib import resources
-from itertools import starmap
 
-import plait
+from plait import _core
 from plait._formats import format_bytes
 from plait._html.arena import ArenaPicture, lifetime
 from plait._html.drawing import draw
 from plait._html.explanation import Explanation, Kernel
 from plait._html.graphs import kernel_nodes, operator_nodes, type_of
-from plait._html.markup import Content, Markup, count, element, join, lines, name, table
-from plait._html.summary import port_table
+from plait._markup import Content, Markup, count, element, join, lines, name, table
 from plait._module import Port
+from plait._notebook import port_table
 
 
 def render_page(explanation: Explanation, title: str, settings: Sequence[str]) -> str:
@@ -58,7 +57,7 @@ def render_page(explanation: Explanation, title: str, settings: Sequence[str]) -
             for heading, content in sections.items()
         ),
     )
-    footer = element("footer", f"Plait {plait.__version__}")
+    footer = element("footer", f"Plait {_core.version}")
     body = element("body", header, main, footer, _choice_bar(), element("script", script))
     return f"<!DOCTYPE html>\n{element('html', head, body, lang='en')}\n"
 
@@ -85,7 +84,8 @@ def _summary(explanation: Explanation) -> Markup:
     if "near_misses" in report:
         figures["offloaded"] = f"{report['offloaded_macs'] / max(report['macs'], 1):.1%}"
     tiles = (element("div", element("dt", key), element("dd", figures[key])) for key in figures)
-    ports = {"input": starmap(Port, inputs), "output": starmap(Port, outputs)}
+    roles = {"input": inputs, "output": outputs}
+    ports = {role: {port[0]: Port(*port) for port in each} for role, each in roles.items()}
     return join([element("dl", tiles), port_table(ports)])
 
 

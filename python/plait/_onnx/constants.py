@@ -1,17 +1,16 @@
 """Operators that make constants, shapes and patterns."""
 
-import math
-
 import numpy as np
 import onnx
 
-from plait import ops, te
+from plait import _ops as ops
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._internal import constant_value
-from plait._onnx.model import array_of, dtype_of
+from plait._onnx.model import NO_TEXT, array_of, dtype_of
 from plait._onnx.node import Converter, Node, normalize_axis, plain
-from plait._ops.subscripts import scatter_at
+from plait._ops import library
+from plait._subscripts import subscripts
 from plait._tensor import Tensor
 
 _LITERAL_TYPES = {
@@ -26,8 +25,8 @@ def _densify(sparse: onnx.SparseTensorProto) -> Tensor:
     values, indices = ops.constant(array_of(sparse.values)), array_of(sparse.indices)
     zeros = ops.broadcast_to(np.zeros((), values.dtype), list(sparse.dims))
     if indices.ndim == 2:
-        return scatter_at(zeros, list(indices.T), values)
-    return ops.reshape(scatter_at(ops.reshape(zeros, -1), [indices], values), zeros.shape)
+        return library.scatter_at(zeros, subscripts(list(indices.T)), values, None)
+    return ops.scatter(zeros.reshape(-1), indices, values).reshape(zeros.shape)
 
 
 def _constant(node: Node) -> Tensor:
@@ -38,7 +37,7 @@ def _constant(node: Node) -> Tensor:
     for name, dtype in _LITERAL_TYPES.items():
         if (value := node.attribute(name)) is not None:
             return ops.constant(np.array(value, dtype))
-    raise UnsupportedError("its value is text or missing; expected numbers")
+    raise UnsupportedError(f"its value is text or missing; {NO_TEXT}")
 
 
 def _constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
@@ -58,13 +57,7 @@ def _number(node: Node, name: str) -> float:
 def _range(node: Node, first: Tensor, *_arguments: Tensor) -> Tensor:
     node.ignore("stash_type")  # Every float is computed in float64.
     start, limit, delta = (_number(node, name) for name in ("start", "limit", "delta"))
-    if delta == 0:
-        raise InvalidValueError("'delta' is 0; expected a step")
-    count = (limit - start) / delta if first.dtype.kind == "f" else -((start - limit) // delta)
-    if count == math.inf:
-        raise InvalidValueError(f"it has endless steps of {delta}; expected a finite number")
-    steps = te.compute((math.ceil(max(count, 0)),), lambda i: i).astype(type(start))
-    return ops.add(ops.multiply(steps, delta), start).astype(first.dtype)
+    return ops.arange(start, limit, delta, first.dtype)
 
 
 def _shape(node: Node, x: Tensor) -> Tensor:
@@ -77,7 +70,7 @@ def _eye_like(node: Node, x: Tensor) -> Tensor:
     require_rank(x, 2)
     offset, element_type = node.attribute("k"), node.attribute("dtype")
     dtype = x.dtype if element_type is None else dtype_of(element_type, "its result")
-    return te.compute(x.shape, lambda i, j: j - i == offset).astype(dtype)
+    return library.eye(x.shape[0], x.shape[1], offset, dtype.name)
 
 
 def _trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
@@ -86,11 +79,8 @@ def _trilu(node: Node, x: Tensor, k: Tensor | None = None) -> Tensor:
     offset = ops.constant(0) if k is None else ops.reshape(k, ())
     # A known offset bounds the loops, where another is compared with each position.
     known = constant_value(offset)
-    diagonal = offset if known is None else known.item()
-    compare = ops.greater_equal if node.attribute("upper") else ops.less_equal
-    return te.compute(
-        x.shape, lambda *at: te.if_then_else(compare(at[-1] - at[-2], diagonal), x[at], 0)
-    )
+    triangle = library.triu if node.attribute("upper") else library.tril
+    return triangle(x, offset if known is None else int(known))
 
 
 def _one_hot(node: Node, indices: Tensor, _depth: Tensor, values: Tensor) -> Tensor:
@@ -101,11 +91,10 @@ def _one_hot(node: Node, indices: Tensor, _depth: Tensor, values: Tensor) -> Ten
             "expected a positive depth and two values"
         )
     axis = normalize_axis(node.attribute("axis"), indices.ndim + 1)
-    hot = ops.expand_dims(indices.astype(np.int64), axis)
+    hot = indices.astype(np.int64)
     if node.opset >= 11 and indices.dtype.kind != "u":
         hot = ops.where(hot < 0, hot + depth, hot)
-    classes = te.compute((depth, *[1] * (indices.ndim - axis)), lambda *at: at[0])
-    return ops.where(ops.equal(hot, classes), values[1], values[0])
+    return ops.where(library.one_hot(hot, depth, axis), values[1], values[0])
 
 
 CONVERTERS: dict[str, Converter] = {

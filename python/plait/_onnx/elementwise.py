@@ -6,25 +6,27 @@ from functools import reduce
 
 import numpy as np
 
-from plait import _core, ops
+from plait import _ops as ops
 from plait._errors import UnsupportedError
 from plait._internal import constant_value
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node, plain
-from plait._ops.formulas import gelu, truncate_divide
+from plait._ops import library
 from plait._tensor import Tensor, apply
 
 
-def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Converter:
-    return lambda _node, *inputs: reduce(function, inputs)
+def _variadic(combine: Callable[[Tensor, Tensor], Tensor]) -> Converter:
+    return lambda _node, *inputs: reduce(combine, inputs)
 
 
-def _function(name: str) -> Callable[[Tensor], Tensor]:
-    """An element-wise function that `ops` does not export."""
-    return lambda x: apply(name, x)
+def _function(name: str, *parameters: str) -> Converter:
+    """An element-wise function of the library, on the inputs and then these attributes."""
 
+    def convert(node: Node, *inputs: Tensor) -> Tensor:
+        result: Tensor = apply(name, *inputs, *map(node.attribute, parameters))
+        return result
 
-_expm1, softplus = _function("expm1"), _function("softplus")
+    return convert
 
 
 def _bit_cast(node: Node, x: Tensor) -> Tensor:
@@ -63,28 +65,8 @@ def _dropout(node: Node, x: Tensor, *_options: Tensor | None) -> list[Tensor]:
     return [x] if node.opset < 12 else [x, ops.broadcast_to(np.array(True), x.shape)]
 
 
-def _elu(node: Node, x: Tensor) -> Tensor:
-    alpha: float = node.attribute("alpha")
-    return ops.where(ops.less(x, 0), ops.multiply(_expm1(x), alpha), x)
-
-
-# The formulas of these two turn -0 into 0.
-def _celu(node: Node, x: Tensor) -> Tensor:
-    alpha: float = node.attribute("alpha")
-    return ops.where(ops.less(x, 0), ops.multiply(_expm1(x / alpha), alpha), ops.abs(x))
-
-
-def _selu(node: Node, x: Tensor) -> Tensor:
-    unit: Tensor = ops.where(x < 0, node.attribute("alpha") * _expm1(x), ops.abs(x))
-    return ops.multiply(unit, float(node.attribute("gamma")))
-
-
 def _gelu(node: Node, x: Tensor) -> Tensor:
-    return gelu(x, by_tanh=node.choice("approximate", ["none", "tanh"]) == "tanh")
-
-
-def _hard_sigmoid(x: Tensor, alpha: float, beta: float) -> Tensor:
-    return ops.clip(ops.add(ops.multiply(x, alpha), beta), 0, 1)
+    return ops.gelu(x, approximate=node.choice("approximate", ["none", "tanh"]))
 
 
 def _is_inf(node: Node, x: Tensor) -> Tensor:
@@ -112,9 +94,8 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
 
 
 def _shrink(node: Node, x: Tensor) -> Tensor:
-    bias, limit = node.attribute("bias"), node.attribute("lambd")
     real = x if x.dtype.kind == "f" else x.astype(np.float64)
-    shrunk: Tensor = ops.where(real < -limit, real + bias, ops.where(real > limit, real - bias, 0))
+    shrunk: Tensor = apply("shrink", real, node.attribute("bias"), node.attribute("lambd"))
     return shrunk.astype(x.dtype)
 
 
@@ -125,14 +106,14 @@ def _shift(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 CONVERTERS: dict[str, Converter] = {
     "Abs": plain(ops.abs),
-    "Acos": plain(_function("arccos")),
-    "Acosh": plain(_function("arccosh")),
+    "Acos": _function("arccos"),
+    "Acosh": _function("arccosh"),
     "Add": plain(ops.add),
     "And": plain(ops.logical_and),
-    "Asin": plain(_function("arcsin")),
-    "Asinh": plain(_function("arcsinh")),
-    "Atan": plain(_function("arctan")),
-    "Atanh": plain(_function("arctanh")),
+    "Asin": _function("arcsin"),
+    "Asinh": _function("arcsinh"),
+    "Atan": _function("arctan"),
+    "Atanh": _function("arctanh"),
     "BitCast": _bit_cast,
     "BitShift": _shift,
     "BitwiseAnd": plain(ops.bitwise_and),
@@ -142,62 +123,60 @@ CONVERTERS: dict[str, Converter] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Ceil": plain(ops.ceil),
-    "Celu": _celu,
+    "Celu": _function("celu", "alpha"),
     "Clip": _clip,
     "Cos": plain(ops.cos),
-    "Cosh": plain(_function("cosh")),
-    "Div": plain(truncate_divide),
+    "Cosh": _function("cosh"),
+    "Div": _function("truncate_divide"),
     "Dropout": _dropout,
-    "Elu": _elu,
+    "Elu": _function("elu", "alpha"),
     "Equal": plain(ops.equal),
     "Erf": plain(ops.erf),
     "Exp": plain(ops.exp),
-    "Expm1": plain(_expm1),
+    "Expm1": _function("expm1"),
     "Floor": plain(ops.floor),
     "Gelu": _gelu,
     "Greater": plain(ops.greater),
     "GreaterOrEqual": plain(ops.greater_equal),
-    "HardSigmoid": lambda node, x: _hard_sigmoid(
-        x, node.attribute("alpha"), node.attribute("beta")
-    ),
-    "HardSwish": plain(lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
-    "Identity": plain(lambda x: x),
+    "HardSigmoid": _function("hard_sigmoid", "alpha", "beta"),
+    "HardSwish": _function("hard_swish"),
+    "Identity": lambda _node, x: x,
     "IsInf": _is_inf,
     "IsNaN": plain(ops.isnan),
-    "LeakyRelu": lambda node, x: ops.where(x < 0, node.attribute("alpha") * x, x),
+    "LeakyRelu": _function("leaky_relu", "alpha"),
     "Less": plain(ops.less),
     "LessOrEqual": plain(ops.less_equal),
-    "Log": plain(lambda x: Tensor(_core.refined_log(x._node))),
-    "Log1p": plain(_function("log1p")),
+    "Log": plain(library.refined_log),
+    "Log1p": _function("log1p"),
     "Max": _variadic(ops.maximum),
     "Mean": plain(lambda *inputs: ops.divide(reduce(ops.add, inputs), len(inputs))),
     "Min": _variadic(ops.minimum),
-    "Mish": plain(lambda x: x * ops.tanh(softplus(x))),
+    "Mish": _function("mish"),
     "Mod": _mod,
     "Mul": plain(ops.multiply),
     "Neg": plain(ops.negative),
     "Not": plain(ops.logical_not),
     "Or": plain(ops.logical_or),
     "Pow": plain(_pow),
-    "PRelu": plain(lambda x, slope: ops.where(x < 0, slope * x, x)),
+    "PRelu": _function("leaky_relu"),
     "Reciprocal": plain(lambda x: 1 / x),
     "Relu": plain(ops.relu),
     "Round": plain(ops.round),
-    "Selu": _selu,
+    "Selu": _function("selu", "alpha", "gamma"),
     "Shrink": _shrink,
     "Sigmoid": plain(ops.sigmoid),
     "Sign": plain(ops.sign),
     "Sin": plain(ops.sin),
-    "Sinh": plain(_function("sinh")),
-    "Softplus": plain(softplus),
-    "Softsign": plain(lambda x: x / (1 + abs(x))),
+    "Sinh": _function("sinh"),
+    "Softplus": _function("softplus"),
+    "Softsign": _function("softsign"),
     "Sqrt": plain(ops.sqrt),
     "Sub": plain(ops.subtract),
     "Sum": _variadic(ops.add),
-    "Swish": lambda node, x: x * ops.sigmoid(node.attribute("alpha") * x),
-    "Tan": plain(_function("tan")),
+    "Swish": _function("swish", "alpha"),
+    "Tan": _function("tan"),
     "Tanh": plain(ops.tanh),
-    "ThresholdedRelu": lambda node, x: ops.where(x > node.attribute("alpha"), x, 0),
+    "ThresholdedRelu": _function("thresholded_relu", "alpha"),
     "Where": plain(ops.where),
     "Xor": plain(ops.logical_xor),
 }

@@ -13,8 +13,7 @@ import onnx
 from plait._errors import InvalidTypeError
 from plait._onnx import views
 from plait._onnx.schemas import Schema
-from plait._onnx.value import Value
-from plait._tensor import Tensor
+from plait._onnx.value import Operand, Value
 
 _SCATTERS = {"Scatter", "ScatterElements", "ScatterND", "TensorScatter"}
 _MOVES = {
@@ -25,16 +24,16 @@ _MOVES = {
 # The position of an input that gives the result its type.
 _GIVES_TYPE = {"BitCast": 0, "CastLike": 1, "EyeLike": 0}
 # Exporters leave the parameters of these in float32.
-_MIXED = {"BatchNormalization", "LayerNormalization"}
+_MIXED = {"BatchNormalization", "LayerNormalization", "SimplifiedLayerNormalization"}
 
 
 def operands_for(
     node: onnx.NodeProto, opset: int, inputs: Sequence[Value | None], is_output: bool
-) -> list[Tensor | None]:
+) -> list[Operand | None]:
     """The tensors that the node's operator is applied to."""
-    if node.op_type == "MatMul":
+    if node.op_type in ("MatMul", "FusedMatMul"):
         # It converts as it reads. The size of the weights sets a language model's speed.
-        return [value.tensor if value else None for value in inputs]
+        return [value.held if value else None for value in inputs]
     # Before opset 11, the bounds of Clip are attributes, and float32.
     is_moved = node.op_type in _MOVES or (node.op_type == "Clip" and opset >= 11)
     is_stored = not any(value and value.is_widened for value in inputs)
@@ -43,7 +42,7 @@ def operands_for(
         # An update of an output is rounded first, so that it can be in place.
         is_stored |= is_output and not (inputs[0] and inputs[0].is_widened)
 
-    def operand(position: int, value: Value) -> Tensor:
+    def operand(position: int, value: Value) -> Operand:
         is_rounded = (is_moved and is_stored) or _GIVES_TYPE.get(node.op_type) == position
         return value.rounded if is_rounded else value.widened
 
@@ -54,6 +53,9 @@ def float16_results(
     node: onnx.NodeProto, schema: Schema, inputs: Sequence[Value | None]
 ) -> list[bool]:
     """For each output, whether it has the type of an input that is float16 in the model."""
+    if "Sequence" in node.op_type and node.op_type != "ReverseSequence":
+        # A sequence's type has another label than that of its tensors.
+        return [any(value and value.dtype == np.float16 for value in inputs)]
     first: dict[str, Value] = {}
     for label, value in zip(_endless(schema.input_types), inputs, strict=False):
         if value and value.dtype in (np.float16, np.float32):

@@ -103,15 +103,15 @@ def defining_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema |
     return schema if schema.has_function or schema.has_context_dependent_function else None
 
 
-def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
-    if tensor is None:
+def _type_of(tensor: object) -> onnx.TypeProto:
+    if not isinstance(tensor, Tensor):
         return onnx.TypeProto()
     element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
     return onnx.helper.make_tensor_type_proto(element, tensor.shape)
 
 
 def standard_function(
-    node: onnx.NodeProto, schema: Schema, inputs: Sequence[Tensor | None]
+    node: onnx.NodeProto, schema: Schema, inputs: Sequence[object]
 ) -> onnx.FunctionProto:
     """The newest body of the node's operator, with the defaults of its attributes."""
     if schema.has_function:

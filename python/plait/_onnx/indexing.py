@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plait import ops, te
+from plait import _core
+from plait import _ops as ops
 from plait._errors import InvalidTypeError, InvalidValueError
-from plait._internal import constant_value
+from plait._internal import constant_value, folded
+from plait._onnx.boxes import as_box, replace_box
 from plait._onnx.node import Converter, Node
-from plait._ops.subscripts import as_box, every_position, gather, replace_box, scatter_at
+from plait._ops import library
+from plait._subscripts import every_position, gather, subscripts
 from plait._tensor import Tensor, TensorLike
 
 _COMBINERS = {"none": None, "add": "sum", "mul": "prod", "min": "min", "max": "max"}
@@ -17,8 +20,7 @@ _COMBINERS_OF_BOOL = _COMBINERS | {"add": "max", "mul": "min"}
 
 def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     # Indices that come from shape arithmetic are checked now, and a single one is a view.
-    known = constant_value(indices)
-    return ops.take(x, indices if known is None else known, node.axis(x.ndim))
+    return ops.take(x, folded(indices), node.axis(x.ndim))
 
 
 def _elements(node: Node, x: Tensor, indices: Tensor) -> list[TensorLike]:
@@ -31,9 +33,9 @@ def _elements(node: Node, x: Tensor, indices: Tensor) -> list[TensorLike]:
             f"received indices of shape {indices.shape}, "
             f"expected them to fit {x.shape} on every axis but {axis}"
         )
-    subscripts = every_position(indices.shape)
-    subscripts[axis] = indices
-    return subscripts
+    at = every_position(indices.shape)
+    at[axis] = indices
+    return at
 
 
 def _coordinates(indices: Tensor) -> list[TensorLike]:
@@ -54,24 +56,6 @@ def _gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     return gather(x, every_position(indices.shape[:-1])[:batch] + _coordinates(indices))
 
 
-def _scatter_mean(x: Tensor, at: Sequence[TensorLike], updates: Tensor) -> Tensor:
-    def ones(like: Tensor, dtype: type[np.integer]) -> Tensor:
-        return ops.broadcast_to(np.ones((), dtype), like.shape)
-
-    if x.dtype == np.bool_:
-        raise InvalidTypeError("received bool for a mean, expected numbers")
-    wide = np.uint64 if x.dtype == np.uint64 else np.int64
-    counts = scatter_at(ones(x, wide), at, ones(updates, wide), "sum")
-    if x.dtype.kind == "f":
-        totals = scatter_at(x, at, updates, "sum")
-        return ops.divide(totals, counts.astype(x.dtype))
-    # Dividing each term first keeps the sums from overflowing.
-    base, terms, divisors = x.astype(wide), updates.astype(wide), gather(counts, at)
-    quotients = scatter_at(base // counts, at, terms // divisors, "sum")
-    remainders = scatter_at(base % counts, at, terms % divisors, "sum")
-    return ops.add(quotients, ops.floor_divide(remainders, counts)).astype(x.dtype)
-
-
 def _reduction(node: Node) -> str:
     """Opset 16 brought add and mul, 18 min and max, and 29 the mean."""
     count = 3 if node.opset < 18 else 5 if node.opset < 29 else 6
@@ -79,11 +63,14 @@ def _reduction(node: Node) -> str:
     return name
 
 
-def _scatter(x: Tensor, at: Sequence[TensorLike], updates: Tensor, reduction: str) -> Tensor:
+def _scatter(
+    x: Tensor, at: Sequence[TensorLike], updates: Tensor, reduction: str = "none"
+) -> Tensor:
     if reduction == "mean":
-        return _scatter_mean(x, at, updates)
-    combiners = _COMBINERS_OF_BOOL if x.dtype == np.bool_ else _COMBINERS
-    return scatter_at(x, at, updates, combiners[reduction])
+        return library.scatter_mean(x, subscripts(at), updates)
+    name = (_COMBINERS_OF_BOOL if x.dtype == np.bool_ else _COMBINERS)[reduction]
+    combine = None if name is None else _core.Reducer.__members__[name]
+    return library.scatter_at(x, subscripts(at), updates, combine)
 
 
 def _scatter_elements(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
@@ -132,30 +119,16 @@ def _tensor_scatter(node: Node, x: Tensor, updates: Tensor, starts: Tensor | Non
     *prefix, steps = every_position(updates.shape[: axis + 1])
     first = ops.reshape(starts, (x.shape[0], *[1] * axis))
     if is_circular:
-        return scatter_at(x, [*prefix, (first % capacity + steps) % capacity], updates)
+        return _scatter(x, [*prefix, (first % capacity + steps) % capacity], updates)
     # A negative start must fail the check, and not count from the end.
     first = ops.where(first < 0, capacity, ops.minimum(first, capacity))
-    return scatter_at(x, [*prefix, first + steps], updates)
+    return _scatter(x, [*prefix, first + steps], updates)
 
 
 def _reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     time = node.choice("time_axis", [0, 1])
-    batch = node.choice("batch_axis", [1 - time])
-    if x.ndim < 2 or lengths.shape != (x.shape[batch],):
-        raise InvalidValueError(
-            f"received sequence_lens {lengths.shape}, expected a length for each sequence on "
-            f"axis {batch} of {x.shape}"
-        )
-
-    def source(*at: te.Expr) -> te.Expr:
-        length, step = lengths[at[batch]], at[time]
-        mirrored = te.if_then_else(step < length, length - 1 - step, step)
-        # A negative length must fail the check, as one that is too great does.
-        return te.if_then_else(length < 0, x.shape[time], mirrored)
-
-    subscripts = every_position(x.shape[:2])
-    subscripts[time] = te.compute(x.shape[:2], source)
-    return gather(x, subscripts)
+    node.choice("batch_axis", [1 - time])
+    return library.reverse_sequences(x, lengths, time)
 
 
 def _non_zero(node: Node, x: Tensor) -> Tensor:

@@ -10,15 +10,15 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError, blaming
-from plait._file_kinds import START_BYTES, other_kind, starts_as_onnx
+from plait._file_kinds import SAVED_MODULE_MAGIC, START_BYTES, other_kind, starts_as_onnx
 from plait._importing import opened
 from plait._onnx.external_data import load_external_data
 from plait._onnx.nesting import TOO_DEEP, Body, check_size, subgraphs
 from plait._onnx.wiring import in_order
-from plait._saved import container
 
 # Before this, operators did not broadcast as NumPy does.
 OLDEST_OPSET = 7
+NO_TEXT = "Plait computes with numbers, and not with text"
 
 _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataType.items()}
 _DTYPES: dict[int, np.dtype[Any]] = {
@@ -64,7 +64,7 @@ def _parse_file(path: str) -> onnx.ModelProto:
 
 
 def _no_model(path: str, content: bytes) -> InvalidValueError:
-    if content.startswith(container.MAGIC):
+    if content.startswith(SAVED_MODULE_MAGIC):
         return InvalidValueError(f"{path!r} is a saved module, not a model; `load_module` opens it")
     if cause := other_kind(content):
         return InvalidValueError(f"{path!r} is not an ONNX model: {cause}")
@@ -128,6 +128,8 @@ def dtype_of(element_type: int, subject: str) -> np.dtype[Any]:
         raise UnsupportedError(
             f"{subject} has type {_TYPE_NAMES.get(element_type, element_type)}; "
             f"expected one of {', '.join(map(str, _DTYPES.values()))}"
+            + f"; {NO_TEXT}"
+            * (element_type == onnx.TensorProto.STRING)
         )
     return _DTYPES[element_type]
 

@@ -11,11 +11,13 @@ from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._importing import HOW_TO_CUT
 from plait._internal import constant_value, inputs_of
 from plait._onnx.schemas import Schema, value_of
+from plait._onnx.value import Operand
 from plait._tensor import Tensor
 
-# Called with the node, then its inputs; one that is left out is None.
-Converter: TypeAlias = Callable[..., Tensor | list[Tensor]]
-_Runner: TypeAlias = Callable[[str, Sequence[Tensor]], list[Tensor]]
+# Called with the node, then its inputs; one that is left out is None, as is an unsupported output.
+Converter: TypeAlias = Callable[..., Operand | Sequence[Operand | None]]
+# A graph's results are tensors, unless its operator passes sequences on.
+_Runner: TypeAlias = Callable[[str, Sequence[Operand]], list[Any]]
 
 
 class NotConstantError(UnsupportedError):
@@ -32,7 +34,7 @@ class Node:
         proto: onnx.NodeProto,
         schema: Schema,
         opset: int,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Operand | None],
         run_graph: _Runner,
     ) -> None:
         self._run_graph = run_graph
@@ -64,7 +66,7 @@ class Node:
     def static(self, name: str) -> NDArray[Any] | None:
         """A constant input or an attribute: later opsets turn many attributes into inputs."""
         tensor = self._inputs.get(name)
-        if tensor is None:
+        if not isinstance(tensor, Tensor):
             attribute = self.attribute(name)
             return None if attribute is None else np.asarray(attribute)
         return self.value_of(tensor, repr(name))
@@ -84,7 +86,7 @@ class Node:
             raise error
         return value
 
-    def run(self, name: str, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def run(self, name: str, inputs: Sequence[Operand]) -> list[Tensor]:
         """The outputs of the graph in an attribute."""
         self.ignore(name)
         return self._run_graph(name, inputs)

@@ -1,27 +1,12 @@
 """What a model declares of its inputs and outputs."""
 
-from typing import Any, NamedTuple
-
-import numpy as np
 import onnx
 
-from plait import te
+from plait import _te as te
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._importing import check_input_shape
+from plait._importing import Declared, check_input_shape
 from plait._onnx.model import dtype_of
 from plait._tensor import Tensor
-
-
-class Declared(NamedTuple):
-    """A free dimension is its name, or "?". Even the rank may be unknown."""
-
-    name: str
-    shape: tuple[int | str, ...] | None
-    dtype: np.dtype[Any]
-
-    @property
-    def is_free(self) -> bool:
-        return self.shape is None or any(isinstance(extent, str) for extent in self.shape)
 
 
 def shape_of(value: onnx.ValueInfoProto) -> tuple[int | str, ...] | None:
@@ -47,6 +32,14 @@ def declared_input(value: onnx.ValueInfoProto) -> Declared:
     return Declared(
         value.name, shape_of(value), dtype_of(value.type.tensor_type.elem_type, subject)
     )
+
+
+def declared_output(value: onnx.ValueInfoProto) -> Declared:
+    if value.type.HasField("sequence_type"):
+        raise UnsupportedError(f"output {value.name!r} is a sequence; expected a tensor")
+    element = value.type.tensor_type.elem_type
+    dtype = dtype_of(element, f"output {value.name!r}") if element else None
+    return Declared(value.name, shape_of(value), dtype)
 
 
 def placeholder_for(port: Declared, given: list[int] | None) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plait import ops
+from plait import _ops as ops
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._internal import constant_value
 from plait._onnx.node import normalize_axis

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plait import ops
+from plait import _ops as ops
 from plait._errors import InvalidValueError
 from plait._onnx.layers.convolution import conv
 from plait._onnx.model import dtype_of
@@ -49,12 +49,12 @@ def _dequantize(node: Node, q: Tensor, scale: Tensor, zero_point: Tensor | None 
     return values if values.dtype == dtype else ops.cast(values, dtype)
 
 
-def dynamic_quantize(x: Tensor) -> list[Tensor]:
+def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
     # A tensor of zeros has no range; the standard's reference gives it a scale of 1.
     scale = ops.where(ops.equal(high, low), 1, ops.divide(ops.subtract(high, low), 255))
     zero_point = quantize(ops.negative(low), scale, None, np.dtype("uint8"))
-    return [quantize(x, scale, zero_point, zero_point.dtype), scale, zero_point]
+    return quantize(x, scale, zero_point, zero_point.dtype), scale, zero_point
 
 
 def _linear_conv(

@@ -1,23 +1,22 @@
-"""ONNX Runtime as the oracle: what a model's tensors should hold, and how far a result is."""
+"""ONNX Runtime as the oracle: what a model's tensors should hold."""
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
 
-import numpy as np
 import onnx
-from numpy.typing import NDArray
 
+from plait._comparison import STEP_TOLERANCE, TOLERANCE, Arrays, Link
 from plait._errors import UnsupportedError
-from plait._onnx.model import needed_by
+from plait._onnx.model import needed_by, read_model, with_subgraphs
+from plait._onnx.scope import describe
 
-Arrays: TypeAlias = Mapping[str, NDArray[Any]]
+_GIVING_STEPS = ("DynamicQuantizeLinear", "QGemm", "QLinear", "QuantizeLinear")
+_QUANTIZING = ("DynamicQuantize", *_GIVING_STEPS)
 
 
 def reference_values(model: onnx.ModelProto, inputs: Arrays, names: Sequence[str]) -> Arrays:
     """The named tensors, from ONNX Runtime without its optimizations, which can change results."""
     try:
-        import onnxruntime
+        import onnxruntime  # It is optional, and slow to import.
     except ImportError:
         raise UnsupportedError("this needs ONNX Runtime: pip install onnxruntime") from None
 
@@ -37,30 +36,41 @@ def reference_values(model: onnx.ModelProto, inputs: Arrays, names: Sequence[str
     )
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1  # Each thread of a quantized LSTM has a scale of its own.
     options.log_severity_level = 4  # Its errors arrive as exceptions too.
     try:
         session = onnxruntime.InferenceSession(part.SerializeToString(), options)
         results = session.run(names, {name: inputs[name] for name in inputs if name in needed})
     except Exception as error:  # Its exceptions have no other base.
         raise UnsupportedError(f"ONNX Runtime cannot run this model: {error}") from None
-    return dict(zip(names, results, strict=True))
+    # A sequence comes as a list.
+    return {name: y for name, y in zip(names, results, strict=True) if not isinstance(y, list)}
 
 
-def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
-    """The norm of the difference over the norm of `expected`.
+class OnnxRuntime:
+    runtime = "ONNX Runtime"
 
-    It is infinite unless shapes, types, integers, infinities and NaNs all match exactly.
-    """
-    if actual.shape != expected.shape or actual.dtype != expected.dtype:
-        return math.inf
-    inexact = np.isfinite(actual) & np.isfinite(expected) & (expected.dtype.kind == "f")
-    if not np.array_equal(actual[~inexact], expected[~inexact], equal_nan=True):
-        return math.inf
-    actual, expected = actual[inexact].astype(np.float64), expected[inexact].astype(np.float64)
-    if np.array_equal(actual, expected):
-        return 0.0
-    # Scaled, so that the squares neither overflow nor vanish.
-    scale = np.abs(expected).max()
-    if scale == 0:
-        return math.inf
-    return float(np.linalg.norm((actual - expected) / scale) / np.linalg.norm(expected / scale))
+    def __init__(self, path: str) -> None:
+        self._model = read_model(path)
+
+    def links(self, outputs: Sequence[str]) -> list[Link]:
+        nodes, needed = needed_by(self._model.graph, outputs)
+        return [
+            Link(describe(node), node.input, [name for name in node.output if name in needed])
+            for node in nodes
+        ]
+
+    def values(self, inputs: Arrays, names: Sequence[str]) -> Arrays:
+        return reference_values(self._model, inputs, names)
+
+    def unsettled(self, outputs: Sequence[str]) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for node in needed_by(self._model.graph, outputs)[0]:
+            if node.op_type.startswith(_GIVING_STEPS):
+                found |= dict.fromkeys(node.output, TOLERANCE)
+            elif node.op_type == "DynamicQuantizeMatMul":  # A last bit of it can make a whole step.
+                found.setdefault(node.input[0], TOLERANCE)
+            elif any(each.op_type.startswith(_QUANTIZING) for each in with_subgraphs(node)):
+                found |= dict.fromkeys(node.output, STEP_TOLERANCE)
+        made = {name for link in self.links(outputs) for name in link.outputs}
+        return {name: tolerance for name, tolerance in found.items() if name in made}

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import onnx
 
 from plait._errors import InvalidValueError
-from plait._onnx.model import domain_of
+from plait._onnx.model import domain_of, operator_of
+from plait._onnx.signatures import SIGNATURES, Absent, Signature
 
 
 class Schema(NamedTuple):
@@ -15,51 +16,15 @@ class Schema(NamedTuple):
     # Inputs and outputs with the same label, such as "T", have one type.
     input_types: list[str]
     output_types: list[str]
+    # What an input may be, "tensor" or "sequence". Most are not listed, and are tensors.
+    kinds: Mapping[str, set[str]] = {}
+    # The last input, if it repeats and none may be left out.
+    repeating: tuple[str, ...] = ()
 
 
-class _Signature(NamedTuple):
-    # "?" ends the name of an optional input, and "..." that of one that repeats.
-    inputs: str
-    # The default of each attribute, which also gives its type.
-    attributes: Mapping[str, Any] = {}
-    required: tuple[str, ...] = ()
-    # Those of the outputs. "T" is the type of the inputs that are floats.
-    types: str = "T"
-
-
-_UNARY = "x x_scale x_zero_point? y_scale y_zero_point?"
-_BINARY = "a a_scale a_zero_point? b b_scale b_zero_point? y_scale y_zero_point?"
-_WINDOW = {"auto_pad": "NOTSET", "ceil_mode": 0, "kernel_shape": [], "pads": [], "strides": []}
-# The onnx package knows only the standard's operators.
-_MICROSOFT = {
-    "BiasGelu": _Signature("a b"),
-    "DequantizeLinear": _Signature("x x_scale x_zero_point?", {"axis": 1}),
-    "DynamicQuantizeMatMul": _Signature("a b b_scale b_zero_point? bias?"),
-    "FastGelu": _Signature("x bias?"),
-    "Gelu": _Signature("x"),
-    "MatMulIntegerToFloat": _Signature("a b a_scale b_scale a_zero_point? b_zero_point? bias?"),
-    "QGemm": _Signature(
-        "a a_scale a_zero_point b b_scale b_zero_point c? y_scale? y_zero_point?",
-        {"alpha": 1.0, "transA": 0, "transB": 0},
-    ),
-    "QLinearAdd": _Signature(_BINARY),
-    "QLinearAveragePool": _Signature(
-        _UNARY, _WINDOW | {"channels_last": 0, "count_include_pad": 0}, ("kernel_shape",)
-    ),
-    "QLinearConcat": _Signature("y_scale y_zero_point inputs...", {"axis": 0}, ("axis",)),
-    "QLinearGlobalAveragePool": _Signature(_UNARY, {"channels_last": 0}),
-    "QLinearLeakyRelu": _Signature(_UNARY, {"alpha": 0.01}),
-    "QLinearMul": _Signature(_BINARY),
-    "QLinearSigmoid": _Signature(_UNARY),
-    "QLinearSoftmax": _Signature(_UNARY, {"axis": -1, "opset": 13}, ("opset",)),
-    "QuantizeLinear": _Signature("x y_scale y_zero_point?", {"axis": 1}),
-    "QuickGelu": _Signature("x", {"alpha": 1.702}),
-    "SkipLayerNormalization": _Signature(
-        "x skip gamma beta? bias?", {"epsilon": 1e-12}, (), "T U U T"
-    ),
-}
 # Exporters write these operators, and runtimes take them, in opsets where the checker does not.
 _BEFORE_THE_STANDARD = {"GroupNormalization": range(18, 21), "LayerNormalization": range(17)}
+_TAKING_SEQUENCES = {"Identity", "Loop"}
 _ATTRIBUTE_TYPES = {
     float: onnx.AttributeProto.FLOAT,
     int: onnx.AttributeProto.INT,
@@ -77,13 +42,15 @@ def value_of(attribute: onnx.AttributeProto) -> Any:
 
 def checked_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
     """Checks the numbers of inputs and outputs, and the names and types of attributes."""
-    if node.domain != "com.microsoft":
+    if (signature := SIGNATURES.get(operator_of(node))) is None:
         return _standard_schema(node, opsets)
-    signature = _MICROSOFT[node.op_type]
     inputs, types = signature.inputs.split(), signature.types.split()
     _check_ports(node, inputs, len(types))
     _check_attributes(node, signature)
-    return Schema([name.rstrip("?.") for name in inputs], signature.attributes, ["T"], types)
+    defaults = {
+        name: value for name, value in signature.attributes.items() if not isinstance(value, Absent)
+    }
+    return Schema([name.rstrip("?.") for name in inputs], defaults, ["T"], types)
 
 
 def _standard_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
@@ -119,7 +86,15 @@ def _standard_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Schema:
             name and label == "S" for name, label in zip(node.input, takes, strict=False)
         )
         gives = gives if has_state else takes[:1]
-    return Schema([formal.name for formal in schema.inputs], defaults, takes, gives)
+    kinds = {
+        formal.name: {"sequence" if name.startswith("seq") else "tensor" for name in formal.types}
+        for formal in schema.inputs
+        if node.op_type in _TAKING_SEQUENCES or "Sequence" in node.op_type
+    }
+    variadic = schema.FormalParameterOption.Variadic
+    repeating = tuple(formal.name for formal in schema.inputs if formal.option == variadic)
+    names = [formal.name for formal in schema.inputs]
+    return Schema(names, defaults, takes, gives, kinds, repeating)
 
 
 def _check_ports(node: onnx.NodeProto, formals: list[str], most_outputs: int) -> None:
@@ -136,7 +111,7 @@ def _check_ports(node: onnx.NodeProto, formals: list[str], most_outputs: int) ->
         raise InvalidValueError(f"it has {len(node.output)} outputs; expected {expected}")
 
 
-def _check_attributes(node: onnx.NodeProto, signature: _Signature) -> None:
+def _check_attributes(node: onnx.NodeProto, signature: Signature) -> None:
     given = {attribute.name: attribute.type for attribute in node.attribute}
     for name in signature.required:
         if name not in given:
@@ -146,7 +121,8 @@ def _check_attributes(node: onnx.NodeProto, signature: _Signature) -> None:
             raise InvalidValueError(
                 f"it has the attribute {name!r}; expected only {list(signature.attributes)}"
             )
-        expected = _ATTRIBUTE_TYPES[type(signature.attributes[name])]
+        default = signature.attributes[name]
+        expected = default.type if isinstance(default, Absent) else _ATTRIBUTE_TYPES[type(default)]
         if kind != expected:
             names = onnx.AttributeProto.AttributeType.Name
             raise InvalidValueError(f"{name!r} has type {names(kind)}; expected {names(expected)}")

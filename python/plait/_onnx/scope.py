@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple, TypeAlias
@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import onnx
 
-from plait import ops
-from plait._errors import InvalidValueError, UnsupportedError, blaming
+from plait import _ops as ops
+from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError, blaming
 from plait._importing import check_constant_size, check_node_count
 from plait._internal import rename
 from plait._onnx.float16 import float16_results, operands_for
@@ -27,8 +27,8 @@ from plait._onnx.functions import (
 from plait._onnx.model import array_of, needed_by, operator_of, opsets_of
 from plait._onnx.nesting import Body, subgraphs
 from plait._onnx.node import Converter, Node
-from plait._onnx.schemas import checked_schema
-from plait._onnx.value import Value
+from plait._onnx.schemas import Schema, checked_schema
+from plait._onnx.value import Items, Operand, Value
 from plait._tensor import Tensor
 
 _RESHAPES_AND_SLICES = {"Flatten", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
@@ -86,8 +86,13 @@ class Scope:
     _weights: dict[str, onnx.TensorProto] = field(default_factory=dict, init=False)
 
     def run(
-        self, body: Body, inputs: Mapping[str, Value | None], outputs: Sequence[str]
+        self,
+        body: Body,
+        inputs: Mapping[str, Value | None],
+        outputs: Sequence[str],
+        passed_on: Callable[[str, Value], Value] = lambda _, value: value,
     ) -> list[Value]:
+        """`passed_on` gives what later nodes see of each result."""
         self._values.update(inputs)
         if isinstance(body, onnx.GraphProto):
             self._weights = {tensor.name: tensor for tensor in body.initializer}
@@ -95,7 +100,8 @@ class Scope:
         for node in nodes:
             with blaming(describe(node)):
                 check_node_count(next(self.counter))
-                self._import(self._resolve(node, needed))
+                for name, result in self._import(self._resolve(node, needed)):
+                    self._values[name] = passed_on(name, result)
         return list(map(self._output, outputs))
 
     def _output(self, name: str) -> Value:
@@ -131,7 +137,7 @@ class Scope:
                 node.attribute[-1].name = name
         return _Call(node, attributes, inputs, needed)
 
-    def _import(self, call: _Call) -> None:
+    def _import(self, call: _Call) -> Iterator[tuple[str, Value]]:
         if (function := callee_of(call.proto, self.functions)) is None:
             results = self._apply_operator(call)
         else:
@@ -140,11 +146,12 @@ class Scope:
         for name in filter(None, call.proto.output):
             if name in results:
                 result = results[name]
-                check_constant_size(result.tensor)
-                # Renaming an input that passed through would compute it a second time.
-                if not any(given and given.tensor is result.tensor for given in call.inputs):
-                    result = replace(result, tensor=rename(result.tensor, self.prefix + name))
-                self._values[name] = result
+                if isinstance(tensor := result.held, Tensor):
+                    check_constant_size(tensor)
+                    # Renaming an input that passed through would compute it a second time.
+                    if not any(given and given.held is tensor for given in call.inputs):
+                        result = replace(result, held=rename(tensor, self.prefix + name))
+                yield name, result
             elif name in call.needed:
                 raise UnsupportedError(f"its optional output {name!r} is not supported")
 
@@ -155,12 +162,13 @@ class Scope:
         if converter is None and defining is None:
             raise UnsupportedError("this operator is not supported")
         schema = checked_schema(proto, self.opsets)
+        _check_kinds(schema, inputs)
         is_output = proto.output[0] in self.model_outputs
         operands = operands_for(proto, self.opsets[""], inputs, is_output)
         has_body = converter is not None and bool(subgraphs(proto))
         are_float16 = [] if has_body else float16_results(proto, schema, inputs)
 
-        def run_graph(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
+        def run_graph(name: str, tensors: Sequence[Operand]) -> list[Operand]:
             # The last inputs and outputs of a branch or a body have the types of its node's.
             types = [bool(value and value.dtype == np.float16) for value in inputs]
             given = map(_typed, tensors, _last(len(tensors), types))
@@ -172,13 +180,14 @@ class Scope:
             function = standard_function(proto, defining, operands)
             as_given = call._replace(inputs=[None if x is None else Value(x) for x in operands])
             made = self._call_function(as_given, function, {})
-            tensors = {name: value.tensor for name, value in made.items()}
+            tensors = {name: value.held for name, value in made.items()}
         else:
             node = Node(proto, schema, self.opsets[""], operands, run_graph)
             converted = converter(node, *operands)
             node.refuse_unread_attributes()
-            results = converted if isinstance(converted, list) else [converted]
-            tensors = dict(zip(proto.output, results, strict=False))
+            results = [converted] if isinstance(converted, Operand) else converted
+            pairs = zip(proto.output, results, strict=False)
+            tensors = {name: result for name, result in pairs if result is not None}
             if has_body:
                 are_float16 = _last(len(results), are_float16)
         is_view = proto.op_type in _RESHAPES_AND_SLICES and bool(inputs[0] and inputs[0].is_view)
@@ -206,7 +215,18 @@ class Scope:
         return dict(zip(wanted, inner.run(function, given, list(wanted.values())), strict=True))
 
 
-def _typed(tensor: Tensor, is_float16: bool) -> Value:
+def _check_kinds(schema: Schema, inputs: _Inputs) -> None:
+    for position, value in enumerate(inputs):
+        formal = schema.inputs[min(position, len(schema.inputs) - 1)]
+        kinds = schema.kinds.get(formal, {"tensor"})
+        kind = "sequence" if value and isinstance(value.held, Items) else "tensor"
+        if value and kind not in kinds:
+            raise InvalidTypeError(f"its input {formal!r} is a {kind}; expected a {min(kinds)}")
+        if value is None and formal in schema.repeating:
+            raise InvalidValueError(f"one of its {formal!r} is missing")
+
+
+def _typed(tensor: Operand, is_float16: bool) -> Value:
     return Value(tensor, is_widened=is_float16 and tensor.dtype == np.float32)
 
 

@@ -3,17 +3,11 @@
 import math
 from itertools import accumulate
 
-from plait import ops
+from plait import _ops as ops
 from plait._errors import InvalidValueError
-from plait._importing import require_rank
-from plait._onnx.node import Converter, Node, normalize_axis
+from plait._onnx.node import Converter, Node
+from plait._ops import library
 from plait._tensor import Tensor
-
-
-def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
-    order = list(range(x.ndim))
-    order.insert(normalize_axis(destination, x.ndim), order.pop(normalize_axis(source, x.ndim)))
-    return ops.transpose(x, order)
 
 
 def _reshape(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
@@ -40,13 +34,6 @@ def _expand(node: Node, x: Tensor, _shape: Tensor) -> Tensor:
         if shape[axis] == 1:
             shape[axis] = x.shape[axis]
     return ops.broadcast_to(x, shape)
-
-
-def _tile(node: Node, x: Tensor, _repeats: Tensor) -> Tensor:
-    pairs = list(zip(node.ints("repeats", x.ndim), x.shape, strict=True))
-    spread = ops.expand_dims(x, list(range(0, 2 * x.ndim, 2)))
-    repeated = ops.broadcast_to(spread, [extent for pair in pairs for extent in pair])
-    return ops.reshape(repeated, [count * extent for count, extent in pairs])
 
 
 def _slice(node: Node, x: Tensor, *_arguments: Tensor | None) -> Tensor:
@@ -98,46 +85,23 @@ def _pad(
     return ops.pad(x, widths, fill, mode=mode)
 
 
-def _block(node: Node, x: Tensor) -> tuple[int, bool]:
-    """The side of a block, and whether a position within it varies slower than the channel."""
-    require_rank(x, 4)
-    side = node.attribute("blocksize")
-    if side < 1:
-        raise InvalidValueError(f"'blocksize' is {side}; expected a positive number")
-    return side, node.choice("mode", ["DCR", "CRD"]) == "DCR"
-
-
-def _depth_to_space(node: Node, x: Tensor) -> Tensor:
-    (side, is_outer), (batch, depth, height, width) = _block(node, x), x.shape
-    channels = depth // side**2
-    if is_outer:
-        parts, order = (side, side, channels), (0, 3, 4, 1, 5, 2)
-    else:
-        parts, order = (channels, side, side), (0, 1, 4, 2, 5, 3)
-    blocks = ops.transpose(ops.reshape(x, (batch, *parts, height, width)), order)
-    return ops.reshape(blocks, (batch, channels, height * side, width * side))
-
-
-def _space_to_depth(node: Node, x: Tensor) -> Tensor:
-    (side, is_outer), (batch, channels, height, width) = _block(node, x), x.shape
-    rows, columns = height // side, width // side
-    blocks = ops.reshape(x, (batch, channels, rows, side, columns, side))
-    order = (0, 3, 5, 1, 2, 4) if is_outer else (0, 1, 3, 5, 2, 4)
-    return ops.reshape(ops.transpose(blocks, order), (batch, channels * side**2, rows, columns))
+def _blocks(node: Node) -> library.BlockOptions:
+    is_place_major = node.choice("mode", ["DCR", "CRD"]) == "DCR"
+    return library.BlockOptions(node.attribute("blocksize"), library.Layout.NCHW, is_place_major)
 
 
 CONVERTERS: dict[str, Converter] = {
     "Concat": lambda node, *inputs: ops.concatenate(inputs, node.attribute("axis")),
-    "DepthToSpace": _depth_to_space,
+    "DepthToSpace": lambda node, x: library.depth_to_space(x, _blocks(node)),
     "Expand": _expand,
     "Flatten": _flatten,
     "Pad": _pad,
     "Reshape": _reshape,
     "Slice": _slice,
-    "SpaceToDepth": _space_to_depth,
+    "SpaceToDepth": lambda node, x: library.space_to_depth(x, _blocks(node)),
     "Split": _split,
     "Squeeze": lambda node, x, *_: ops.squeeze(x, node.axes(x.ndim) or None),
-    "Tile": _tile,
+    "Tile": lambda node, x, _: library.tile(x, node.ints("repeats", x.ndim)),
     "Transpose": lambda node, x: ops.transpose(x, node.attribute("perm")),
     "Unsqueeze": lambda node, x, *_: ops.expand_dims(x, node.ints("axes")),
 }

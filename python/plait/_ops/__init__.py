@@ -1,1 +1,94 @@
-"""Operators on tensors: those that `plait.ops` exports, and those that only importers use."""
+"""The operators that `plait.ops` exports. Importers also use the rest of `library`."""
+
+from plait._ops.constants import constant
+from plait._ops.elementwise import (
+    abs,
+    add,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    cast,
+    ceil,
+    clip,
+    cos,
+    divide,
+    equal,
+    erf,
+    exp,
+    floor,
+    floor_divide,
+    fmod,
+    gelu,
+    greater,
+    greater_equal,
+    invert,
+    isnan,
+    left_shift,
+    less,
+    less_equal,
+    log,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    not_equal,
+    power,
+    relu,
+    remainder,
+    right_shift,
+    round,
+    rsqrt,
+    sigmoid,
+    sign,
+    silu,
+    sin,
+    sqrt,
+    subtract,
+    tanh,
+    where,
+)
+from plait._ops.indexing import scatter, strided_set, take, take_along_axis
+from plait._ops.layers import (
+    attention,
+    batch_norm,
+    layer_norm,
+    log_softmax,
+    matmul,
+    resize,
+    rms_norm,
+    softmax,
+)
+from plait._ops.orders import argsort, cumsum, sort, top_k
+from plait._ops.patterns import arange, tril, triu
+from plait._ops.reductions import all, any, argmax, argmin, einsum, max, mean, min, prod, sum, var
+from plait._ops.views import (
+    broadcast_to,
+    concatenate,
+    expand_dims,
+    flip,
+    pad,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    transpose,
+)
+from plait._ops.windows import avg_pool2d, conv1d, conv2d, conv3d, conv_transpose2d, max_pool2d
+
+__all__ = [
+    "abs", "add", "all", "any", "arange", "argmax", "argmin", "argsort", "attention", "avg_pool2d",
+    "batch_norm", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "cast", "ceil",
+    "clip", "concatenate", "constant", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "cos",
+    "cumsum", "divide", "einsum", "equal", "erf", "exp", "expand_dims", "flip", "floor",
+    "floor_divide", "fmod", "gelu", "greater", "greater_equal", "invert", "isnan", "layer_norm",
+    "left_shift", "less", "less_equal", "log", "log_softmax", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "matmul", "max", "max_pool2d", "maximum", "mean", "min", "minimum",
+    "multiply", "negative", "not_equal", "pad", "power", "prod", "relu", "remainder", "reshape",
+    "resize", "right_shift", "rms_norm", "round", "rsqrt", "scatter", "sigmoid", "sign", "silu",
+    "sin", "softmax", "sort", "split", "sqrt", "squeeze", "stack", "strided_set", "subtract", "sum",
+    "take", "take_along_axis", "tanh", "top_k", "transpose", "tril", "triu", "var", "where",
+]  # fmt: skip

@@ -8,17 +8,19 @@ from typing import Any, Protocol, TypeVar, overload
 import numpy as np
 import numpy.typing as npt
 
+from plait import _arguments as check
 from plait import _core
+from plait._ops import library
 from plait._tensor import (
     Expr,
     Tensor,
     TensorLike,
     Value,
     apply,
+    as_tensor,
+    as_tensors,
     expr_nodes,
     has_expr,
-    tensor_node,
-    tensor_nodes,
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -98,6 +100,7 @@ isnan = _unary("isnan", "Whether `x` is NaN.")
 relu = _unary("relu", "`maximum(x, 0)`.")
 
 sqrt = _unary("sqrt", "The square root, for floats.")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`, for floats.")
 exp = _unary("exp", "The exponential, for floats.")
 log = _unary("log", "The natural logarithm, for floats.")
 tanh = _unary("tanh", "The hyperbolic tangent, for floats.")
@@ -105,6 +108,17 @@ erf = _unary("erf", "The error function, for floats.")
 sin = _unary("sin", "The sine of radians, for floats.")
 cos = _unary("cos", "The cosine of radians, for floats.")
 sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`, for floats.")
+silu = _unary("silu", "`x * sigmoid(x)`, for floats. It is also called swish.")
+
+
+@overload
+def gelu(x: Expr, /, *, approximate: str = "none") -> Expr: ...
+@overload
+def gelu(x: TensorLike, /, *, approximate: str = "none") -> Tensor: ...
+def gelu(x: Value, /, *, approximate: str = "none") -> Any:
+    """`x * (1 + erf(x / sqrt(2))) / 2`, for floats. `approximate="tanh"` is the usual cubic."""
+    names = {"none": "gelu", "tanh": "gelu_tanh"}
+    return apply(check.choice("gelu", "approximate", approximate, names), x)
 
 
 @overload
@@ -119,7 +133,7 @@ def clip(x: Value, min: Value | None = None, max: Value | None = None) -> Any:
         return maximum(x, min)
     if max is not None:
         return minimum(x, max)
-    return x if isinstance(x, Expr) else +Tensor(tensor_node("clip", x))
+    return x if isinstance(x, Expr) else +as_tensor("clip", x)
 
 
 @overload
@@ -129,8 +143,8 @@ def where(condition: Value, a: Value, b: Value) -> Any: ...
 def where(condition: Value, a: Value, b: Value) -> Tensor | Expr:
     """`a` where `condition` is not zero, and `b` elsewhere."""
     if has_expr((condition, a, b)):
-        return Expr(_core.where(*expr_nodes("where", condition), *expr_nodes("where", a, b)))
-    return Tensor(_core.where(tensor_node("where", condition), *tensor_nodes("where", a, b)))
+        return Expr(_core.ops.where(*expr_nodes("where", condition), *expr_nodes("where", a, b)))
+    return library.where(as_tensor("where", condition), *as_tensors("where", a, b))
 
 
 @overload
@@ -145,5 +159,5 @@ def cast(x: Value, dtype: npt.DTypeLike) -> Tensor | Expr:
     """
     # A Python float is a double, and would lose digits as the usual float32.
     source = np.float64(x) if isinstance(x, float) else x
-    operand = source if isinstance(source, Expr) else Tensor(tensor_node("cast", source))
+    operand = source if isinstance(source, Expr) else as_tensor("cast", source)
     return operand.astype(dtype)

@@ -8,17 +8,25 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from plait import _arguments as check
-from plait import _core
 from plait._arguments import Ints
+from plait._ops import library
 from plait._ops.constants import as_array
-from plait._tensor import Tensor, TensorLike, tensor_node, tensor_nodes
+from plait._tensor import Tensor, TensorLike, as_tensor, as_tensors
 
 
-def _indices(op: str, indices: object) -> _core.Tensor:
+def flattened_if_none(op: str, x: TensorLike, axis: object) -> tuple[Tensor, int]:
+    """An operand and its axis. In NumPy, no axis means the only one of the flattened tensor."""
+    tensor = as_tensor(op, x)
+    if axis is None:
+        return tensor.reshape(tensor.size), 0
+    return tensor, check.integer(op, "axis", axis)
+
+
+def _indices(op: str, indices: object) -> Tensor:
     if isinstance(indices, list | tuple | range):
         array = as_array(op, indices)
         indices = array if array.size else array.astype(np.int64)
-    return tensor_node(op, indices)
+    return as_tensor(op, indices)
 
 
 def take(x: TensorLike, indices: TensorLike | Sequence[Any], axis: int | None = None) -> Tensor:
@@ -28,10 +36,20 @@ def take(x: TensorLike, indices: TensorLike | Sequence[Any], axis: int | None = 
     constant, and otherwise when the module runs.
     """
     op = "take"
-    source = tensor_node(op, x)
-    if axis is None:
-        source, axis = _core.reshape(source, [-1]), 0
-    return Tensor(_core.take(source, _indices(op, indices), check.integer(op, "axis", axis)))
+    source, along = flattened_if_none(op, x, axis)
+    return library.take(source, _indices(op, indices), along)
+
+
+def take_along_axis(
+    x: TensorLike, indices: TensorLike | Sequence[Any], axis: int | None = -1
+) -> Tensor:
+    """The elements of `x` at `indices` along `axis`, as `argsort` and `top_k` give them.
+
+    `indices` has the rank of `x`, and the other axes broadcast. They are treated as by `take`.
+    """
+    op = "take_along_axis"
+    source, along = flattened_if_none(op, x, axis)
+    return library.take_along_axis(source, _indices(op, indices), along)
 
 
 def strided_set(
@@ -47,16 +65,16 @@ def strided_set(
     module runs and must not be negative. The whole update must fit.
     """
     op = "strided_set"
-    base, values = tensor_nodes(op, x, update)
+    base, values = as_tensors(op, x, update)
     rank = len(base.shape)
     if isinstance(begin, Tensor) and begin.shape == (rank,):
         begin = [begin[axis] for axis in range(rank)]
     offsets = [
-        tensor_node(op, entry) if isinstance(entry, Tensor) else check.integer(op, "begin", entry)
+        as_tensor(op, entry) if isinstance(entry, Tensor) else check.integer(op, "begin", entry)
         for entry in check.one_or_many(begin)
     ]
     steps = check.integers(op, "strides", 1 if strides is None else strides, count=rank)
-    return Tensor(_core.strided_set(base, values, offsets, steps))
+    return library.strided_set(base, values, offsets, steps)
 
 
 def scatter(
@@ -68,6 +86,6 @@ def scatter(
     Indices are treated as by `take`. Of several updates to one element, the last wins.
     """
     op = "scatter"
-    base, values = tensor_nodes(op, x, updates)
+    base, values = as_tensors(op, x, updates)
     along = check.integer(op, "axis", axis)
-    return Tensor(_core.scatter(base, _indices(op, indices), values, along))
+    return library.scatter(base, _indices(op, indices), values, along)

@@ -1,134 +1,28 @@
-"""The layers of neural networks."""
+"""The layers of neural networks, other than those with a window."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable
 
 from plait import _arguments as check
-from plait import _core
 from plait._arguments import Ints
-from plait._errors import InvalidTypeError, InvalidValueError
-from plait._tensor import Tensor, TensorLike, tensor_node, tensor_nodes
+from plait._errors import InvalidTypeError
+from plait._ops import library
+from plait._tensor import Tensor, TensorLike, as_tensor, as_tensors
 
-Padding2d: TypeAlias = int | Sequence[int | Sequence[int]]
-
-
-def _pair(op: str, what: str, value: object) -> list[int]:
-    values = check.integers(op, what, value, count=2)
-    if len(values) != 2:
-        raise InvalidValueError(f"{op}: received {tuple(values)} for {what}, expected two integers")
-    return values
+# The others need a region, or serve only old files.
+_COORDINATES = {
+    name: mode for name, mode in library.Coordinates.__members__.items() if name[:3] != "tf_"
+}
 
 
-def _slides(op: str, stride: object, padding: object, dilation: object) -> list[_core.Slide]:
-    per_axis = check.one_or_many(padding, count=2)
-    if len(per_axis) != 2:
-        raise InvalidValueError(
-            f"{op}: received padding of length {len(per_axis)}, expected an integer, "
-            "(rows, columns) or ((top, bottom), (left, right))"
-        )
-    paddings = [_core.Padding(*_pair(op, "padding", widths)) for widths in per_axis]
-    return list(
-        map(_core.Slide, _pair(op, "stride", stride), _pair(op, "dilation", dilation), paddings)
-    )
-
-
-def _layout(op: str, layout: object) -> _core.Layout:
-    return check.choice(op, "layout", layout, _core.Layout.__members__)
-
-
-def _optional(op: str, x: _core.Tensor, parameter: TensorLike | None) -> _core.Tensor | None:
-    return None if parameter is None else tensor_nodes(op, Tensor(x), parameter)[1]
+def _optional(op: str, x: Tensor, parameter: TensorLike | None) -> Tensor | None:
+    return None if parameter is None else as_tensors(op, x, parameter)[1]
 
 
 def matmul(a: TensorLike, b: TensorLike) -> Tensor:
     """`a @ b`. Leading axes broadcast, and a 1-D operand is a row or a column, as in NumPy."""
-    return Tensor(_core.matmul(*tensor_nodes("matmul", a, b)))
-
-
-def conv2d(
-    x: TensorLike,
-    w: TensorLike,
-    bias: TensorLike | None = None,
-    *,
-    stride: Ints = 1,
-    padding: Padding2d = 0,
-    dilation: Ints = 1,
-    groups: int = 1,
-    layout: str = "NCHW",
-) -> Tensor:
-    """A convolution as neural networks define it: the kernel is not flipped.
-
-    The weights are OIHW for the layout "NCHW", and OHWI for "NHWC"; I is the input channels of one
-    group. `stride` and `dilation` are an integer or `(rows, columns)`. So is `padding`, which adds
-    zeros, and which may also be `((top, bottom), (left, right))`.
-    """
-    op = "conv2d"
-    options = _core.ConvOptions(
-        _slides(op, stride, padding, dilation),
-        check.integer(op, "groups", groups),
-        _layout(op, layout),
-    )
-    image, weights = tensor_nodes(op, x, w)
-    return Tensor(_core.conv(image, weights, _optional(op, image, bias), options))
-
-
-def _pool_options(
-    op: str,
-    kernel: object,
-    stride: object,
-    padding: object,
-    dilation: object,
-    ceil_mode: object,
-    layout: object,
-) -> _core.PoolOptions:
-    window = _pair(op, "kernel", kernel)
-    slides = _slides(op, window if stride is None else stride, padding, dilation)
-    return _core.PoolOptions(
-        window, slides, check.flag(op, "ceil_mode", ceil_mode), _layout(op, layout)
-    )
-
-
-def max_pool2d(
-    x: TensorLike,
-    kernel: Ints,
-    *,
-    stride: Ints | None = None,
-    padding: Padding2d = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    layout: str = "NCHW",
-) -> Tensor:
-    """The greatest value in each window. Padding never wins.
-
-    `stride` defaults to `kernel`; the other options are as for `conv2d`. `ceil_mode` keeps a last
-    window that overhangs the padding, unless it starts beyond the input.
-    """
-    op = "max_pool2d"
-    options = _pool_options(op, kernel, stride, padding, dilation, ceil_mode, layout)
-    return Tensor(_core.max_pool(tensor_node(op, x), options))
-
-
-def avg_pool2d(
-    x: TensorLike,
-    kernel: Ints,
-    *,
-    stride: Ints | None = None,
-    padding: Padding2d = 0,
-    dilation: Ints = 1,
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    layout: str = "NCHW",
-) -> Tensor:
-    """The mean of each window, for floats. The options are as for `max_pool2d`.
-
-    Padding counts as zeros with `count_include_pad`, and is otherwise left out of the mean.
-    """
-    op = "avg_pool2d"
-    options = _pool_options(op, kernel, stride, padding, dilation, ceil_mode, layout)
-    counts_padding = check.flag(op, "count_include_pad", count_include_pad)
-    return Tensor(_core.avg_pool(tensor_node(op, x), options, counts_padding))
+    return library.matmul(*as_tensors("matmul", a, b))
 
 
 def resize(
@@ -139,38 +33,41 @@ def resize(
     mode: str = "nearest",
     coordinates: str = "half_pixel",
     rounding: str = "round_prefer_floor",
+    antialias: bool = False,
 ) -> Tensor:
     """Resamples `x` as ONNX's Resize does, to a `shape` or by `scales` with an entry for each axis.
 
-    `mode` is "nearest" or, for floats, "linear". `coordinates` is "half_pixel",
-    "pytorch_half_pixel", "half_pixel_symmetric", "align_corners" or "asymmetric". `rounding` picks
-    the nearest neighbour: "round_prefer_floor", "round_prefer_ceil", "floor" or "ceil".
+    `mode` is "nearest" or, for floats, "linear" or "cubic". With `antialias`, those two average
+    over all that an element covers. `coordinates` is "half_pixel", "pytorch_half_pixel",
+    "half_pixel_symmetric", "align_corners" or "asymmetric". `rounding` picks the nearest neighbour:
+    "round_prefer_floor", "round_prefer_ceil", "floor" or "ceil".
     """
     op = "resize"
-    options = _core.ResizeOptions(
-        check.choice(op, "mode", mode, _core.Interpolation.__members__),
-        check.choice(op, "coordinates", coordinates, _core.Coordinates.__members__),
-        check.choice(op, "rounding", rounding, _core.Rounding.__members__),
+    options = library.ResizeOptions(
+        check.choice(op, "mode", mode, library.Interpolation.__members__),
+        check.choice(op, "coordinates", coordinates, _COORDINATES),
+        check.choice(op, "rounding", rounding, library.Rounding.__members__),
+        check.flag(op, "antialias", antialias),
     )
     if (shape is None) == (scales is None):
         received = "neither" if shape is None else "both"
         raise InvalidTypeError(f"{op}: received {received} of shape and scales, expected one")
     if scales is None:
-        return Tensor(_core.resize(tensor_node(op, x), check.integers(op, "shape", shape), options))
+        return library.resize(as_tensor(op, x), check.integers(op, "shape", shape), options)
     factors = [check.real(op, "scales", scale) for scale in check.one_or_many(scales)]
-    return Tensor(_core.resize_by(tensor_node(op, x), factors, options))
+    return library.resize_by(as_tensor(op, x), factors, options)
 
 
 def softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow."""
     op = "softmax"
-    return Tensor(_core.softmax(tensor_node(op, x), check.integer(op, "axis", axis)))
+    return library.softmax(as_tensor(op, x), check.integer(op, "axis", axis))
 
 
 def log_softmax(x: TensorLike, axis: int = -1) -> Tensor:
     """The logarithm of `softmax`, accurate where that would round to zero."""
     op = "log_softmax"
-    return Tensor(_core.log_softmax(tensor_node(op, x), check.integer(op, "axis", axis)))
+    return library.log_softmax(as_tensor(op, x), check.integer(op, "axis", axis))
 
 
 def batch_norm(
@@ -185,9 +82,9 @@ def batch_norm(
 ) -> Tensor:
     """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with 1-D parameters along `axis`."""
     op = "batch_norm"
-    data, gamma, beta, centre, spread = tensor_nodes(op, x, scale, bias, mean, variance)
+    data, gamma, beta, centre, spread = as_tensors(op, x, scale, bias, mean, variance)
     floor, along = check.real(op, "epsilon", epsilon), check.integer(op, "axis", axis)
-    return Tensor(_core.batch_norm(data, gamma, beta, centre, spread, floor, along))
+    return library.batch_norm(data, gamma, beta, centre, spread, floor, along)
 
 
 def layer_norm(
@@ -200,7 +97,42 @@ def layer_norm(
 ) -> Tensor:
     """`x` with mean 0 and variance 1 over the axes from `axis` on, times `scale`, plus `bias`."""
     op = "layer_norm"
-    data = tensor_node(op, x)
+    data = as_tensor(op, x)
     gamma, beta = _optional(op, data, scale), _optional(op, data, bias)
     floor, along = check.real(op, "epsilon", epsilon), check.integer(op, "axis", axis)
-    return Tensor(_core.layer_norm(data, gamma, beta, floor, along))
+    return library.layer_norm(data, gamma, beta, floor, along)
+
+
+def rms_norm(
+    x: TensorLike, scale: TensorLike | None = None, *, axis: int = -1, epsilon: float = 1e-5
+) -> Tensor:
+    """`x / sqrt(mean(x * x) + epsilon) * scale`, with the mean over the axes from `axis` on."""
+    op = "rms_norm"
+    data = as_tensor(op, x)
+    floor, along = check.real(op, "epsilon", epsilon), check.integer(op, "axis", axis)
+    return library.rms_norm(data, _optional(op, data, scale), floor, along)
+
+
+def attention(
+    q: TensorLike,
+    k: TensorLike,
+    v: TensorLike,
+    mask: TensorLike | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """`softmax(q @ k.T * scale + mask) @ v`, on axes of (..., heads, positions, features).
+
+    Leading axes broadcast, and `k` and `v` may have fewer heads, each for a run of the queries'.
+    `scale` defaults to `1 / sqrt(features)`. A bool `mask` is true where a query sees a key. With
+    `causal`, query `i` sees only the keys 0 to `i`. A query that sees no key gives zeros.
+    """
+    op = "attention"
+    options = library.AttentionOptions(
+        None if scale is None else check.real(op, "scale", scale),
+        ahead=0 if check.flag(op, "causal", causal) else None,
+    )
+    queries, keys, values = as_tensors(op, q, k, v)
+    hidden = None if mask is None else as_tensor(op, mask)
+    return library.attention(queries, keys, values, hidden, None, options)[0]

@@ -5,69 +5,69 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from plait import _arguments as check
-from plait import _core
 from plait._arguments import Ints
 from plait._errors import InvalidValueError
-from plait._tensor import Tensor, TensorLike, tensor_node, tensor_nodes
-
-
-def _axes(op: str, axis: object) -> list[int] | None:
-    return None if axis is None else check.integers(op, "axis", axis)
+from plait._ops import library
+from plait._tensor import Tensor, TensorLike, as_tensor, as_tensors
 
 
 def reshape(x: TensorLike, shape: Ints) -> Tensor:
     """The same elements, in row-major order, with another shape. One extent may be -1."""
-    op = "reshape"
-    return Tensor(_core.reshape(tensor_node(op, x), check.integers(op, "shape", shape)))
+    return as_tensor("reshape", x).reshape(shape)
 
 
 def transpose(x: TensorLike, axes: Ints | None = None) -> Tensor:
     """`x` with its axes in the order `axes`, or reversed."""
-    return Tensor(_core.transpose(tensor_node("transpose", x), _axes("transpose", axes)))
+    return as_tensor("transpose", x).transpose(axes)
 
 
 def broadcast_to(x: TensorLike, shape: Ints) -> Tensor:
     """`x`, repeated along new leading axes and those of extent 1."""
     op = "broadcast_to"
-    return Tensor(_core.broadcast_to(tensor_node(op, x), check.integers(op, "shape", shape)))
+    return library.broadcast_to(as_tensor(op, x), check.integers(op, "shape", shape))
 
 
 def flip(x: TensorLike, axis: Ints | None = None) -> Tensor:
     """`x`, reversed along `axis`, or along every axis."""
-    return Tensor(_core.flip(tensor_node("flip", x), _axes("flip", axis)))
+    return library.flip(as_tensor("flip", x), check.axes("flip", axis))
 
 
 def squeeze(x: TensorLike, axis: Ints | None = None) -> Tensor:
     """`x` without the given axes of extent 1, or without all of them."""
-    return Tensor(_core.squeeze(tensor_node("squeeze", x), _axes("squeeze", axis)))
+    return library.squeeze(as_tensor("squeeze", x), check.axes("squeeze", axis))
 
 
 def expand_dims(x: TensorLike, axis: Ints) -> Tensor:
     """`x` with new axes of extent 1, at the given positions of the result."""
     op = "expand_dims"
-    return Tensor(_core.expand_dims(tensor_node(op, x), check.integers(op, "axis", axis)))
+    return library.expand_dims(as_tensor(op, x), check.integers(op, "axis", axis))
 
 
 def split(x: TensorLike, indices_or_sections: Ints, axis: int = 0) -> list[Tensor]:
     """`x` in a number of equal sections along `axis`, or cut before each of some positions."""
     op = "split"
-    whole, along = tensor_node(op, x), check.integer(op, "axis", axis)
+    whole, along = as_tensor(op, x), check.integer(op, "axis", axis)
     numbers = check.integers(op, "indices_or_sections", indices_or_sections)
     if check.is_sequence(indices_or_sections):
-        parts = _core.split_at(whole, numbers, along)
-    else:
-        parts = _core.split(whole, numbers[0], along)
-    return [Tensor(part) for part in parts]
+        return library.split_at(whole, numbers, along)
+    return library.split(whole, numbers[0], along)
 
 
 def concatenate(xs: Iterable[TensorLike], axis: int = 0) -> Tensor:
     """The tensors `xs`, joined along an existing axis."""
     op = "concatenate"
-    parts = tensor_nodes(op, *check.sequence(op, "xs", xs))
-    return Tensor(_core.concatenate(parts, check.integer(op, "axis", axis)))
+    parts = as_tensors(op, *check.sequence(op, "xs", xs))
+    return library.concatenate(parts, check.integer(op, "axis", axis))
 
 
-def _paddings(widths: object, rank: int) -> list[_core.Padding]:
+def stack(xs: Iterable[TensorLike], axis: int = 0) -> Tensor:
+    """The tensors `xs`, which have one shape, joined along a new axis."""
+    op = "stack"
+    parts = as_tensors(op, *check.sequence(op, "xs", xs))
+    return library.stack(parts, check.integer(op, "axis", axis))
+
+
+def _paddings(widths: object, rank: int) -> list[library.Padding]:
     entries = check.one_or_many(widths)
     if not any(map(check.is_sequence, entries)):
         entries = [entries] if entries else []
@@ -75,7 +75,7 @@ def _paddings(widths: object, rank: int) -> list[_core.Padding]:
     for pair in pairs:
         if len(pair) not in (1, 2):
             raise InvalidValueError(f"pad: received widths {tuple(pair)}, expected (before, after)")
-    paddings = [_core.Padding(pair[0], pair[-1]) for pair in pairs]
+    paddings = [library.Padding(pair[0], pair[-1]) for pair in pairs]
     return paddings * rank if len(paddings) == 1 else paddings
 
 
@@ -88,11 +88,12 @@ def pad(
 ) -> Tensor:
     """`x` with a border. `widths` is one number, `(before, after)`, or such a pair for each axis.
 
-    The mode "constant" fills the border with `value`. "edge", "reflect" and "wrap" are NumPy's.
+    The mode "constant" fills the border with `value`. The others are NumPy's: "edge", "reflect",
+    "symmetric" and "wrap".
     """
     op = "pad"
-    inner = tensor_node(op, x)
+    inner = as_tensor(op, x)
     paddings = _paddings(widths, len(inner.shape))
-    border = check.choice(op, "mode", mode, {"constant": None, **_core.Border.__members__})
-    fill = tensor_nodes(op, Tensor(inner), value)[1] if border is None else border
-    return Tensor(_core.pad(inner, paddings, fill))
+    border = check.choice(op, "mode", mode, {"constant": None, **library.Border.__members__})
+    fill = as_tensors(op, inner, value)[1] if border is None else border
+    return library.pad(inner, paddings, fill)

@@ -8,12 +8,12 @@ from itertools import accumulate
 from typing import Any, BinaryIO, TypeAlias
 
 from plait._errors import InvalidValueError, UnsupportedError
+from plait._file_kinds import SAVED_MODULE_MAGIC as MAGIC
 from plait._saved.fetch import Bytes, Fetch, Fetched
 
 Blob: TypeAlias = bytes | memoryview
 
 FORMAT = 1
-MAGIC = b"\x89PLAITM\n"
 _ALIGNMENT = 64
 # The magic, the format, the manifest's checksum and start, and the file's size. Every format keeps
 # this and the checksum after it, so that a newer file can be told from a damaged one.

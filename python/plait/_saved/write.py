@@ -1,17 +1,15 @@
 """What a module's file holds."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeAlias
 
 from plait import _core
 from plait._errors import UnsupportedError
-from plait._module import Module
 from plait._options import Recipe, Settings
 from plait._saved import container
 
-if TYPE_CHECKING:
-    import onnx
+# What a module is saved from: a recipe, or the pieces of the file that its code came from.
+Origin: TypeAlias = Recipe | list[container.Blob]
 
 
 def _options(settings: Settings) -> dict[str, Any]:
@@ -23,20 +21,8 @@ def _options(settings: Settings) -> dict[str, Any]:
     return settings._asdict()
 
 
-def _serialized(model: onnx.ModelProto) -> bytes:
-    from google.protobuf.message import EncodeError
-
-    try:
-        content: bytes = model.SerializeToString()
-    except EncodeError:
-        raise UnsupportedError(
-            "cannot save a model of over 2 GiB with free dimensions; `shapes` fixes them"
-        ) from None
-    return content
-
-
-def write_module(module: Module, file: BinaryIO) -> None:
-    origin = module._origin
+def write_module(origin: Origin, compiled: Callable[[], _core.Module], file: BinaryIO) -> None:
+    """Only a module with fixed shapes is asked for its compiled code."""
     if not isinstance(origin, Recipe):
         file.writelines(origin)  # With its checksums, which may not all have been checked.
         return
@@ -46,11 +32,11 @@ def write_module(module: Module, file: BinaryIO) -> None:
     if isinstance(origin.model, _core.Graph):
         text, constants = _core.store_graph(origin.model)
         parts |= {"graph": [text], "graph weights": [array.data for array in constants]}
-        if saved := _core.store_code(module._compiled):
+        if saved := _core.store_code(compiled()):
             code, weights = saved
             about["sources"] = _core.source_digest
             parts |= {"code": [code], "code weights": [array.data for array in weights]}
     else:
         about["shapes"] = origin.shapes
-        parts["onnx"] = [_serialized(origin.model)]
+        parts["onnx"] = [origin.model.serialized()]
     container.write(file, about, parts)

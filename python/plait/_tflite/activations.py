@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from plait import _core, ops
-from plait._ops.formulas import gelu
-from plait._tensor import Tensor
+from plait import _core
+from plait import _ops as ops
+from plait._tensor import Tensor, apply
 from plait._tflite.node import (
     BYTE_TYPES,
     INTEGER_TYPES,
@@ -25,6 +25,11 @@ from plait._tflite.tables import hard_swish_table, in_double, tabulated
 quantized = _core.quantized
 
 
+def _function(name: str, *operands: object) -> Tensor:
+    result: Tensor = apply(name, *operands)
+    return result
+
+
 def _clamp(name: str, node: Node, x: Value) -> Tensor:
     if not node.is_quantized(x):
         return node.activate(x.tensor, name)
@@ -39,7 +44,7 @@ def _by_sign(node: Node, x: Value, multiplier: float, below_zero: Tensor) -> Ten
 def _leaky_relu(node: Node, x: Value) -> Tensor:
     alpha = np.float32(node.option("Alpha"))
     if not node.is_quantized(x):
-        return ops.where(ops.greater(x.tensor, 0), x.tensor, ops.multiply(x.tensor, alpha))
+        return _function("leaky_relu", x.tensor, alpha)
     steps = requantize(x.centred(), float(x.scale * abs(alpha) / node.scale), unclamped("int32"))
     below = requantize(-steps if alpha < 0 else steps, 1, node.result())
     return _by_sign(node, x, float(x.scale / node.scale), below)
@@ -47,9 +52,7 @@ def _leaky_relu(node: Node, x: Value) -> Tensor:
 
 def _prelu(node: Node, x: Value, alpha: Value) -> Tensor:
     if not node.is_quantized(x):
-        return ops.where(
-            ops.greater_equal(x.tensor, 0), x.tensor, ops.multiply(x.tensor, alpha.tensor)
-        )
+        return _function("leaky_relu", x.tensor, alpha.tensor)
     require_type(alpha.declared, x.declared.type, "int8")
     # LiteRT, which alone has uint8, stays in float32.
     precision = "float32" if x.declared.type == "uint8" else "float64"
@@ -60,7 +63,7 @@ def _prelu(node: Node, x: Value, alpha: Value) -> Tensor:
 
 def _hard_swish(node: Node, x: Value) -> Tensor:
     if not node.is_quantized(x):
-        return ops.divide(ops.multiply(x.tensor, ops.clip(ops.add(x.tensor, 3), 0, 6)), 6)
+        return _function("hard_swish", x.tensor)
     require_type(x.declared, *BYTE_TYPES)
     return Tensor(quantized.tabulated("hard_swish", x.tensor._node, hard_swish_table(node, x)))
 
@@ -107,7 +110,7 @@ def _abs(node: Node, x: Value) -> Tensor:
 
 def _rsqrt(node: Node, x: Value) -> Tensor:
     if not node.is_quantized(x):
-        return ops.divide(1, ops.sqrt(x.tensor))
+        return ops.rsqrt(x.tensor)
     multiplier = float(1 / np.float64(np.sqrt(x.scale) * node.scale))
     return Tensor(quantized.rsqrt(x.operand(), multiplier, node.result()))
 
@@ -120,11 +123,7 @@ def _exp(node: Node, x: Value) -> Tensor:
 
 def _gelu(node: Node, x: Value) -> Tensor:
     require_type(x.declared, "float32")
-    return gelu(x.tensor, by_tanh=bool(node.option("Approximate")))
-
-
-def _elu(x: Tensor) -> Tensor:
-    return ops.where(ops.less(x, 0), ops.subtract(ops.exp(x), 1), x)
+    return ops.gelu(x.tensor, approximate="tanh" if node.option("Approximate") else "none")
 
 
 def _only(types: tuple[str, ...], function: Callable[[Tensor], Tensor]) -> Converter:
@@ -141,7 +140,7 @@ CONVERTERS: dict[str, Converter] = {
     "ABS": _abs,
     "CEIL": _on_floats(ops.ceil),
     "COS": _on_floats(ops.cos),
-    "ELU": _on_floats(_elu),
+    "ELU": _on_floats(lambda x: _function("elu", x, 1)),
     "EXP": _exp,
     "FLOOR": _on_floats(ops.floor),
     "GELU": _gelu,

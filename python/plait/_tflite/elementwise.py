@@ -9,10 +9,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from plait import _core, ops
-from plait._errors import InvalidValueError
-from plait._ops.formulas import truncate_divide
+from plait import _core
+from plait import _ops as ops
+from plait._ops import library
 from plait._tensor import Tensor
+from plait._tflite.floats import dequantized, rounded
 from plait._tflite.node import (
     BYTE_TYPES,
     INTEGER_TYPES,
@@ -22,7 +23,6 @@ from plait._tflite.node import (
     Value,
     requantize,
     require_type,
-    scales_of,
     unclamped,
     zero_point_of,
 )
@@ -66,7 +66,7 @@ def _multiply(node: Node, a: Value, b: Value) -> Tensor:
 
 def _divide(node: Node, a: Value, b: Value) -> Tensor:
     if not node.is_quantized(a, b, also=INTEGER_TYPES):
-        return node.activate(truncate_divide(a.tensor, b.tensor))
+        return node.activate(library.elementwise("truncate_divide", [a.tensor, b.tensor]))
     precision = float if node.output.type == "uint8" else np.float32  # As for SUB.
     multiplier = float(precision(a.scale) / (precision(b.scale) * precision(node.scale)))
     return Tensor(quantized.divide(a.operand(), b.operand(), multiplier, node.result()))
@@ -136,12 +136,9 @@ def _cast(node: Node, x: Value) -> Tensor:
 
 
 def round_to_result(node: Node, steps: Tensor) -> Tensor:
-    """Rounds halves away from zero, and adds the result's zero point."""
-    # With the greatest float below a half, no sum rounds up to the next integer unless it should.
-    half = np.nextafter(np.float32(0.5), np.float32(0))
+    """Rounds, and adds the result's zero point."""
     limits = np.iinfo(node.output.dtype)
-    reach = 2**limits.bits
-    whole = ops.cast(ops.clip(steps + ops.where(steps < 0, -half, half), -reach, reach), "int32")
+    whole = rounded(steps, 2**limits.bits)
     stored: Tensor = ops.clip(whole + zero_point_of(node.output), limits.min, limits.max)
     return stored.astype(node.output.type)
 
@@ -158,21 +155,7 @@ def _quantize(node: Node, x: Value) -> Tensor:
 
 def _dequantize(_node: Node, x: Value) -> Tensor:
     require_type(x.declared, "float16", *QUANTIZED_TYPES)
-    values = ops.cast(x.tensor, "float32")
-    if x.declared.type == "float16":
-        return values
-    scales, axis = scales_of(x.declared), x.declared.quantized_axis
-    along: tuple[int, ...] = ()
-    if scales.size > 1:
-        if axis < 0 or x.tensor.shape[axis : axis + 1] != scales.shape:
-            raise InvalidValueError(
-                f"tensor {x.declared.name!r} has {scales.size} scales along axis {axis} of shape "
-                f"{x.tensor.shape}; expected one for each position"
-            )
-        along = (-1,) + (1,) * (x.tensor.ndim - axis - 1)
-    zero_points = np.resize(np.array(x.declared.zero_points, np.float32), scales.shape)
-    result: Tensor = (values - zero_points.reshape(along)) * scales.reshape(along)
-    return result
+    return x.tensor.astype("float32") if x.declared.type == "float16" else dequantized(x)
 
 
 CONVERTERS: dict[str, Converter] = {

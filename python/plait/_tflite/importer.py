@@ -1,71 +1,79 @@
 """Turns a TFLite model into a Graph, one operator at a time."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from plait import _core, ops, te
-from plait._errors import InvalidValueError, blaming
+from plait import _core
+from plait import _ops as ops
+from plait import _te as te
+from plait._errors import InvalidValueError, UnsupportedError, blaming
 from plait._graph import Graph, Variable, with_state
 from plait._importing import (
     Shapes,
     check_constant_size,
     check_input_shape,
+    check_node_count,
     checked_shapes,
     choose_outputs,
     refuse_unsupported,
 )
-from plait._internal import constant_value, fresh, rename
+from plait._internal import constant_value, rename
+from plait._ops import library
 from plait._tensor import Tensor
 from plait._tflite import (
     activations,
+    control_flow,
     elementwise,
     indexing,
     layers,
     lstm,
     reductions,
     resize,
+    svdf,
     transposed,
     views,
 )
 from plait._tflite.model import Declaration, Model, Operator
 from plait._tflite.node import QUANTIZED_TYPES, Node, Value, require_type, zero_point_of
-from plait._tflite.reader import read_model
-from plait._tflite.variables import with_explicit_variables
 
 _FAMILIES = (
     activations,
+    control_flow,
     elementwise,
     indexing,
     layers,
     lstm,
     reductions,
     resize,
+    svdf,
     transposed,
     views,
 )
 CONVERTERS = {code: convert for family in _FAMILIES for code, convert in family.CONVERTERS.items()}
+_DECLARING = {"CALL_ONCE", "VAR_HANDLE"}
 _RESHAPES_AND_SLICES = {
     *("EXPAND_DIMS", "RESHAPE", "SQUEEZE"),
     *("SLICE", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "UNPACK"),
 }
 
 
-def import_file(path: str, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
-    model = read_model(path)
-    # Scales that overflow give multipliers that the operators refuse.
-    with blaming(repr(path)), np.errstate(all="ignore"):
-        return _import_model(with_explicit_variables(model), shapes, outputs)
-
-
-def _import_model(model: Model, shapes: Shapes | None, outputs: Sequence[str] | None) -> Graph:
-    output_names = choose_outputs(outputs, model.outputs, model.tensors)
-    operators, needed = model.needed_by(output_names)
-    nodes = [*operators, *(node for once in model.initializers for node in once.operators)]
-    refuse_unsupported("TFLite", (node.code for node in nodes), CONVERTERS)
+def import_model(
+    model: Model, shapes: Shapes | None, outputs: Sequence[str] | None, pinned: Collection[str] = ()
+) -> Graph:
+    """A tensor that is `pinned` is an output, and its readers get an input of its name instead."""
+    ports = model.ports or {name: name for name in model.outputs}
+    output_names = choose_outputs(outputs, list(ports), ports | model.tensors)
+    tensors = {name: ports.get(name, name) for name in output_names}
+    operators, needed = model.needed_by(tensors.values())
+    graphs = [replace(model, operators=operators), *model.initializers]
+    codes = (node.code for graph in graphs for node in graph.all_operators())
+    refuse_unsupported("TFLite", (code for code in codes if code not in _DECLARING), CONVERTERS)
     model.refuse_cycles(operators)
 
     given = checked_shapes(shapes, model.inputs)
@@ -74,18 +82,31 @@ def _import_model(model: Model, shapes: Shapes | None, outputs: Sequence[str] | 
         for name in model.inputs
         if outputs is None or name in needed
     }
-    scope = _Scope(model, inputs, _initial_values(model))
-    scope.run(operators)
-    graph = Graph(inputs.values(), {name: scope.output(name) for name in output_names})
-    return with_state(graph, scope.state())
+    # Scales that overflow give multipliers that the operators refuse.
+    with np.errstate(all="ignore"):
+        scope = _Scope(model, inputs, _initial_values(model), count(1))
+        results = {}
+        for operator in operators:
+            scope.run([operator])
+            for name in filter(pinned.__contains__, operator.outputs):
+                results[name] = scope.output(name)
+                inputs[name] = scope.pin(name)
+        results = {name: scope.output(tensor) for name, tensor in tensors.items()} | results
+    return with_state(Graph(inputs.values(), results), scope.state())
 
 
 class _Scope:
     """The tensors of a subgraph so far. A variable's is the one that was last written to it."""
 
     def __init__(
-        self, model: Model, inputs: dict[str, Tensor], initial: dict[str, NDArray[Any]]
+        self,
+        model: Model,
+        inputs: dict[str, Tensor],
+        initial: dict[str, NDArray[Any]],
+        counter: "count[int]",
     ) -> None:
+        # Unrolled loops multiply, so the limit counts nodes as they are imported.
+        self._counter = counter
         self.tensors = dict(inputs)
         self._model = model
         self._initial = initial
@@ -97,14 +118,13 @@ class _Scope:
 
     def run(self, operators: list[Operator]) -> None:
         for operator in operators:
-            made = operator.outputs[0] if operator.outputs else None
-            with blaming(f"{operator.code} node {operator.index}, which makes {made!r}"):
+            with blaming(operator.describe()):
+                check_node_count(next(self._counter))
                 operands = [
                     None if used is None else self.look_up(used) for used in operator.inputs
                 ]
-                node = Node(
-                    operator.options, [self._model.tensors[name] for name in operator.outputs]
-                )
+                outputs = [self._model.tensors[name] for name in operator.outputs]
+                node = Node(operator.options, outputs, operator.graphs, self._run_subgraph)
                 results = _import_operator(operator, node, operands)
                 for result in results:
                     check_constant_size(result)
@@ -112,9 +132,27 @@ class _Scope:
                 if operator.code in _RESHAPES_AND_SLICES and self._views & set(operator.inputs):
                     self._views.update(operator.outputs)
 
+    def _run_subgraph(
+        self, graph: Model, inputs: Sequence[Tensor], outputs: Sequence[str]
+    ) -> list[Tensor]:
+        if any(each.is_variable or each.type == "resource" for each in graph.tensors.values()):
+            raise UnsupportedError(
+                f"subgraph {graph.position} has a variable; expected none in a loop or branch"
+            )
+        for name, tensor in zip(graph.inputs, inputs, strict=True):
+            require_type(graph.tensors[name], tensor.dtype.name)
+        scope = _Scope(graph, dict(zip(graph.inputs, inputs, strict=True)), {}, self._counter)
+        scope.run(graph.needed_by(outputs)[0])
+        return [scope.look_up(name).tensor for name in outputs]
+
+    def pin(self, name: str) -> Tensor:
+        made, declared = self.tensors[name], self._model.tensors[name]
+        self.tensors[name] = _annotated(te.placeholder(made.shape, made.dtype, name), declared)
+        return self.tensors[name]
+
     def output(self, name: str) -> Tensor:
         tensor = self.look_up(name).tensor
-        return tensor if name in self._views else fresh(tensor)
+        return tensor if name in self._views else library.fresh(tensor)
 
     def look_up(self, name: str) -> Value:
         declared = self._model.tensors[name]
@@ -149,7 +187,7 @@ def _initial_values(model: Model) -> dict[str, NDArray[Any]]:
     """What the subgraphs that run once leave in the model's variables."""
     values = {}
     for once in model.initializers:
-        scope = _Scope(once, {}, {})
+        scope = _Scope(once, {}, {}, count(1))
         scope.run(once.operators)
         for key, name in once.resources.items():
             if key in model.resources and name in scope.tensors:
@@ -180,7 +218,8 @@ def _placeholder(declared: Declaration, given: list[int] | None) -> Tensor:
 
 
 def _import_operator(operator: Operator, node: Node, operands: list[Value | None]) -> list[Tensor]:
-    converter = CONVERTERS[operator.code]
+    if (converter := CONVERTERS.get(operator.code)) is None:
+        raise UnsupportedError("this operator is not supported in a loop or a branch")
     misfit = InvalidValueError(
         f"it has inputs {operator.inputs} and outputs {operator.outputs}, "
         "which are too few or too many"

@@ -1,13 +1,13 @@
-"""The operators that take parts of a tensor."""
+"""The operators that take or replace parts of a tensor."""
 
 from itertools import accumulate
 from types import EllipsisType
 
-from plait import ops
+from plait import _ops as ops
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._ops.subscripts import every_position, gather
+from plait._subscripts import every_position, gather
 from plait._tensor import Tensor
-from plait._tflite.node import Converter, Node, Value, require_type
+from plait._tflite.node import Converter, Node, Value, require_type, scales_of
 
 
 def _axis(axis: int, x: Tensor) -> int:
@@ -105,7 +105,34 @@ def _gather_nd(_node: Node, x: Value, indices: Value) -> Tensor:
     return gather(source, [positions[..., axis] for axis in range(positions.shape[-1])])
 
 
+def _embedding_lookup(node: Node, indices: Value, table: Value) -> Tensor:
+    positions = _positions(indices)
+    rows = gather(table.tensor, [positions])
+    if (table.declared.type, node.output.type) != ("int8", "float32"):
+        return rows
+    scales = scales_of(table.declared)
+    factors = gather(ops.constant(scales), [positions]) if scales.size > 1 else ops.constant(scales)
+    return rows.astype("float32") * ops.expand_dims(factors, range(factors.ndim, rows.ndim))
+
+
+def _update_slice(_node: Node, x: Value, update: Value, starts: Value) -> Tensor:
+    """TFLite moves a start to where the update fits."""
+    shape, part = x.tensor.shape, update.tensor.shape
+    if len(part) != len(shape) or starts.tensor.shape != (len(shape),):
+        raise InvalidValueError(
+            f"it has an update of shape {part} and starts of shape {starts.tensor.shape}; "
+            f"expected the rank of {shape}"
+        )
+    begin: list[int | Tensor] = [
+        ops.clip(starts.tensor[axis], 0, extent - taken) if extent > taken else 0
+        for axis, (extent, taken) in enumerate(zip(shape, part, strict=True))
+    ]
+    return ops.strided_set(x.tensor, update.tensor, begin)
+
+
 CONVERTERS: dict[str, Converter] = {
+    "DYNAMIC_UPDATE_SLICE": _update_slice,
+    "EMBEDDING_LOOKUP": _embedding_lookup,
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,
     "SLICE": _slice,

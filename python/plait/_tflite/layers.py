@@ -7,10 +7,13 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from plait import _core, ops
+from plait import _core
+from plait import _ops as ops
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
+from plait._ops import library
 from plait._tensor import Tensor
+from plait._tflite.floats import as_floats
 from plait._tflite.node import (
     Converter,
     Node,
@@ -30,9 +33,9 @@ class Window(NamedTuple):
     dilation: list[int]
     padding: list[tuple[int, int]]
 
-    def slides(self) -> list[_core.Slide]:
-        paddings = (_core.Padding(*widths) for widths in self.padding)
-        return list(map(_core.Slide, self.stride, self.dilation, paddings))
+    def slides(self) -> list[library.Slide]:
+        paddings = (library.Padding(*widths) for widths in self.padding)
+        return list(map(library.Slide, self.stride, self.dilation, paddings))
 
     def keywords(self) -> dict[str, Any]:
         """As the layers of `ops` take them."""
@@ -125,6 +128,9 @@ def _float_conv(
 
 def _conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
     window = _conv_window(node, x, weights)
+    # LiteRT gives a float input a zero point only in its kernel for several scales or groups.
+    is_grouped = x.tensor.shape[3] != weights.tensor.shape[3]
+    x, weights = as_floats(x, weights, (1, 2, 3), is_grouped or len({*weights.declared.scales}) > 1)
     if not is_quantized_layer(node, x, weights):
         return _float_conv(node, x, weights.tensor, bias, window)
     filters = quantized.Filters(*layer_constants(node, x, weights, bias, 0))
@@ -134,6 +140,7 @@ def _conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Te
 def _depthwise_conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Tensor:
     """The shapes give the depth multiplier: the option is wrong in some old files."""
     window = _conv_window(node, x, weights)
+    x, weights = as_floats(x, weights, (1, 2, 3))
     if not is_quantized_layer(node, x, weights):
         return _float_conv(node, x, ops.transpose(weights.tensor, (3, 1, 2, 0)), bias, window)
     filters = quantized.Filters(*layer_constants(node, x, weights, bias, 3))
@@ -146,6 +153,7 @@ def _fully_connected(node: Node, x: Value, weights: Value, bias: Value | None = 
         raise UnsupportedError("its weights are shuffled; expected the default format")
     units, depth = weights.tensor.shape
     rows = Value(ops.reshape(x.tensor, (-1, depth)), x.declared)
+    rows, weights = as_floats(rows, weights, [1], node.option("AsymmetricQuantizeInputs"))
     if is_quantized_layer(node, x, weights):
         filters = quantized.Filters(*layer_constants(node, x, weights, bias, 0, is_dense=True))
         result = Tensor(quantized.fully_connected(rows.operand(), filters, node.result()))
@@ -160,9 +168,9 @@ def _fully_connected(node: Node, x: Value, weights: Value, bias: Value | None = 
 def _batch_matmul(node: Node, a: Value, b: Value) -> Tensor:
     def oriented(x: Tensor, option: str) -> Tensor:
         require_rank(x, 2, 3, 4, 5)
-        swapped = (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)
-        return ops.transpose(x, swapped) if node.option(option) else x
+        return library.swap_axes(x, -1, -2) if node.option(option) else x
 
+    a, b = as_floats(a, b, [-1 - node.option("AdjX")], node.option("AsymmetricQuantizeInputs"))
     if not node.is_quantized(a, b):
         return oriented(a.tensor, "AdjX") @ oriented(b.tensor, "AdjY")
     sum_type = "int64" if a.declared.type == "int16" else "int32"

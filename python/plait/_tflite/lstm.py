@@ -1,16 +1,19 @@
 """The LSTM, as a loop over time. The input's share of the gates is computed for all steps first."""
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import tflite
 
-from plait import _core, ops
+from plait import _core
+from plait import _ops as ops
+from plait._control_flow import Step, scan
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
-from plait._ops.scan import Step, scan
+from plait._ops import library
 from plait._tensor import Tensor
+from plait._tflite.floats import float_weights, in_steps, is_hybrid
 from plait._tflite.node import Converter, Node, Value, require_type, unclamped, zero_point_of
 
 quantized = _core.quantized
@@ -32,31 +35,27 @@ class _Operands(NamedTuple):
     clip: float
 
 
-class _Arithmetic(Protocol):
-    def project(self, rows: Tensor) -> Tensor: ...
-    def step(self, projected: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]: ...
+def _in_floats(
+    node: Node, operands: _Operands, sequence: Tensor, states: list[Tensor]
+) -> list[Tensor]:
+    def joined(parts: list[Value]) -> Tensor:
+        admit, forget, update, emit = map(float_weights, parts)
+        for part in (admit, forget, update, emit):
+            require_type(part.declared, "float32")
+        return ops.concatenate([part.tensor for part in (admit, emit, forget, update)]).T
 
+    def quantize(rows: Tensor) -> Tensor:
+        return in_steps(rows, [-1], node.option("AsymmetricQuantizeInputs"))
 
-def _joined(parts: list[Value]) -> Tensor:
-    return ops.concatenate([part.tensor for part in parts])
-
-
-class _Floats:
-    def __init__(self, operands: _Operands) -> None:
-        for weights in (*operands.weights, *operands.recurrent):
-            require_type(weights.declared, "float32")
-        self._of = operands
-
-    def project(self, rows: Tensor) -> Tensor:
-        return ops.add(rows @ ops.transpose(_joined(self._of.weights)), _joined(self._of.biases))
-
-    def step(self, projected: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        gates = projected + hidden @ ops.transpose(_joined(self._of.recurrent))
-        admit, forget, update, emit = ops.split(gates, 4, axis=1)
-        cell = ops.sigmoid(forget) * cell + ops.sigmoid(admit) * ops.tanh(update)
-        if self._of.clip > 0:
-            cell = ops.clip(cell, -self._of.clip, self._of.clip)
-        return ops.sigmoid(emit) * ops.tanh(cell), cell
+    weights, recurrence, bias = map(joined, (operands.weights, operands.recurrent, operands.biases))
+    options = library.RecurrentOptions(
+        library.Cell.LSTM,
+        cell_limit=operands.clip if operands.clip > 0 else None,
+        before_product=quantize if is_hybrid(operands.x, operands.weights[0]) else None,
+    )
+    forward = library.Direction(weights, recurrence, bias, None, None, states, [], False)
+    outputs, *last = library.recurrent(sequence, [forward], None, options)
+    return [outputs[:, 0], *last]
 
 
 def _add(a: Tensor, b: Tensor) -> Tensor:
@@ -97,10 +96,21 @@ class _Integers:
         )
         return Tensor(quantized.fully_connected(x.operand(), filters, unclamped("int16")))
 
-    def project(self, rows: Tensor) -> Tensor:
-        return self._dense(Value(rows, self._of.x.declared), self._of.weights, has_bias=True)
+    def run(self, sequence: Tensor, states: list[Tensor]) -> list[Tensor]:
+        steps, batch, depth = sequence.shape
+        rows = Value(sequence.reshape(steps * batch, depth), self._of.x.declared)
+        projected = self._dense(rows, self._of.weights, has_bias=True)
 
-    def step(self, projected: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        def step(carried: list[Tensor], row: list[Tensor]) -> Step:
+            hidden, cell = self._step(row[0], *carried)
+            return Step([hidden, cell], [hidden])
+
+        last, outputs = scan(
+            step, steps, states, [projected.reshape(steps, batch, self._bias.size)]
+        )
+        return outputs + last
+
+    def _step(self, projected: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         last = Value(hidden, self._of.hidden.declared)
         gates = _add(projected, self._dense(last, self._of.recurrent, has_bias=False))
         admit, forget, update, emit = ops.split(gates, 4, axis=1)
@@ -158,22 +168,14 @@ def _lstm(node: Node, x: Value, *slots: Value | None) -> list[Tensor]:
     require_rank(x.tensor, 3)
     order = (0, 1, 2) if node.option("TimeMajor") else (1, 0, 2)
     sequence = ops.transpose(x.tensor, order)
-    (steps, batch, depth), units = sequence.shape, operands.biases[0].tensor.size
+    (_, batch, depth), units = sequence.shape, operands.biases[0].tensor.size
     _check_shapes(operands, batch, depth, units)
-    is_quantized = node.is_quantized(x, operands.hidden)
-    arithmetic: _Arithmetic = _Integers(operands) if is_quantized else _Floats(operands)
-
-    def step(states: list[Tensor], rows: list[Tensor]) -> Step:
-        hidden, cell = arithmetic.step(rows[0], *states)
-        return Step([hidden, cell], [hidden])
-
     variables = [operands.hidden.tensor, operands.cell.tensor]
-    projected = arithmetic.project(ops.reshape(sequence, (steps * batch, depth)))
-    states, (outputs,) = scan(
-        step,
-        [ops.reshape(variable, (batch, units)) for variable in variables],
-        [ops.reshape(projected, (steps, batch, 4 * units))],
-    )
+    initial = [variable.reshape(batch, units) for variable in variables]
+    if node.is_quantized(x, operands.hidden):
+        outputs, *states = _Integers(operands).run(sequence, initial)
+    else:
+        outputs, *states = _in_floats(node, operands, sequence, initial)
     updated = [ops.reshape(new, old.shape) for new, old in zip(states, variables, strict=True)]
     return [ops.transpose(outputs, order), *updated]
 

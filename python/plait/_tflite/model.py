@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -60,6 +60,10 @@ class Operator:
     inputs: list[str | None]
     outputs: list[str]  # The variables that it writes come last.
     options: dict[str, Any]
+    graphs: list["Model"] = field(default_factory=list)  # Of WHILE and IF, in their options' order.
+
+    def describe(self) -> str:
+        return f"{self.code} node {self.index}, which makes {next(iter(self.outputs), None)!r}"
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,15 @@ class Model:
     outputs: list[str]
     initializers: list["Model"] = field(default_factory=list)  # Run once, before the first run.
     resources: dict[object, str] = field(default_factory=dict)  # Variables that subgraphs share.
+    position: int = 0  # Among the file's subgraphs.
+    ports: dict[str, str] = field(default_factory=dict)  # The tensor of each signature's output.
+
+    def all_operators(self) -> Iterator[Operator]:
+        """With those of the subgraphs that they call."""
+        for operator in self.operators:
+            yield operator
+            for graph in operator.graphs:
+                yield from graph.all_operators()
 
     def needed_by(self, outputs: Iterable[str]) -> tuple[list[Operator], set[str]]:
         """The operators that `outputs` depend on, in order, and all the tensors involved.

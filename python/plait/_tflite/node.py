@@ -1,7 +1,7 @@
 """What the mapping of one operator sees of its node and its operands."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -9,11 +9,12 @@ import numpy as np
 import tflite
 from numpy.typing import NDArray
 
-from plait import _core, ops
+from plait import _core
+from plait import _ops as ops
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._internal import constant_value
 from plait._tensor import Tensor
-from plait._tflite.model import Declaration
+from plait._tflite.model import Declaration, Model
 from plait._tflite.reader import names_in
 
 # Called with the node, then its inputs. One that is left out is None, unless it must be a Value.
@@ -126,6 +127,9 @@ class Value:
 class Node:
     options: dict[str, Any]
     outputs: list[Declaration]
+    graphs: Sequence[Model] = ()
+    # The named tensors of one of those, for some inputs.
+    run: Callable[[Model, Sequence[Tensor], Sequence[str]], list[Tensor]] = lambda *_: []
 
     @property
     def output(self) -> Declaration:

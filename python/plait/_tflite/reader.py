@@ -34,10 +34,14 @@ _OPTIONS = (
     *("HalfPixelCenters", "InitSubgraphIndex", "KeepDims", "KeepNumDims", "Mode", "NewAxisMask"),
     *("NewShapeAsNumpy", "Offset", "Padding", "QuantizedBiasType", "SharedName", "ShrinkAxisMask"),
     *("SqueezeDimsAsNumpy", "StrideH", "StrideW", "TimeMajor", "WeightsFormat"),
+    *("AsymmetricQuantizeInputs", "BodySubgraphIndex", "CondSubgraphIndex", "ElseSubgraphIndex"),
+    *("Exclusive", "Rank", "Reverse", "ThenSubgraphIndex"),
 )
+_CALLED = {"IF": ("Then", "Else"), "WHILE": ("Cond", "Body")}
+_MAX_NESTING = 30
 
 
-def read_model(path: str) -> Model:
+def read_model(path: str, signature: str | None = None) -> Model:
     with opened(path) as file:
         start = file.read(START_BYTES)
         if not starts_as_tflite(start):
@@ -54,7 +58,7 @@ def read_model(path: str) -> Model:
                 f"{path!r} has schema version {root.Version()}; expected {SCHEMA_VERSION}"
             )
         with blaming(repr(path)):
-            return _model(root, content)
+            return _model(root, content, signature)
     except Error:
         raise
     # FlatBuffers' reader checks nothing, so a bad offset fails in whichever way Python notices.
@@ -80,17 +84,58 @@ def _entry(table: Any, vector: str, index: int) -> Any:
     return getattr(table, vector)(index)
 
 
-def _model(root: Any, content: bytes) -> Model:
-    main = _subgraph(root, 0, content)
-    called = (
+def _text(value: bytes | None) -> str:
+    return (value or b"").decode(errors="replace")
+
+
+def _signature(root: Any, key: str) -> tuple[int, dict[str, int], dict[str, int]]:
+    """Its subgraph, and the tensor of each input and output."""
+    tables = map(root.SignatureDefs, range(root.SignatureDefsLength()))
+    signatures = {_text(table.SignatureKey()): table for table in tables}
+    if (table := signatures.get(key)) is None:
+        raise InvalidValueError(f"it has no signature {key!r}; its signatures are {[*signatures]}")
+    inputs, outputs = (
+        {_text(port.Name()): port.TensorIndex() for port in map(entry, range(count))}
+        for entry, count in (
+            (table.Inputs, table.InputsLength()),
+            (table.Outputs, table.OutputsLength()),
+        )
+    )
+    return table.SubgraphIndex(), inputs, outputs
+
+
+def _model(root: Any, content: bytes, signature: str | None) -> Model:
+    count = 0
+
+    def read(position: int, depth: int = 0, renamed: dict[int, str] | None = None) -> Model:
+        nonlocal count
+        if depth > _MAX_NESTING:
+            raise UnsupportedError(
+                f"subgraphs nest over {_MAX_NESTING} deep; expected at most that"
+            )
+        graph = _subgraph(root, position, content, renamed or {})
+        count += 1 + len(graph.operators)
+        check_node_count(count)
+        for node in graph.operators:
+            called = (node.options[f"{role}SubgraphIndex"] for role in _CALLED.get(node.code, ()))
+            node.graphs.extend(read(index, depth + 1) for index in called)
+        return graph
+
+    if signature is None:
+        main = read(0)
+    else:
+        position, inputs, outputs = _signature(root, signature)
+        main = read(position, renamed={index: name for name, index in inputs.items()})
+        names = list(main.tensors)
+        ports = {name: names[index] for name, index in outputs.items()}
+        main = replace(main, ports=ports, outputs=list(ports.values()))
+    once = (
         node.options["InitSubgraphIndex"] for node in main.operators if node.code == "CALL_ONCE"
     )
-    return replace(
-        main, initializers=[_subgraph(root, index, content) for index in dict.fromkeys(called)]
-    )
+    return replace(main, initializers=list(map(read, dict.fromkeys(once))))
 
 
-def _subgraph(root: Any, position: int, content: bytes) -> Model:
+def _subgraph(root: Any, position: int, content: bytes, renamed: dict[int, str]) -> Model:
     graph = _entry(root, "Subgraphs", position)
     # A damaged count is not a large model.
     if graph.OperatorsLength() > len(content):
@@ -99,8 +144,8 @@ def _subgraph(root: Any, position: int, content: bytes) -> Model:
     tensors: dict[str, Declaration] = {}
     for index in range(graph.TensorsLength()):
         tensor = graph.Tensors(index)
-        name = (tensor.Name() or b"").decode(errors="replace") or f"tensor{index}"
-        while name in tensors:
+        name = renamed.get(index) or _text(tensor.Name()) or f"tensor{index}"
+        while name in tensors or (index not in renamed and name in renamed.values()):
             name = f"{name}_{index}"
         tensors[name] = _declaration(name, tensor, _data(root, tensor.Buffer(), content))
     names = dict(enumerate(tensors))
@@ -118,7 +163,8 @@ def _subgraph(root: Any, position: int, content: bytes) -> Model:
         )
         for index, operator in enumerate(map(graph.Operators, range(graph.OperatorsLength())))
     ]
-    return Model(tensors, operators, named(graph.InputsAsNumpy()), named(graph.OutputsAsNumpy()))
+    inputs, outputs = named(graph.InputsAsNumpy()), named(graph.OutputsAsNumpy())
+    return Model(tensors, operators, inputs, outputs, position=position)
 
 
 def _data(root: Any, index: int, content: bytes) -> NDArray[np.uint8]:
@@ -182,7 +228,7 @@ def _code(code: Any) -> str:
     later = code._tab.GetSlot(10, 0, flatbuffers.number_types.Int32Flags)
     number = max(code.DeprecatedBuiltinCode(), later)
     if number == tflite.BuiltinOperator.CUSTOM:
-        return f"custom {(code.CustomCode() or b'').decode(errors='replace')!r}"
+        return f"custom {_text(code.CustomCode())!r}"
     return _OPERATORS.get(number, f"built-in number {number}")
 
 

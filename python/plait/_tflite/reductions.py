@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from plait import _core, ops
+from plait import _core
+from plait import _ops as ops
+from plait._ops import library
 from plait._tensor import Tensor
 from plait._tflite.node import (
     INTEGER_TYPES,
@@ -62,20 +64,34 @@ def _position(function: Callable[..., Tensor], node: Node, x: Value, axis: Value
     return function(x.tensor, axis.ints(1)[0]).astype(node.output.type)
 
 
+def _top_k(node: Node, x: Value, k: Value) -> list[Tensor]:
+    values, positions = ops.top_k(x.tensor, k.ints(1)[0])
+    return [values, positions.astype(node.outputs[-1].dtype)]
+
+
+def _cumsum(node: Node, x: Value, axis: Value) -> Tensor:
+    require_type(x.declared, "float32", *INTEGER_TYPES)
+    options = library.RunningOptions(bool(node.option("Exclusive")), bool(node.option("Reverse")))
+    return library.cumsum(x.tensor, axis.ints(1)[0], options)
+
+
 def _l2_normalization(node: Node, x: Value) -> Tensor:
     require_type(x.declared, "float32")
-    norm = ops.sqrt(ops.sum(x.tensor * x.tensor, -1, keepdims=True))
+    norm = library.norm(x.tensor, 2, [-1], True)
     return node.activate(x.tensor / ops.maximum(norm, 1e-6))
 
 
 def _softmax(node: Node, x: Value) -> Tensor:
     beta: float = node.option("Beta")
+    if (x.declared.type, node.output.type) == ("int8", "int16"):
+        node.require_steps(2**16, -(2**15))
+        return Tensor(quantized.softmax(x.tensor._node, beta * float(x.scale), True))
     if not node.is_quantized(x):
         return ops.softmax(x.tensor if beta == 1 else x.tensor * beta)
     node.require_probabilities()
     if x.declared.type == "int16":
         return _softmax_of_int16(x.tensor, beta * float(x.scale))
-    return Tensor(quantized.softmax(x.tensor._node, beta * float(x.scale)))
+    return Tensor(quantized.softmax(x.tensor._node, beta * float(x.scale), False))
 
 
 def _softmax_of_int16(x: Tensor, scale: float) -> Tensor:
@@ -101,13 +117,15 @@ def _softmax_of_int16(x: Tensor, scale: float) -> Tensor:
 CONVERTERS: dict[str, Converter] = {
     "ARG_MAX": partial(_position, ops.argmax),
     "ARG_MIN": partial(_position, ops.argmin),
+    "CUMSUM": _cumsum,
     "L2_NORMALIZATION": _l2_normalization,
     "MEAN": _mean,
-    "REDUCE_ALL": partial(_extreme, ops.min),
-    "REDUCE_ANY": partial(_extreme, ops.max),
+    "REDUCE_ALL": partial(_extreme, ops.all),
+    "REDUCE_ANY": partial(_extreme, ops.any),
     "REDUCE_MAX": partial(_extreme, ops.max),
     "REDUCE_MIN": partial(_extreme, ops.min),
     "REDUCE_PROD": _product,
     "SOFTMAX": _softmax,
     "SUM": _sum,
+    "TOPK_V2": _top_k,
 }

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait import _core, ops
+from plait import _core
+from plait import _ops as ops
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
-from plait._ops.sliding import Slide, conv
+from plait._ops import library
 from plait._tensor import Tensor
+from plait._tflite.floats import as_floats
 from plait._tflite.layers import (
     Window,
     is_quantized_layer,
@@ -86,17 +88,17 @@ def _transposed(
             f"it has an input of {x.tensor.shape}, weights of {weights.tensor.shape} and a result "
             f"of {size} pixels; expected the same last extent, and a result that is not empty"
         )
+    x, weights = as_floats(x, weights, (1, 2, 3))
     if is_quantized_layer(node, x, weights):
         return _quantized(node, x, weights, bias, before, size)
     slides = []
     for d, step in enumerate(strides_of(node)):
         whole = (x.tensor.shape[1 + d] - 1) * step + weights.tensor.shape[1 + d]
-        slides.append(Slide(step, 1, before[d], whole - before[d] - size[d]))
-    filters, offsets = (
-        ops.transpose(weights.tensor, (3, 1, 2, 0)),
-        None if bias is None else bias.tensor,
-    )
-    return node.activate(conv(x.tensor, filters, offsets, slides, layout="NHWC", transposed=True))
+        cut = library.Padding(before[d], whole - before[d] - size[d])
+        slides.append(library.Slide(step, 1, cut))
+    filters, offsets = weights.tensor.transpose(3, 1, 2, 0), None if bias is None else bias.tensor
+    options = library.ConvOptions(slides, 1, library.Layout.NHWC)
+    return node.activate(library.conv_transpose(x.tensor, filters, offsets, options))
 
 
 def _transpose_conv(

@@ -12,7 +12,7 @@ from plait._errors import InvalidValueError
 from plait._tflite.model import Model, Operator
 
 # Which of their inputs these operators overwrite.
-_UPDATED_INPUTS = {"UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20)}
+_UPDATED_INPUTS = {"UNIDIRECTIONAL_SEQUENCE_LSTM": slice(18, 20), "SVDF": slice(4, 5)}
 _ACCESSES = {"READ_VARIABLE": (1, 1), "ASSIGN_VARIABLE": (2, 0)}  # How many inputs and outputs.
 
 
@@ -38,7 +38,14 @@ def with_explicit_variables(model: Model) -> Model:
             operators.append(replace(operator, outputs=[*operator.outputs, *updated]))
     inputs = [name for name in model.inputs if not tensors[name].is_variable]
     initializers = list(map(with_explicit_variables, model.initializers))
-    return Model(tensors, operators, inputs, model.outputs, initializers, resources)
+    return replace(
+        model,
+        tensors=tensors,
+        operators=operators,
+        inputs=inputs,
+        initializers=initializers,
+        resources=resources,
+    )
 
 
 def _accessed(operator: Operator, variables: dict[str | None, str]) -> tuple[str, str]:

@@ -1,14 +1,14 @@
 """The operators that rearrange, join and pad values, and those that make constants."""
 
 import math
-from functools import partial
 
 import numpy as np
 import tflite
 
-from plait import ops
+from plait import _ops as ops
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
+from plait._ops import library
 from plait._tensor import Tensor
 from plait._tflite.elementwise import round_to_result
 from plait._tflite.node import QUANTIZED_TYPES, Converter, Node, Value, zero_point_of
@@ -43,10 +43,19 @@ def _reverse(_node: Node, x: Value, axes: Value) -> Tensor:
 
 
 def _tile(_node: Node, x: Value, multiples: Value) -> Tensor:
-    pairs = list(zip(multiples.ints(x.tensor.ndim), x.tensor.shape, strict=True))
-    spaced = ops.expand_dims(x.tensor, range(0, 2 * x.tensor.ndim, 2))
-    repeated = ops.broadcast_to(spaced, [extent for pair in pairs for extent in pair])
-    return ops.reshape(repeated, [count * extent for count, extent in pairs])
+    return library.tile(x.tensor, multiples.ints(x.tensor.ndim))
+
+
+def _range(node: Node, start: Value, stop: Value, step: Value) -> Tensor:
+    first, end, stride = (
+        Value(x.tensor.reshape(()), x.declared).static().item() for x in (start, stop, step)
+    )
+    return ops.arange(first, end, stride, node.output.dtype)
+
+
+def _one_hot(node: Node, indices: Value, depth: Value, on: Value, off: Value) -> Tensor:
+    is_hot = library.one_hot(indices.tensor, depth.ints(1)[0], node.option("Axis"))
+    return ops.where(is_hot, on.tensor.reshape(()), off.tensor.reshape(()))
 
 
 def _reshape(node: Node, x: Value, shape: Value | None = None) -> Tensor:
@@ -79,34 +88,24 @@ def _pad(node: Node, x: Value, widths: Value, value: Value | None = None) -> Ten
 
 
 def _mirror_pad(node: Node, x: Value, widths: Value) -> Tensor:
-    pairs, result = _pairs(widths, x.tensor.ndim), x.tensor
+    pairs, shape = _pairs(widths, x.tensor.ndim), x.tensor.shape
     skips_edge = node.option("Mode") == tflite.MirrorPadMode.REFLECT
-    for pair, extent in zip(pairs, result.shape, strict=True):
+    for pair, extent in zip(pairs, shape, strict=True):
         if max(pair) > max(extent - skips_edge, 0):
-            raise InvalidValueError(f"it has widths {pairs}; expected ones within {result.shape}")
-    if skips_edge:
-        return ops.pad(result, pairs, mode="reflect")
-    for axis, pair in enumerate(pairs):
-        if any(pair):
-            result = ops.take(
-                result, np.pad(np.arange(result.shape[axis]), pair, "symmetric"), axis
-            )
-    return result
+            raise InvalidValueError(f"it has widths {pairs}; expected ones within {shape}")
+    return ops.pad(x.tensor, pairs, mode="reflect" if skips_edge else "symmetric")
 
 
-def _move_blocks(to_space: bool, node: Node, x: Value) -> Tensor:
-    """Between square blocks of pixels and channels."""
-    require_rank(x.tensor, 4)
-    (batch, rows, columns, channels), size = x.tensor.shape, node.option("BlockSize")
-    if size < 1:
-        raise InvalidValueError(f"it has a block size of {size}; expected 1 or more")
-    if to_space:
-        split = (batch, rows, columns, size, size, channels // size**2)
-        joined = (batch, rows * size, columns * size, channels // size**2)
-    else:
-        split = (batch, rows // size, size, columns // size, size, channels)
-        joined = (batch, rows // size, columns // size, channels * size**2)
-    return ops.reshape(ops.transpose(ops.reshape(x.tensor, split), (0, 1, 3, 2, 4, 5)), joined)
+def _blocks(node: Node) -> library.BlockOptions:
+    return library.BlockOptions(node.option("BlockSize"), library.Layout.NHWC, True)
+
+
+def _depth_to_space(node: Node, x: Value) -> Tensor:
+    return library.depth_to_space(x.tensor, _blocks(node))
+
+
+def _space_to_depth(node: Node, x: Value) -> Tensor:
+    return library.space_to_depth(x.tensor, _blocks(node))
 
 
 def _block_shape(x: Value, blocks: Value) -> list[int]:
@@ -120,23 +119,13 @@ def _block_shape(x: Value, blocks: Value) -> list[int]:
 def _space_to_batch(node: Node, x: Value, blocks: Value, widths: Value) -> Tensor:
     sizes = _block_shape(x, blocks)
     padded = ops.pad(x.tensor, [(0, 0), *_pairs(widths, len(sizes)), (0, 0)], node.zero())
-    batch, *extents, channels = padded.shape
-    pairs = [(extent // size, size) for extent, size in zip(extents, sizes, strict=True)]
-    split = ops.reshape(padded, (batch, *(part for pair in pairs for part in pair), channels))
-    moved = ops.transpose(split, (*range(2, split.ndim, 2), 0, *range(1, split.ndim, 2)))
-    return ops.reshape(moved, (batch * math.prod(sizes), *(count for count, _ in pairs), channels))
+    return library.space_to_batch(padded, sizes)
 
 
 def _batch_to_space(_node: Node, x: Value, blocks: Value, crops: Value) -> Tensor:
     sizes = _block_shape(x, blocks)
-    (whole, *counts, channels), rank = x.tensor.shape, len(sizes)
-    batch = whole // math.prod(sizes)
-    split = ops.reshape(x.tensor, (*sizes, batch, *counts, channels))
-    spatial = (axis for d in range(rank) for axis in (rank + 1 + d, d))
-    extents = [count * size for count, size in zip(counts, sizes, strict=True)]
-    joined = ops.reshape(ops.transpose(split, (rank, *spatial, -1)), (batch, *extents, channels))
-    kept = [slice(None)]
-    for extent, (before, after) in zip(extents, _pairs(crops, rank), strict=True):
+    joined, kept = library.batch_to_space(x.tensor, sizes), [slice(None)]
+    for extent, (before, after) in zip(joined.shape[1:-1], _pairs(crops, len(sizes)), strict=True):
         if before + after > extent:
             raise InvalidValueError(
                 f"it crops {before} and {after}; expected at most {extent} in all"
@@ -163,8 +152,7 @@ def _concatenation(node: Node, first: Value, *rest: Value) -> Tensor:
 
 
 def _pack(node: Node, first: Value, *rest: Value) -> Tensor:
-    axis = node.option("Axis")
-    return ops.concatenate([ops.expand_dims(part.tensor, axis) for part in (first, *rest)], axis)
+    return ops.stack([part.tensor for part in (first, *rest)], node.option("Axis"))
 
 
 CONVERTERS: dict[str, Converter] = {
@@ -173,19 +161,21 @@ CONVERTERS: dict[str, Converter] = {
     "BROADCAST_TO": _broadcast_to,
     "CONCATENATION": _concatenation,
     "DENSIFY": _unchanged,
-    "DEPTH_TO_SPACE": partial(_move_blocks, True),
+    "DEPTH_TO_SPACE": _depth_to_space,
     "EXPAND_DIMS": _expand_dims,
     "FILL": _fill,
     "MIRROR_PAD": _mirror_pad,
+    "ONE_HOT": _one_hot,
     "PACK": _pack,
     "PAD": _pad,
     "PADV2": _pad,
+    "RANGE": _range,
     "READ_VARIABLE": _unchanged,
     "RESHAPE": _reshape,
     "REVERSE_V2": _reverse,
     "SHAPE": _shape,
     "SPACE_TO_BATCH_ND": _space_to_batch,
-    "SPACE_TO_DEPTH": partial(_move_blocks, False),
+    "SPACE_TO_DEPTH": _space_to_depth,
     "SQUEEZE": _squeeze,
     "TILE": _tile,
     "TRANSPOSE": _transpose,

@@ -14,12 +14,17 @@ from onnx_fuzz.layers import add_layer
 from onnx_fuzz.motifs import MOTIFS
 from onnx_fuzz.rules.registry import RULES, attempt, grow
 from onnx_fuzz.runtimes import Rejected, declare, every_node, model_of
+from plait._onnx import sequences
 from plait._onnx.importer import CONVERTERS
 from plait._onnx.model import operator_of
 
 FIRST_OPSET = 7
-# They have a function for a body, but it draws random numbers or takes sequences.
-_NOT_IMPORTED = {"Bernoulli", "SequenceMap"}
+_NOT_DRAWN = {
+    "Bernoulli",  # Its function draws random numbers.
+    *sequences.CONVERTERS,  # The oracle has only tensors. test_onnx_sequences.py draws these.
+    "SimplifiedLayerNormalization",  # It has no schema, and is RMSNormalization.
+    "com.microsoft.DynamicQuantizeLSTM",  # No probe shows how near to a step its states come.
+}
 
 
 class Case(NamedTuple):
@@ -45,7 +50,7 @@ def supported_operators():
         for schema in onnx.defs.get_all_schemas()
         if schema.has_function or schema.has_context_dependent_function
     }
-    return CONVERTERS.keys() | (functions - _NOT_IMPORTED)
+    return (CONVERTERS.keys() | functions) - _NOT_DRAWN
 
 
 def assemble(graph, outputs, values, opset, options):

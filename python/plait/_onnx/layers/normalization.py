@@ -1,33 +1,23 @@
-"""Normalization. A variance is always of centred values, where the standard's functions subtract
-the square of the mean, and lose every digit if that is large."""
+"""Normalization."""
 
 import math
-from collections.abc import Iterable
 
 import onnx
 
-from plait import ops, te
+from plait import _ops as ops
 from plait._errors import UnsupportedError
-from plait._onnx.layers.operands import (
-    divided,
-    positive,
-    require_floats,
-    require_least_rank,
-    require_shape,
-)
-from plait._onnx.layers.pooling import lp_norm
+from plait._onnx.layers.operands import require_floats, require_least_rank, require_shape
 from plait._onnx.node import Converter, Node
-from plait._tensor import Expr, Tensor
+from plait._ops import library
+from plait._tensor import Tensor
 
 _STASH_TYPES = {onnx.TensorProto.FLOAT: "float32", onnx.TensorProto.DOUBLE: "float64"}
 
 
-def moments(x: Tensor, axes: Iterable[int]) -> tuple[Tensor, Tensor]:
-    """The mean and the variance, which keep their axes."""
-    over = list(axes)
-    mean = ops.mean(x, over, keepdims=True)
-    centred = x - mean
-    return mean, ops.mean(centred * centred, over, keepdims=True)
+def layer_statistics(x: Tensor, axis: int, epsilon: float) -> list[Tensor]:
+    """The optional outputs of a layer normalization: the mean, and 1 over the deviation."""
+    axes = range(axis % x.ndim, x.ndim)
+    return [x.mean(axes, keepdims=True), ops.rsqrt(ops.var(x, axes, keepdims=True) + epsilon)]
 
 
 def _stash_type(node: Node) -> str:
@@ -55,7 +45,8 @@ def _batch_norm(node: Node, x: Tensor, *parameters: Tensor) -> list[Tensor]:
 
     running = []
     if is_training:
-        batch = [ops.reshape(m, -1) for m in moments(data, [0, *range(2, data.ndim)])]
+        others = [0, *range(2, data.ndim)]
+        batch = [data.mean(others), ops.var(data, others)]
         operands = [*operands[:2], *batch]
         for old, new in zip(parameters[2:], batch, strict=True):
             require_shape(old, new.shape)
@@ -71,71 +62,43 @@ def _layer_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor | None = None
     y = ops.layer_norm(data, factor, shift, axis=axis, epsilon=epsilon).astype(x.dtype)
     if node.output_count == 1:
         return [y]
-    mean, variance = moments(data, range(axis, x.ndim))
-    return [y, *(m.astype(_stash_type(node)) for m in (mean, 1 / ops.sqrt(variance + epsilon)))]
+    return [y, *(m.astype(_stash_type(node)) for m in layer_statistics(data, axis, epsilon))]
 
 
-def _per_channel(x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    """Scales and shifts each position along axis 1."""
-    require_shape(scale, x.shape[1:2])
-    require_shape(bias, x.shape[1:2])
-    channels = (x.shape[1], *[1] * (x.ndim - 2))
-    return ops.add(ops.multiply(x, ops.reshape(scale, channels)), ops.reshape(bias, channels))
+def _rms_norm(node: Node, x: Tensor, scale: Tensor) -> Tensor:
+    data, epsilon = _stashed(node, x), node.attribute("epsilon")
+    y = ops.rms_norm(data, scale.astype(data.dtype), axis=node.axis(x.ndim), epsilon=epsilon)
+    return y.astype(scale.dtype)
 
 
-def _instance_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-    return _per_channel(ops.layer_norm(x, axis=2, epsilon=node.attribute("epsilon")), scale, bias)
-
-
-def _group_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
+def _group_norm(node: Node, x: Tensor, *parameters: Tensor) -> Tensor:
     require_least_rank(x, 2)
-    count = node.attribute("num_groups")
-    shape = (x.shape[0], count, divided(x.shape[1], "channels", "num_groups", count), *x.shape[2:])
-    groups = ops.reshape(_stashed(node, x), shape)
-    y = ops.layer_norm(groups, axis=2, epsilon=node.attribute("epsilon")).astype(x.dtype)
-    if node.opset < 21:  # Its parameters are for each group.
-        return ops.reshape(_per_channel(y, scale, bias), x.shape)
-    return _per_channel(ops.reshape(y, x.shape), scale, bias)
+    data, groups = _stashed(node, x), node.attribute("num_groups")
+    scale, bias = (parameter.astype(data.dtype) for parameter in parameters)
+    require_shape(scale, [groups if node.opset < 21 else x.shape[1]])
+    return library.group_norm(data, groups, scale, bias, node.attribute("epsilon")).astype(x.dtype)
 
 
 def _mean_variance_norm(node: Node, x: Tensor) -> Tensor:
-    mean, variance = moments(x, node.axes(x.ndim) or range(x.ndim))
-    deviation: Tensor = ops.sqrt(variance) + node.attribute("epsilon", 1e-9)
-    return ops.divide(ops.subtract(x, mean), deviation)
-
-
-def _lp_normalization(node: Node, x: Tensor) -> Tensor:
-    axis = node.axis(x.ndim)
-    # In units of the greatest element, no square overflows or vanishes.
-    peak = ops.max(ops.abs(x), axis, keepdims=True)
-    scaled = ops.divide(x, ops.where((peak > 0) & (peak < math.inf), peak, 1))
-    norm = lp_norm(
-        scaled, node.choice("p", [2, 1]), lambda powers: ops.sum(powers, axis, keepdims=True)
-    )
-    return ops.where(norm == 0, 0, scaled / norm)
+    return library.standardize(x, node.axes(x.ndim) or None, node.attribute("epsilon", 1e-9))
 
 
 def _local_response_norm(node: Node, x: Tensor) -> Tensor:
-    require_least_rank(x, 2)
-    size = positive("size", node.attribute("size"))
-    tap = te.reduce_axis(size)
-
-    def total(n: Expr, c: Expr, *at: Expr) -> Expr:
-        near = c + tap - (size - 1) // 2
-        value = x[(n, near, *at)]
-        return te.sum(te.if_then_else((near >= 0) & (near < x.shape[1]), value * value, 0), tap)
-
-    squares = te.compute(x.shape, total, "lrn")
-    base: Tensor = squares * (node.attribute("alpha") / size) + node.attribute("bias")
-    return ops.divide(x, ops.power(base, float(node.attribute("beta"))))
+    return library.local_response_norm(x, *map(node.attribute, ("size", "alpha", "beta", "bias")))
 
 
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": _batch_norm,
     "GroupNormalization": _group_norm,
-    "InstanceNormalization": _instance_norm,
+    "InstanceNormalization": lambda node, x, scale, bias: library.instance_norm(
+        x, scale, bias, node.attribute("epsilon")
+    ),
     "LRN": _local_response_norm,
     "LayerNormalization": _layer_norm,
-    "LpNormalization": _lp_normalization,
+    "LpNormalization": lambda node, x: library.lp_normalize(
+        x, node.choice("p", [2, 1]), node.axis(x.ndim)
+    ),
     "MeanVarianceNormalization": _mean_variance_norm,
+    "RMSNormalization": _rms_norm,
+    "SimplifiedLayerNormalization": _rms_norm,
 }

@@ -19,15 +19,3 @@ def require_least_rank(x: Tensor, rank: int) -> None:
 def require_shape(x: Tensor, shape: Sequence[int]) -> None:
     if x.shape != tuple(shape):
         raise InvalidValueError(f"{x.name!r} has shape {x.shape}; expected {tuple(shape)}")
-
-
-def positive(name: str, value: int) -> int:
-    if value < 1:
-        raise InvalidValueError(f"{name!r} is {value}; expected a positive value")
-    return value
-
-
-def divided(extent: int, what: str, name: str, parts: int) -> int:
-    if parts < 1 or extent % parts:
-        raise InvalidValueError(f"{name!r} is {parts}; expected a divisor of the {extent} {what}")
-    return extent // parts

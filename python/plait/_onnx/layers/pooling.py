@@ -1,29 +1,23 @@
 """Pooling, and its inverse."""
 
-import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from plait import ops, te
 from plait._errors import UnsupportedError
 from plait._onnx.layers import window
-from plait._onnx.layers.operands import positive, require_floats, require_least_rank, require_shape
+from plait._onnx.layers.operands import require_least_rank
 from plait._onnx.node import Converter, Node
-from plait._ops import sliding
-from plait._tensor import Expr, Tensor
+from plait._ops import library
+from plait._tensor import Tensor
 
 
 class _Pool(NamedTuple):
     kernel: list[int]
-    slides: list[sliding.Slide]
+    slides: list[window.Slide]
     ceil_mode: bool
 
-    def taps(self, at: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-        """The axes that run over the window at a position, and where each tap lies."""
-        taps = [te.reduce_axis(extent) for extent in self.kernel]
-        return taps, list(map(window.tap_position, self.slides, at, taps))
+    def options(self) -> library.PoolOptions:
+        slides = window.bound(self.slides)
+        return library.PoolOptions(self.kernel, slides, self.ceil_mode, library.Layout.NCHW)
 
     def require_input_in_each_window(self, x: Tensor, y: Tensor) -> None:
         """Padding alone has no maximum or mean."""
@@ -46,7 +40,7 @@ def _pool(node: Node, x: Tensor) -> _Pool:
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:
     pool, counts_padding = _pool(node, x), bool(node.attribute("count_include_pad"))
-    y = sliding.avg_pool(x, *pool, counts_padding)
+    y = library.avg_pool(x, pool.options(), counts_padding)
     if not counts_padding:
         pool.require_input_in_each_window(x, y)
     # The standard's reference counts the taps beyond the padding, and ONNX Runtime does not.
@@ -66,45 +60,17 @@ def _average_pool(node: Node, x: Tensor) -> Tensor:
     return y
 
 
-def _peak_positions(pool: _Pool, x: Tensor, peaks: Tensor) -> Tensor:
-    """Where in its channel, in row-major order, each window first reaches its peak."""
-    extents = x.shape[2:]
-    nowhere = math.prod(extents)
-
-    def first(n: Expr, c: Expr, *at: Expr) -> Expr:
-        taps, source = pool.taps(at)
-        value = x[(n, c, *source)]
-        flat = sum(position * math.prod(extents[d + 1 :]) for d, position in enumerate(source))
-        found = te.if_then_else((value == peaks[(n, c, *at)]) | (value != value), flat, nowhere)
-        return te.min(te.if_then_else(window.inside(source, extents), found, nowhere), taps)
-
-    return te.compute(peaks.shape, first, "max_pool.indices")
-
-
 def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
     pool, is_column_major = _pool(node, x), node.choice("storage_order", [0, 1])
-    peaks = sliding.max_pool(x, *pool)
+    peaks = library.max_pool(x, pool.options())
     pool.require_input_in_each_window(x, peaks)
     if node.output_count == 1:
         return [peaks]
-    positions, extents = _peak_positions(pool, x, peaks), x.shape[2:]
-
-    def index(n: Expr, c: Expr, *at: Expr) -> Expr:
-        flat = positions[(n, c, *at)]
-        if is_column_major:
-            flat = sum(
-                flat // math.prod(extents[d + 1 :]) % extent * math.prod(extents[:d])
-                for d, extent in enumerate(extents)
-            )
-        result: Expr = (n * x.shape[1] + c) * math.prod(extents) + flat
-        return result
-
-    return [peaks, te.compute(peaks.shape, index, "max_pool.indices")]
+    return [peaks, library.max_pool_positions(x, pool.options(), bool(is_column_major))]
 
 
 def _max_unpool(node: Node, x: Tensor, indices: Tensor, given: Tensor | None = None) -> Tensor:
     require_least_rank(x, 3)
-    require_shape(indices, x.shape)
     kernel = window.positive_ints(node, "kernel_shape", x.ndim - 2)
     extents = [
         (extent - 1) * slide.stride + taps - slide.before - slide.after
@@ -113,45 +79,13 @@ def _max_unpool(node: Node, x: Tensor, indices: Tensor, given: Tensor | None = N
         )
     ]
     shape = node.ints("output_shape", x.ndim) if given is not None else [*x.shape[:2], *extents]
-    zeros = ops.reshape(ops.broadcast_to(np.zeros((), x.dtype), shape), -1)
-    return ops.reshape(ops.scatter(zeros, ops.reshape(indices, -1), ops.reshape(x, -1)), shape)
-
-
-def lp_norm(x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
-    """The norm of each set of elements that `total` adds up."""
-    require_floats(x)
-    if positive("p", p) == 1:
-        return total(ops.abs(x))
-    if p == 2:
-        return ops.sqrt(total(x * x))
-    return ops.power(total(ops.power(ops.abs(x), p)), 1 / p)
-
-
-def _lp_pool(node: Node, x: Tensor) -> Tensor:
-    pool = _pool(node, x)
-    shape = sliding.max_pool(x, *pool).shape
-
-    def window_sums(powers: Tensor) -> Tensor:
-        def total(n: Expr, c: Expr, *at: Expr) -> Expr:
-            taps, source = pool.taps(at)
-            is_inside = window.inside(source, x.shape[2:])
-            return te.sum(te.if_then_else(is_inside, powers[(n, c, *source)], 0), taps)
-
-        return te.compute(shape, total, "lp_pool")
-
-    return lp_norm(x, node.attribute("p"), window_sums)
-
-
-def _global_lp_pool(node: Node, x: Tensor) -> Tensor:
-    return lp_norm(
-        x, node.attribute("p"), lambda powers: ops.sum(powers, range(2, x.ndim), keepdims=True)
-    )
+    return library.max_unpool(x, indices, shape)
 
 
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": _average_pool,
-    "GlobalLpPool": _global_lp_pool,
-    "LpPool": _lp_pool,
+    "GlobalLpPool": lambda node, x: library.norm(x, node.attribute("p"), range(2, x.ndim), True),
+    "LpPool": lambda node, x: library.lp_pool(x, _pool(node, x).options(), node.attribute("p")),
     "MaxPool": _max_pool,
     "MaxUnpool": _max_unpool,
 }

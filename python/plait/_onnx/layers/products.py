@@ -1,22 +1,21 @@
 """Matrix products."""
 
-from plait import _core, ops
+from plait import _ops as ops
 from plait._importing import require_rank
 from plait._onnx.layers.operands import require_shape
 from plait._onnx.node import Converter, Node, plain
+from plait._ops import library
 from plait._tensor import Tensor
 
 
-def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     alpha, beta = node.attribute("alpha"), node.attribute("beta", 1.0)
     require_rank(b, 2)
     if node.opset < 29:
         require_rank(a, 2)
 
     def operand(x: Tensor, transposed: str) -> Tensor:
-        if node.attribute(transposed) and x.ndim > 1:
-            return ops.transpose(x, (*range(x.ndim - 2), -1, -2))
-        return x
+        return library.swap_axes(x, -1, -2) if node.attribute(transposed) and x.ndim > 1 else x
 
     def scaled(x: Tensor, factor: float) -> Tensor:
         if x.dtype.kind != "f":
@@ -36,8 +35,8 @@ def _gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     return result.astype(a.dtype)
 
 
-def _matmul(a: Tensor, b: Tensor) -> Tensor:
-    return Tensor(_core.widening_matmul(a._node, b._node))
-
-
-CONVERTERS: dict[str, Converter] = {"Gemm": _gemm, "MatMul": plain(_matmul)}
+CONVERTERS: dict[str, Converter] = {
+    "Einsum": lambda node, *operands: ops.einsum(node.attribute("equation"), *operands),
+    "Gemm": gemm,
+    "MatMul": plain(library.widening_matmul),
+}

@@ -1,13 +1,24 @@
 """The attributes that say how a window slides over the axes after the batch and the channels."""
 
-import functools
-import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from plait._errors import InvalidValueError
 from plait._onnx.node import Node
-from plait._ops.sliding import Slide
-from plait._tensor import Expr
+from plait._ops import library
+
+
+class Slide(NamedTuple):
+    """How a window slides along one spatial axis, and the padding at each end."""
+
+    stride: int
+    dilation: int
+    before: int
+    after: int
+
+
+def bound(slides: Sequence[Slide]) -> list[library.Slide]:
+    return [library.Slide(step, gap, library.Padding(*padding)) for step, gap, *padding in slides]
 
 
 def positive_ints(node: Node, name: str, count: int, fill: int | None = None) -> list[int]:
@@ -53,29 +64,3 @@ def slides_over(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> li
         with_padding(node, slide, max(span(taps, slide) - 1 - (extent - 1) % slide.stride, 0))
         for slide, extent, taps in zip(slides, extents, kernel, strict=True)
     ]
-
-
-def window_counts(
-    extents: Sequence[int], kernel: Sequence[int], slides: Sequence[Slide]
-) -> list[int]:
-    counts = [
-        (slide.before + extent + slide.after - span(taps, slide)) // slide.stride + 1
-        for slide, extent, taps in zip(slides, extents, kernel, strict=True)
-    ]
-    if min(counts) < 1:
-        raise InvalidValueError(
-            f"received a kernel of {tuple(kernel)}; expected it to fit {tuple(extents)}, padded"
-        )
-    return counts
-
-
-def tap_position(slide: Slide, window: Expr, tap: Expr) -> Expr:
-    return window * slide.stride + tap * slide.dilation - slide.before
-
-
-def all_of(conditions: Iterable[Expr]) -> Expr:
-    return functools.reduce(operator.and_, conditions)
-
-
-def inside(positions: Sequence[Expr], extents: Sequence[int]) -> Expr:
-    return all_of((at >= 0) & (at < extent) for at, extent in zip(positions, extents, strict=True))

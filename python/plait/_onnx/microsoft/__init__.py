@@ -1,8 +1,9 @@
-"""The operators of ONNX Runtime's own domain. Their signatures are in schemas.py."""
+"""The operators of ONNX Runtime's own domain. Their signatures are in signatures.py."""
 
-from plait._onnx.microsoft import fused, qoperator
+from plait._onnx.microsoft import fused, qoperator, transformer
 
 CONVERTERS = {
     f"com.microsoft.{name}": converter
-    for name, converter in (fused.CONVERTERS | qoperator.CONVERTERS).items()
+    for family in (fused, qoperator, transformer)
+    for name, converter in family.CONVERTERS.items()
 }

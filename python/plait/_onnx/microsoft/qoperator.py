@@ -1,6 +1,6 @@
 """The quantized operators of ONNX Runtime's own domain, which its QOperator format writes."""
 
-from plait import ops
+from plait import _ops as ops
 from plait._errors import InvalidValueError
 from plait._onnx import elementwise, layers, quantized, reductions
 from plait._onnx.node import Converter, Node

@@ -10,6 +10,7 @@ from onnx_fuzz.rules import (
     reductions,
     sampling,
     sequences,
+    transformers,
     views,
     windows,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "reductions",
     "sampling",
     "sequences",
+    "transformers",
     "views",
     "windows",
 ]

@@ -1,4 +1,4 @@
-"""Subscripts that are tensors, as in NumPy, for importers."""
+"""Constant positions that run through a box, which is how exporters write a slice."""
 
 import math
 from collections.abc import Sequence
@@ -7,36 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from plait import _core, ops
-from plait._internal import constant_value
-from plait._tensor import Tensor, TensorLike, tensor_node
-
-
-def every_position(shape: Sequence[int]) -> list[TensorLike]:
-    """For each axis, subscripts that count along it. Using one costs no table."""
-    return list(np.indices(shape, np.int64, sparse=True))
-
-
-def _nodes(op: str, indices: Sequence[TensorLike]) -> list[_core.Tensor]:
-    # Positions that come from shape arithmetic are checked now, and even steps need no table.
-    known = [constant_value(index) if isinstance(index, Tensor) else None for index in indices]
-    return [
-        tensor_node(op, index if value is None else value)
-        for index, value in zip(indices, known, strict=True)
-    ]
-
-
-def gather(x: Tensor, indices: Sequence[TensorLike]) -> Tensor:
-    """`x[*indices]`. Negative positions count from the end, and all are checked."""
-    return Tensor(_core.gather(x._node, _nodes("gather", indices)))
-
-
-def scatter_at(
-    x: Tensor, indices: Sequence[TensorLike], updates: Tensor, combine: str | None = None
-) -> Tensor:
-    """`x` after `x[*indices] = updates`, or with each combined by "sum", "prod", "min" or "max"."""
-    reducer = None if combine is None else _core.Reducer.__members__[combine]
-    return Tensor(_core.scatter_at(x._node, _nodes("scatter", indices), updates._node, reducer))
+from plait import _ops as ops
+from plait._tensor import Tensor
 
 
 def as_box(points: NDArray[Any], shape: Sequence[int]) -> list[range] | None:

@@ -2,52 +2,50 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from typing import Any, Protocol
 
-from plait._errors import Error
+from plait import _core
 from plait._formats import format_bytes
-from plait._graph import Graph
-from plait._html.explanation import Operator, outline
-from plait._html.markup import Content, Markup, count, element, name, table
-from plait._module import Module, Port
-from plait._tensor import Tensor
+from plait._markup import Content, Markup, count, element, name, table
 
 _MOST_ROWS = 200
 _NAME_COLUMNS = 80
 
 
-def port_table(ports: Mapping[str, Iterable[Port]]) -> Markup:
-    """`ports` are by role. With free dimensions, a size or a type may be unknown."""
+class _Typed(Protocol):
+    @property
+    def shape(self) -> tuple[Any, ...]: ...
+    @property
+    def dtype(self) -> Any: ...
+
+
+def port_table(ports: Mapping[str, Mapping[str, _Typed]]) -> Markup:
+    """`ports` are by role and name. With free dimensions, a size or a type may be unknown."""
     return table(
         ["", "name", "shape", "type", ">size"],
         (
             [
                 role,
-                name(port.name, _NAME_COLUMNS),
+                name(key, _NAME_COLUMNS),
                 name(" \N{MULTIPLICATION SIGN} ".join(map(str, port.shape)) or "scalar"),
                 "" if port.dtype is None else str(port.dtype),
-                None if port.nbytes is None else format_bytes(port.nbytes),
+                _size_of(port),
             ]
             for role, each in ports.items()
-            for port in each
+            for key, port in each.items()
         ),
     )
 
 
-def graph_summary(graph: Graph) -> str:
-    tensors, _ = outline(graph)
-    inputs = len(graph.inputs) + len(graph._state)
-    ops = Counter(tensor.op for tensor in tensors[inputs:] if tensor.depends_on_input)
-    constant_bytes = sum(_size(tensor) for tensor in tensors if tensor.op == "constant")
-    named = {
-        "input": {tensor.name: tensor for tensor in graph.inputs},
-        "output": graph.outputs,
-        "state": {variable.current.name: variable.current for variable in graph._state},
-    }
-    ports = {
-        role: [Port(key, tensor.shape, tensor.dtype, _size(tensor)) for key, tensor in each.items()]
-        for role, each in named.items()
-    }
+def graph_summary(ports: Mapping[str, Mapping[str, _Typed]], graph: _core.Graph) -> str:
+    ops: Counter[str] = Counter()
+    constant_bytes, inputs = 0, len(ports["input"]) + len(ports["state"])
+    for _, op, shape, dtype, _, depends_on_input in _core.outline(graph)[0][inputs:]:
+        if depends_on_input:
+            ops[op] += 1
+        elif op == "constant":
+            constant_bytes += math.prod(shape) * dtype.itemsize
     return _summary(
         "Graph",
         f"{count(ops.total(), 'operator')}, {format_bytes(constant_bytes)} of constants",
@@ -56,11 +54,9 @@ def graph_summary(graph: Graph) -> str:
     )
 
 
-def module_summary(module: Module) -> str:
-    ports = port_table({"input": module.inputs, "output": module.outputs, "state": module.state})
-    try:
-        report = module.report
-    except Error:
+def module_summary(named: Mapping[str, Mapping[str, _Typed]], report: dict[str, Any] | None) -> str:
+    ports = port_table(named)
+    if report is None:
         return _summary("Module", "it has free dimensions, and compiles when it is called", ports)
     kernels: list[list[Content]] = [
         [number, name(kernel["name"], _NAME_COLUMNS), " + ".join(kernel["ops"]), kernel["device"]]
@@ -81,8 +77,10 @@ def module_summary(module: Module) -> str:
     )
 
 
-def _size(tensor: Tensor | Operator) -> int:
-    return math.prod(tensor.shape) * tensor.dtype.itemsize
+def _size_of(port: _Typed) -> str | None:
+    if port.dtype is None or any(isinstance(extent, str) for extent in port.shape):
+        return None
+    return format_bytes(math.prod(port.shape) * port.dtype.itemsize)
 
 
 def _summary(kind: str, figures: str, *parts: Content) -> str:

@@ -1,9 +1,13 @@
 """A module from its file: the saved code if that runs here, and otherwise the graph compiled."""
 
+import copyreg
+import io
 import logging
 import os
+from collections.abc import Callable
 from typing import Any
 
+from plait import _arguments as check
 from plait import _core
 from plait._compile import builder
 from plait._errors import Error, UnsupportedError, blaming
@@ -12,11 +16,35 @@ from plait._module import Module
 from plait._options import Settings
 from plait._saved.container import Container
 from plait._saved.fetch import copying_bytes, copying_file, mapping_file
+from plait._specializing import SpecializingModule, compile_onnx
 
 _log = logging.getLogger("plait")
 
 
-def read_file(path: str, check_weights: bool, is_mapped: bool) -> Module:
+def load_module(
+    path: str | os.PathLike[str], *, check_weights: bool = True, mmap: bool = False
+) -> Module:
+    """Opens what `Module.save` wrote. The file holds machine code, so open only what you trust.
+
+    By default it reads and checks the whole file, and never looks at it again. If the code does
+    not suit this machine or this version of Plait, the graph is compiled again, and the logger
+    "plait" says why.
+
+    Args:
+        path: The file.
+        check_weights: Whether to check the weights' checksums too. The rest always is checked.
+        mmap: Whether to map the file instead, so that processes share its pages. It may then be
+            replaced or removed while the module lives, but not overwritten.
+    """
+    op = "load_module"
+    return _read_file(
+        check.path(op, path),
+        check.flag(op, "check_weights", check_weights),
+        check.flag(op, "mmap", mmap),
+    )
+
+
+def _read_file(path: str, check_weights: bool, is_mapped: bool) -> Module:
     with opened(path) as file, blaming(f"cannot load {path!r}"):
         size = os.fstat(file.fileno()).st_size
         if is_mapped and size:  # Nothing maps an empty file.
@@ -26,11 +54,23 @@ def read_file(path: str, check_weights: bool, is_mapped: bool) -> Module:
     return _read(repr(path), saved, check_weights)
 
 
-def read_bytes(content: bytes) -> Module:
+def _unpickle_module(content: bytes) -> Module:
     label = "the pickled module"
     with blaming(f"cannot load {label}"):
         saved = Container(len(content), copying_bytes(content))
     return _read(label, saved, check_weights=True)
+
+
+def _reduce(module: Module) -> tuple[Callable[[bytes], Module], tuple[bytes]]:
+    file = io.BytesIO()
+    module._write(file)
+    return _unpickle_module, (file.getvalue(),)
+
+
+# Users' pickles hold this name, so it is one that no move of this file changes.
+_unpickle_module.__module__ = "plait"
+for _kind in (Module, SpecializingModule):
+    copyreg.pickle(_kind, _reduce)
 
 
 def _read(label: str, saved: Container, check_weights: bool) -> Module:
@@ -80,9 +120,7 @@ def _compile_again(label: str, saved: Container, settings: Settings) -> Module:
         return build_relaxed(graph)
 
     if "onnx" in saved:
-        import onnx
-
-        from plait._specializing import compile_onnx
+        import onnx  # It is slow to import.
 
         model = onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
         return compile_onnx(model, saved.about["shapes"], settings, build)
