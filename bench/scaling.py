@@ -20,6 +20,7 @@ from markdown import print_markdown
 from plait._formats import format_bytes, format_seconds
 
 Array = NDArray[Any]
+_LARGE_MEGABYTES = 1074
 
 
 class Case(NamedTuple):
@@ -118,18 +119,18 @@ def _measure(path: Path, x: Array, y: Array, form: str) -> _Cost:
     return _Cost(after.seconds - before.seconds, after.bytes - before.bytes)
 
 
-def growth(label: str, build: Callable[[int], Case], size: int, forms: list[str]) -> None:
-    costs: dict[str, list[_Cost]] = {form: [] for form in forms}
+def _costs(case: Case, forms: list[str]) -> list[_Cost]:
     context = multiprocessing.get_context("spawn")
     with (
         TemporaryDirectory() as folder,
         ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool,
     ):
-        path = Path(folder, "model.onnx")
-        for model, x, y in map(build, (size, 10 * size)):
-            onnx.save(model, path)
-            for form in forms:
-                costs[form].append(pool.submit(_measure, path, x, y, form).result())
+        onnx.save(case.model, path := Path(folder, "model.onnx"))
+        return [pool.submit(_measure, path, case.x, case.y, form).result() for form in forms]
+
+
+def growth(label: str, build: Callable[[int], Case], size: int, forms: list[str]) -> None:
+    costs = [_costs(build(each), forms) for each in (size, 10 * size)]
     sizes = [f">{size:,}", f">{10 * size:,}", ">growth"]
     print_markdown(
         [label, *sizes * 2],
@@ -141,7 +142,7 @@ def growth(label: str, build: Callable[[int], Case], size: int, forms: list[str]
                 *(format_bytes(each.bytes) for each in (small, large)),
                 f"{large.bytes / small.bytes:.1f}x",
             ]
-            for form, (small, large) in costs.items()
+            for form, small, large in zip(forms, *costs, strict=True)
         ),
     )
 
@@ -149,3 +150,6 @@ def growth(label: str, build: Callable[[int], Case], size: int, forms: list[str]
 def scaling() -> None:
     growth("nodes", mixed_chain, 10_000, ["compile llvm", "compile c", "emit llvm"])
     growth("MB of weights", heavy_layers, 16, ["compile llvm", "emit llvm", "emit c"])
+    (cost,) = _costs(heavy_layers(_LARGE_MEGABYTES), ["compile llvm"])
+    ratio = cost.bytes / (_LARGE_MEGABYTES * 1e6)
+    print(f"1 GiB of weights: {format_seconds(cost.seconds)}, and a peak of {ratio:.2f} times that")

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "deploy.h"
 #include "module_state.h"
 #include "plait/codegen/c.h"
@@ -21,7 +23,10 @@ void Module::State::load_on_cpu(const Graph& graph, const Options& options) {
   schedule = std::move(compilation.schedule);
   program = std::move(compilation.program);
   compilation.fused = {};  // Frees the weights from before packing.
-  if (options.target == Target::Llvm) gather_weights(program);
+  packings = locate_weights(program, std::move(compilation.packings));
+  // Evaluating constants packs nothing, and should not copy what it reads.
+  if (options.target == Target::Llvm && std::ranges::count(options.disable, "pack_weights") == 0)
+    gather_weights(program, packings, options.weight_store.get());
 
   threads = compilation.threads;
   has_device = !extern_functions(program.kernels).empty();
@@ -104,6 +109,10 @@ const std::string& Module::schedule() const { return state_->schedule; }
 int Module::threads() const { return state_->threads; }
 const Machine& Module::machine() const { return state_->machine; }
 std::vector<Work> Module::work() const { return count_work(state_->whole_program()); }
+
+Graph Module::sharing_weights(const Graph& source) const {
+  return view_packed_weights(source, state_->packings);
+}
 
 std::string Module::source(std::string_view stage) const {
   if (stage == "graph") return state_->graph_text;

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "plait/driver/module.h"
+#include "plait/driver/weights.h"
 #include "plait/ir/stored_text.h"
 #include "runner.h"
 
@@ -11,6 +12,7 @@ namespace plait {
 struct Module::State {
   Machine machine;
   Program program;
+  std::vector<Packing> packings;
   std::vector<Port> inputs, outputs, variables;
   std::string graph_text;  // The graph itself would keep the weights that passes derived.
   std::string schedule;

@@ -156,7 +156,9 @@ void run_lowering(Job& job) {
 }
 
 void run_pack_weights(Job& job) {
-  job.lowered = pack_weights(std::move(job.lowered), job.evaluate, job.machine().dot_unit);
+  PackedGroups packed = pack_weights(std::move(job.lowered), job.evaluate, job.machine().dot_unit);
+  job.lowered = std::move(packed.groups);
+  job.result.packings = std::move(packed.packings);
 }
 
 void run_outlining(Job& job) {

@@ -17,10 +17,6 @@ namespace plait {
 using Runner = std::function<std::optional<size_t>(
     std::span<const void* const>, std::span<void* const>, std::span<double> seconds)>;
 
-/// Moves the constants into one block, in the order of their first use. A kernel that prefetches
-/// past the end of its own weights then fetches the next kernel's.
-void gather_weights(Program& program);
-
 /// `objects` are from compile_objects. Unless the kernels invoke functions, they need no bodies.
 Runner load_with_llvm(const Program& program, std::span<const std::string> objects, int threads);
 

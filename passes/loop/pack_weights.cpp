@@ -14,6 +14,24 @@
 namespace plait {
 namespace {
 
+// Values of `axes` at which `position` is `element`, if the axes are the digits of a number that
+// reaches each of its values.
+std::optional<std::vector<Index>> solve(const Index& position, const std::vector<Var>& axes,
+                                        const Var& element) {
+  if (!position.is_affine() || position.constant() != 0) return std::nullopt;
+  std::multimap<int64_t, size_t, std::greater<>> by_stride;
+  for (size_t i = 0; i < axes.size(); ++i) by_stride.emplace(*position.stride(axes[i]), i);
+  std::vector<Index> digits(axes.size());
+  Index rest = element;
+  for (const auto [stride, i] : by_stride) {
+    if (stride <= 0) break;
+    digits[i] = floor_div(rest, stride);
+    rest = floor_mod(rest, stride);
+    if (digits[i].range().max >= axes[i].extent()) return std::nullopt;
+  }
+  return rest == 0 ? std::optional(digits) : std::nullopt;
+}
+
 class Packer {
  public:
   explicit Packer(DotUnit unit) : unit_(unit) {}
@@ -47,6 +65,8 @@ class Packer {
     }
     return constants;
   }
+
+  const std::vector<Packing>& packings() const { return packings_; }
 
  private:
   // The DSP widens bytes 0 and 2 of a word into one register, and 1 and 3 into another. Weights
@@ -107,6 +127,9 @@ class Packer {
         {std::to_string(pending_.size()), compute(source->name, axes, element, {"pack"})});
     buffer = make_buffer(source->name, source->dtype, element_count(shape), Space::Constant);
     pending_.push_back(buffer);
+    const Var each("element", source->size);
+    if (const auto digits = solve(position, axes, each))
+      packings_.push_back({source->data.data, buffer, each, flatten(*digits, shape)});
     return buffer;
   }
 
@@ -116,12 +139,13 @@ class Packer {
   std::map<std::pair<Buffer, Digest>, Buffer> known_;
   Graph packing_;
   std::vector<Buffer> pending_;  // One for each output of packing_.
+  std::vector<Packing> packings_;
 };
 
 }  // namespace
 
-std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate,
-                                       DotUnit unit) {
+PackedGroups pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate,
+                          DotUnit unit) {
   Packer packer(unit);
   for (LoweredGroup& group : groups) group.body = packer.pack(group.body);
   const std::unordered_map<Buffer, Buffer> constants = packer.evaluate_all(evaluate);
@@ -131,7 +155,9 @@ std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const E
       return found == constants.end() ? address : Address{found->second, address.offset};
     });
   }
-  return groups;
+  std::vector<Packing> packings = packer.packings();
+  for (Packing& packing : packings) packing.packed = constants.at(packing.packed);
+  return {std::move(groups), std::move(packings)};
 }
 
 }  // namespace plait

@@ -67,13 +67,19 @@ Callable::Callable(Module compiled, const std::vector<std::string>& donated)
       outputs(slots_for(module.outputs(), "output")) {}
 
 py::tuple Callable::run(const py::tuple& arguments, std::span<double> seconds) const {
+  Variables discarded(module);
+  return run(arguments, discarded, seconds);
+}
+
+py::tuple Callable::run(const py::tuple& arguments, Variables& state,
+                        std::span<double> seconds) const {
   ensure(arguments.size() == inputs.size(), "a call has an argument for each input");
 
   std::array<std::byte, 1024> stack;  // Holds the three lists, unless there are dozens of ports.
   std::pmr::monotonic_buffer_resource memory(stack.data(), stack.size());
   std::pmr::vector<py::array> arrays(&memory);
-  std::pmr::vector<const void*> sources(inputs.size(), &memory);
-  std::pmr::vector<void*> destinations(outputs.size(), &memory);
+  std::pmr::vector<const void*> sources(inputs.size() + module.state().size(), &memory);
+  std::pmr::vector<void*> destinations(outputs.size() + module.state().size(), &memory);
 
   arrays.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -95,21 +101,15 @@ py::tuple Callable::run(const py::tuple& arguments, std::span<double> seconds) c
     destinations[i] = const_cast<void*>(array.data());
     results[i] = std::move(array);
   }
-  std::vector<Array> discarded;
-  for (const Array& initial : module.initial_state()) {
-    sources.push_back(initial.data.get());
-    discarded.push_back(Array::allocate(initial.dtype, initial.shape));
-    destinations.push_back(discarded.back().data.get());
-  }
   {
     const Unlocked unlocked;
-    module.run(sources, destinations, seconds);
+    state.run(sources, destinations, seconds);
   }
   return results;
 }
 
 Binding::Binding(const Callable& callable, const py::tuple& inputs, const py::tuple& outputs)
-    : module_(callable.module) {
+    : state_(callable.module) {
   ensure(inputs.size() == callable.inputs.size() && outputs.size() == callable.outputs.size(),
          "a binding has a buffer for each port");
   const auto pin = [&](py::handle source, const Slot& slot, bool is_written) {
@@ -131,7 +131,7 @@ Binding::Binding(const Callable& callable, const py::tuple& inputs, const py::tu
     const Slot& slot = callable.outputs[i];
     const py::array array = pin(outputs[i], slot, true);
     outputs_.push_back(const_cast<void*>(array.data()));
-    const std::optional<Alias>& alias = module_.alias(i);
+    const std::optional<Alias>& alias = callable.module.alias(i);
     if (alias && array.data() == address_of(*alias, inputs_)) {
       if (callable.inputs[alias->input].is_donated) require_writable(array, slot);
       continue;
@@ -143,29 +143,8 @@ Binding::Binding(const Callable& callable, const py::tuple& inputs, const py::tu
     occupied.emplace_back(array, &slot);
   }
 
-  for (const Port& port : module_.state()) {
-    state_.push_back(
-        {Array::allocate(port.dtype, port.shape), Array::allocate(port.dtype, port.shape)});
-  }
-  inputs_.resize(inputs_.size() + state_.size());
-  outputs_.resize(outputs_.size() + state_.size());
-  reset();
-}
-
-void Binding::run() {
-  for (size_t i = 0; i < state_.size(); ++i) {
-    inputs_[module_.inputs().size() + i] = state_[i][0].data.get();
-    outputs_[module_.outputs().size() + i] = state_[i][1].data.get();
-  }
-  module_.run(inputs_, outputs_);
-  for (auto& [now, next] : state_) std::swap(now.data, next.data);
-}
-
-void Binding::reset() {
-  for (size_t i = 0; i < state_.size(); ++i) {
-    const Array& initial = module_.initial_state()[i];
-    std::copy_n(initial.data.get(), initial.bytes(), state_[i][0].data.get());
-  }
+  inputs_.resize(inputs_.size() + callable.module.state().size());
+  outputs_.resize(outputs_.size() + callable.module.state().size());
 }
 
 }  // namespace plait::python

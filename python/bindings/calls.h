@@ -1,12 +1,12 @@
 // The two ways to run a module: on arrays given to each call, or on buffers that were bound once.
 #pragma once
 
-#include <array>
 #include <string>
 #include <vector>
 
 #include "bindings.h"
 #include "plait/driver/module.h"
+#include "variables.h"
 
 namespace plait::python {
 
@@ -14,7 +14,10 @@ namespace plait::python {
 struct Callable {
   Callable(Module compiled, const std::vector<std::string>& donated);
 
-  /// An output with an Alias is a view of its input, and any other is fresh.
+  /// An output with an Alias is a view of its input, and any other is fresh. `state` is this
+  /// module's.
+  py::tuple run(const py::tuple& arguments, Variables& state, std::span<double> seconds = {}) const;
+  /// From the initial state.
   py::tuple run(const py::tuple& arguments, std::span<double> seconds = {}) const;
 
   Module module;
@@ -28,17 +31,15 @@ class Binding {
   Binding(const Callable& callable, const py::tuple& inputs, const py::tuple& outputs);
 
   /// These need no GIL. A run that fails leaves the state as it was.
-  void run();
-  void reset();
+  void run() { state_.run(inputs_, outputs_); }
+  void reset() { state_.reset(); }
 
  private:
-  Module module_;
+  Variables state_;
   /// An exporter may neither free nor move a buffer while an array views it.
   std::vector<py::array> pinned_;
   std::vector<const void*> inputs_;
   std::vector<void*> outputs_;
-  /// Two copies of each variable. A run reads the first and writes the second, and they then swap.
-  std::vector<std::array<Array, 2>> state_;
 };
 
 }  // namespace plait::python

@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "gil.h"
+#include "plait/driver/weights.h"
 #include "plait/ir/subgraph.h"
 #include "plait/passes/accelerator.h"
 
@@ -22,7 +23,8 @@ void bind_emit(py::module_& module) {
                        .threads = threads,
                        .disable = disable,
                        .donate = donate,
-                       .no_copies = no_copies};
+                       .no_copies = no_copies,
+                       .weight_store = std::make_shared<WeightStore>()};
       }))
       .def_readwrite("io_in_arena", &Options::io_in_arena)
       .def_readwrite("ram_limit", &Options::ram_limit)

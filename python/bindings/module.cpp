@@ -2,6 +2,7 @@
 #include "calls.h"
 #include "gil.h"
 #include "plait/driver/peak.h"
+#include "plait/driver/weights.h"
 #include "plait/target/chips.h"
 
 namespace plait::python {
@@ -80,16 +81,26 @@ void bind_module(py::module_& module) {
           [](const Callable& self, const std::string& stage) { return self.module.source(stage); },
           py::call_guard<Interruptible>())
       .def("run", [](const Callable& self, const py::tuple& arrays) { return self.run(arrays); })
+      .def("run_on", [](const Callable& self, Variables& state,
+                        const py::tuple& arrays) { return self.run(arrays, state); })
+      .def("sharing_weights",
+           [](const Callable& self, const Graph& source) {
+             return self.module.sharing_weights(source);
+           })
       .def("time_kernels", &time_kernels)
       .def("work", &describe_work)
       .def("peak", [](const Callable& self, bool of_integers) {
         return PeakProbe(self.module.machine(), of_integers);
       });
   py::class_<PeakProbe>(module, "PeakProbe").def("measure", &PeakProbe::measure);
+  py::class_<Variables>(module, "Variables")
+      .def(py::init([](const Callable& callable) { return Variables(callable.module); }))
+      .def("reset", &Variables::reset);
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())
       .def("run", &Binding::run, py::call_guard<Unlocked>())
       .def("reset", &Binding::reset);
+  module.def("release_freed_memory", &release_freed_memory);
   module.def("pass_names", &pass_names);
   module.def("chip_names", &chip_names);
 }

@@ -8,18 +8,19 @@
 #include "plait/codegen/llvm.h"
 #include "plait/driver/saved_code.h"
 #include "plait/driver/temporary_folder.h"
+#include "plait/driver/weights.h"
 #include "plait/ir/error.h"
 #include "plait/ir/stored_text.h"
 
 namespace plait::python {
 namespace {
 
-py::tuple as_bytes(const std::string& description, const std::vector<Array>& arrays) {
+py::list as_bytes(const std::vector<Array>& arrays) {
   py::list views;
   for (const Array& array : arrays) {
     views.append(to_numpy({DType::UInt8, {array.bytes()}, array.data}));
   }
-  return py::make_tuple(py::bytes(description), views);
+  return views;
 }
 
 /// The arrays keep the views, and so the memory under them, alive.
@@ -75,18 +76,15 @@ void bind_saving(py::module_& module) {
       .def(py::init<const std::string&>())
       .def("__enter__", [](const Folder& self) { return py::bytes((*self.folder / "").native()); })
       .def("__exit__", [](Folder& self, const py::args&) { self.folder.reset(); });
-  module.def("store_graph", [](const Graph& graph) {
-    const auto [text, arrays] = unlocked([&] { return store_text(graph); });
-    return as_bytes(text, arrays);
+  module.def("store", [](const Graph& graph, const Callable& callable) {
+    const auto code = unlocked([&] { return SavedCode::of(callable.module); });
+    const auto [text, arrays] =
+        unlocked([&] { return store_text(graph, code ? code->weights : std::vector<Array>()); });
+    return py::make_tuple(py::bytes(text), py::bytes(code ? code->bytes : ""), as_bytes(arrays));
   });
   module.def("restore_graph", [](const std::string& text, const std::vector<py::array>& views) {
     const StoredText stored{text, borrow(views)};
-    return unlocked([&] { return restore_graph(stored); });
-  });
-  module.def("store_code", [](const Callable& callable) -> py::object {
-    const auto saved = unlocked([&] { return SavedCode::of(callable.module); });
-    if (!saved) return py::none();
-    return as_bytes(saved->bytes, saved->weights);
+    return unlocked([&] { return unpack_weights(restore_graph(stored)); });
   });
   module.def("restore_code", [](const std::string& bytes, const std::vector<py::array>& views,
                                 const std::vector<std::string>& donated, bool has_default_threads) {

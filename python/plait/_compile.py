@@ -15,6 +15,7 @@ from plait._load import is_tflite
 from plait._module import Module
 from plait._options import Recipe, Settings, as_graph, make_options, portable
 from plait._specializing import compile_onnx
+from plait._state import checked_state, hiding_state
 
 if TYPE_CHECKING:
     import onnx
@@ -32,6 +33,7 @@ def compile(
     cpu: str = "native",
     threads: int | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    state: Mapping[str, str] | None = None,
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
     no_copies: bool = False,
@@ -49,6 +51,8 @@ def compile(
             results do not depend on it.
         shapes: The shapes of a model file's inputs, by name, where it leaves dimensions free.
             An ONNX model that still has some is compiled at the first call with each shape.
+        state: Pairs of an input and an output, by name, to turn into hidden state that starts as
+            zeros. `*` stands for the same text in both. `Module.stream` carries the state on.
         disable: Passes to leave out, from `plait.passes()`.
         donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
             is read-only, would have to be copied, or overlaps another input.
@@ -60,13 +64,17 @@ def compile(
     passes_off, donated = check.one_or_many(disable), check.one_or_many(donate)
     settings = Settings(target, cpu, threads, passes_off, donated, no_copies, accelerator, schedule)
     build = builder(settings)
-    if isinstance(model, Graph) or is_tflite(model):
-        return build(as_graph("compile", model, shapes)._node)
-    return compile_onnx(model, shapes, portable(settings), build)
+    patterns = checked_state("compile", state)
+    if patterns or isinstance(model, Graph) or is_tflite(model):
+        module = build(hiding_state(as_graph("compile", model, shapes), patterns)._node)
+    else:
+        module = compile_onnx(model, shapes, portable(settings), build)
+    _core.release_freed_memory()  # The model's own copy of the weights is gone by now.
+    return module
 
 
 def builder(settings: Settings) -> Callable[[_core.Graph], Module]:
-    """Checks the settings, and returns what compiles a graph with them."""
+    """Checks the settings, and returns what compiles graphs with them, on one set of weights."""
     op = "compile"
     options = make_options(op, *settings, generator="llvm" if settings.target == "vulkan" else None)
     if options.runtime == "vulkan":
@@ -77,4 +85,9 @@ def builder(settings: Settings) -> Callable[[_core.Graph], Module]:
             "plait.emit writes its stub, to build for the device"
         )
     kept = portable(settings)
-    return lambda graph: Module(_core.Module(graph, options), Recipe(graph, None, kept))
+
+    def build(graph: _core.Graph) -> Module:
+        compiled = _core.Module(graph, options)
+        return Module(compiled, Recipe(compiled.sharing_weights(graph), None, kept))
+
+    return build

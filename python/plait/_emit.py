@@ -15,6 +15,7 @@ from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._options import as_graph, make_options, set_device_dtype, set_memory
+from plait._state import checked_state, hiding_state
 
 if TYPE_CHECKING:
     import onnx
@@ -36,6 +37,7 @@ def emit(
     cpu: str = "generic",
     threads: int | None = 1,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    state: Mapping[str, str] | None = None,
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
     no_copies: bool = False,
@@ -85,4 +87,6 @@ def emit(
     options.weights_file = check.flag(op, "weights_file", weights_file)
     options.write_onnx = _write_onnx
     set_memory(op, options, io_in_arena, ram_limit)
-    return _core.emit(as_graph(op, model, shapes)._node, options, path, name)
+    patterns = checked_state(op, state)
+    graph = hiding_state(as_graph(op, model, shapes), patterns)
+    return _core.emit(graph._node, options, path, name)

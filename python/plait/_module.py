@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, KeysView, Mapping
+from collections.abc import Callable, Iterable, KeysView, Mapping
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
+from threading import Lock
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -77,7 +78,61 @@ def in_order(op: str, what: str, arrays: object, names: KeysView[str]) -> tuple[
     return tuple([arrays[name] for name in names])
 
 
-class Module:
+class _Runnable:
+    """The two ways to pass inputs."""
+
+    _run: Callable[[tuple[object, ...]], Any]
+
+    def _describe(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
+        self._inputs, self._outputs = tuple(inputs), tuple(outputs)
+        self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
+        self._output_names = dict.fromkeys(port.name for port in self._outputs).keys()
+
+    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
+        """Runs on one array for each input. Returns the output, or a tuple if there are several."""
+        if named:
+            raise InvalidTypeError(
+                f"received keyword arguments {list(named)}, expected the inputs in order; "
+                "Module.run takes them by name"
+            )
+        if len(arrays) != len(self._inputs):
+            raise InvalidTypeError(
+                f"received {len(arrays)} inputs, expected {len(self._inputs)}: "
+                f"{list(self._input_names)}"
+            )
+        results = self._run(arrays)
+        return results[0] if len(results) == 1 else results
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, npt.NDArray[Any]]:
+        """Runs on a dict of inputs by name. Returns the outputs by name, in the graph's order."""
+        results = self._run(in_order("run", "inputs", inputs, self._input_names))
+        return dict(zip(self._output_names, results, strict=True))
+
+
+class Stream(_Runnable):
+    """A module with a state of its own, from `Module.stream`. Calls from threads take turns."""
+
+    def __init__(self, module: Module) -> None:
+        self._describe(module.inputs, module.outputs)
+        self._variables = variables = _core.Variables(module._compiled) if module.state else None
+        self._turn = turn = Lock()
+
+        def run(arrays: tuple[object, ...]) -> Any:
+            with turn:
+                if variables is None:
+                    return module._run(arrays)
+                return module._compiled.run_on(variables, arrays)
+
+        self._run = run
+
+    def reset(self) -> None:
+        """Returns the state to the initial one."""
+        with self._turn:
+            if self._variables is not None:
+                self._variables.reset()
+
+
+class Module(_Runnable):
     """A compiled graph, from `plait.compile`. Several threads may call one at the same time.
 
     An input is anything with the buffer protocol or DLPack, of exactly the expected shape and
@@ -101,11 +156,6 @@ class Module:
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
         self._state = tuple(starmap(Port, compiled.state()))
 
-    def _describe(self, inputs: Iterable[Port], outputs: Iterable[Port]) -> None:
-        self._inputs, self._outputs = tuple(inputs), tuple(outputs)
-        self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
-        self._output_names = dict.fromkeys(port.name for port in self._outputs).keys()
-
     @property
     def inputs(self) -> tuple[Port, ...]:
         """The `name`, `shape`, `dtype` and `nbytes` of each input, in the order of a call."""
@@ -118,7 +168,7 @@ class Module:
 
     @property
     def state(self) -> tuple[Port, ...]:
-        """The model's hidden variables. A call starts them afresh, and a binding carries them."""
+        """The model's hidden variables. A call starts them afresh; a stream carries them on."""
         return self._state
 
     @property
@@ -143,25 +193,9 @@ class Module:
         """The program as "graph", "tir", "llvm", "asm" or "c". The text may change."""
         return self._compiled.source(check.text("source", "stage", stage))
 
-    def __call__(self, /, *arrays: Any, **named: Any) -> Any:
-        """Runs on one array for each input. Returns the output, or a tuple if there are several."""
-        if named:
-            raise InvalidTypeError(
-                f"received keyword arguments {list(named)}, expected the inputs in order; "
-                "Module.run takes them by name"
-            )
-        if len(arrays) != len(self._inputs):
-            raise InvalidTypeError(
-                f"received {len(arrays)} inputs, expected {len(self._inputs)}: "
-                f"{list(self._input_names)}"
-            )
-        results = self._run(arrays)
-        return results[0] if len(results) == 1 else results
-
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, npt.NDArray[Any]]:
-        """Runs on a dict of inputs by name. Returns the outputs by name, in the graph's order."""
-        results = self._run(in_order("run", "inputs", inputs, self._input_names))
-        return dict(zip(self._output_names, results, strict=True))
+    def stream(self) -> Stream:
+        """An object that is called like the module, and carries its state from call to call."""
+        return Stream(self)
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Binding:
         """Checks a buffer for each input and output, and returns an object whose `run()` uses them.

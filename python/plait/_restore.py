@@ -92,7 +92,7 @@ def _restore_code(saved: Container, settings: Settings) -> Module:
         raise UnsupportedError(f"another build of Plait ({saved.about['plait']}) made its code")
     (code,) = saved.blobs("code")
     compiled = _core.restore_code(
-        code.tobytes(), saved.blobs("code weights"), settings.donate, settings.threads is None
+        code.tobytes(), saved.blobs("graph weights"), settings.donate, settings.threads is None
     )
     return Module(compiled, saved.pieces())
 

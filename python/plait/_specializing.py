@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import starmap
+from threading import Lock
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -48,6 +51,10 @@ class SpecializingModule(Module):
                 check_input_shape(name, given[name], shape)
             ports.append(_port(name, given.get(name, shape), dtype))
 
+        programs: WeakValueDictionary[object, Module] = WeakValueDictionary()
+        # A forked child would inherit a lock that is held, so each process has its own.
+        turns: dict[int, Lock] = {}
+
         # It does not refer to `self`, so that dropping the module frees its programs at once.
         @lru_cache(CACHED_SHAPES)
         def specialize(*extents: tuple[int, ...]) -> Module:
@@ -55,7 +62,12 @@ class SpecializingModule(Module):
                 if port.shape != _ANY_RANK:
                     check_input_shape(port.name, actual, port.shape)
             shapes = {port.name: actual for port, actual in zip(ports, extents, strict=True)}
-            return build(model.graph(shapes, None)._node)
+            # Calls that miss the cache take turns, and the later finds what the earlier compiled.
+            with turns.setdefault(os.getpid(), Lock()):
+                if (module := programs.get(extents)) is None:
+                    module = programs[extents] = build(model.graph(shapes, None)._node)
+                    _core.release_freed_memory()
+            return module
 
         self._origin = Recipe(model, given, settings)
         self._specialize = specialize
@@ -93,4 +105,5 @@ def compile_onnx(
             return SpecializingModule(model, given, settings, build)
         graph = model.graph(given, None)
     del model  # It holds the weights once more.
+    _core.release_freed_memory()
     return build(graph._node)

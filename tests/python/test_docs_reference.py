@@ -175,7 +175,7 @@ def test_every_flag_is_listed(command):
     (own,) = re.findall(rf"^plait {command} .*(?:\n .*)*", synopsis, re.MULTILINE)
     shared = section("command-line.md", "Options for every command")
     if command == "verify":
-        shared = re.sub(r"\| `--frame .*", "", shared)
+        shared = re.sub(r"\| `--(frame|state) .*", "", shared)
     listed = flags_in(own) | flags_in(shared) | {"-h", "--help"}
     assert listed == flags_by_command()[command]
 

@@ -110,7 +110,7 @@ def test_explaining_does_not_change_the_program(graph_seed):
     explanation = explained(graph)
     assert explanation.plan == plait._core.plan(graph._node, options)
     for kernel, kinds in zip(explanation.kernels, fused(explanation), strict=True):
-        assert set(kinds) <= set(kernel.ops)
+        assert set(kinds) <= {*kernel.ops, "identity"}  # The report omits it beside real work.
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -27,6 +27,7 @@ def returned_objects():
     return {
         "(a port)": module.inputs[0],
         "(a binding)": module.bind({"a": x}, {"y": y}),
+        "(a stream)": module.stream(),
         "(an operand)": plait.accelerator.Primitive("p").operand("a", (1,), "int8"),
     }
 

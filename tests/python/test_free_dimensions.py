@@ -1,5 +1,7 @@
 """Dimensions that were not given are specialized at the first call, and data cannot decide one."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -57,6 +59,13 @@ def test_each_shape_is_compiled_once_and_the_oldest_is_dropped(compiled):
     assert call(*range(CACHED_SHAPES)) == CACHED_SHAPES
     assert call(CACHED_SHAPES, 1) == CACHED_SHAPES + 1
     assert call(0) == CACHED_SHAPES + 2
+
+
+def test_racing_first_calls_compile_once(compiled):
+    module, x, y = plait.compile(model()), floats(9, 3), floats(3)
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(module, [x] * 4, [y] * 4)), [x + y] * 4)
+    assert len(compiled) == 1
 
 
 def test_a_binding_takes_its_shapes_from_its_buffers():

@@ -77,7 +77,7 @@ def test_unchecked_weights_are_checked_when_compiled_again(path, monkeypatch):
         plait.load_module(flip(path, places(path.read_bytes())["code"][5]), check_weights=False)
     damaged = flip(path, places(path.read_bytes())["graph weights"][5])
     loaded = plait.load_module(damaged, check_weights=False)
-    np.testing.assert_array_equal(loaded(X), W)
+    assert np.count_nonzero(loaded(X) != W) == 1
     loaded.save(path)
     monkeypatch.setattr(_core, "source_digest", "another")
     for each in (damaged, path):
@@ -106,7 +106,7 @@ def test_a_file_that_is_cut_while_it_is_read_is_refused(path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    """Each part of its weights is read in several chunks."""
+    """Its weights are read in several chunks."""
     path, table = tmp_path_factory.mktemp("large") / "net.plait", np.arange(2.5e6, dtype=np.float32)
     compile_function(lambda a: [a * table], table.shape).save(path)
     return path, table
@@ -117,11 +117,10 @@ def test_large_weights_are_read_and_checked_to_their_ends(large):
     module = plait.load_module(path)
     for each in (module, pickle.loads(pickle.dumps(module))):
         np.testing.assert_array_equal(each(np.ones_like(table)), table)
-    for name in ("graph weights", "code weights"):
-        span = places(path.read_bytes())[name]
-        for position in (span[0], span[len(span) // 2], span[-1]):
-            with pytest.raises(ValueError, match=f"'{name}' is corrupted"):
-                plait.load_module(flip(path, position))
+    span = places(path.read_bytes())["graph weights"]
+    for position in (span[0], span[len(span) // 2], span[-1]):
+        with pytest.raises(ValueError, match="'graph weights' is corrupted"):
+            plait.load_module(flip(path, position))
 
 
 def test_large_weights_load_while_python_exits_and_starts_no_threads(large):

@@ -28,8 +28,13 @@ std::string spell_graph(const Graph& graph, Style style);
 
 std::string spell_values(const Array& array, Style style) {
   if (style.stored != nullptr) {
-    style.stored->push_back(array);
-    return fmt::format("stored {}", style.stored->size() - 1);
+    std::vector<Array>& stored = *style.stored;
+    const auto is_same = [&](const Array& other) {
+      return other.data == array.data && other.bytes() == array.bytes();
+    };
+    const auto position = std::ranges::find_if(stored, is_same) - stored.begin();
+    if (position == std::ssize(stored)) stored.push_back(array);
+    return fmt::format("stored {}", position);
   }
   const int64_t size = array.size();
   if (style.constants == Constants::Abridged && size > kShortConstant) return "{...}";
@@ -399,8 +404,8 @@ std::string to_string(const Program& program, Constants constants) {
   return text::spell_program(program, {constants});
 }
 
-StoredText store_text(const Graph& graph) {
-  StoredText stored;
+StoredText store_text(const Graph& graph, std::vector<Array> shared) {
+  StoredText stored{.arrays = std::move(shared)};
   stored.text = text::spell_graph(graph, {.stored = &stored.arrays});
   return stored;
 }

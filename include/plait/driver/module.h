@@ -41,6 +41,9 @@ class Module {
   std::string source(std::string_view stage) const;
   /// Every nest's steps, as text that parse_schedules takes.
   const std::string& schedule() const;
+  /// The graph that it was compiled from, but reading this module's weights wherever that is
+  /// possible, so that keeping it costs little. unpack_weights undoes this.
+  Graph sharing_weights(const Graph& source) const;
 
   /// One dense, row-major buffer for each port, aligned for its type and as the port says. After
   /// the inputs comes the state, which is only read, and after the outputs room for the next state.

@@ -12,6 +12,7 @@
 namespace plait {
 
 struct Subgraph;
+class WeightStore;
 
 /// Which generator makes the CPU's code.
 enum class Target : uint8_t { Llvm, C };
@@ -38,6 +39,8 @@ struct Options {
   Schedules schedules;
   /// Whether emitted weights go to a file that is mapped at run time.
   bool weights_file = false;
+  /// Modules that are compiled with the same one share the weights that they have in common.
+  std::shared_ptr<WeightStore> weight_store;
 
   /// "vulkan", "nnapi", "hailo" or "sophon", to hand it the subgraphs that it takes.
   std::string runtime;

@@ -7,6 +7,7 @@
 #include "plait/ir/graph.h"
 #include "plait/ir/program.h"
 #include "plait/passes/fusion.h"
+#include "plait/passes/loops.h"
 #include "plait/target/machine.h"
 
 namespace plait {
@@ -20,6 +21,7 @@ struct Compilation {
   Graph fused;  // The graph as it went into placement.
   std::vector<Intermediate> intermediates;
   Program program;
+  std::vector<Packing> packings;
   std::string schedule;  // Every kernel's and nest's, as text that parse_schedules takes.
   int64_t offloaded_macs = 0;
   std::optional<std::vector<NearMiss>> near_misses;  // None if there is no accelerator.

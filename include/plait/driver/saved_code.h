@@ -13,7 +13,7 @@ namespace plait {
 struct SavedCode {
   std::string bytes;
   /// Kernels prefetch from one into the next, so they should lie in this order. Only their bytes
-  /// count.
+  /// count, and others may follow them.
   std::vector<Array> weights;
 
   /// None for a module that a C compiler had a part in.

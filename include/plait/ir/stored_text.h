@@ -19,7 +19,8 @@ struct StoredText {
   std::vector<Array> arrays;
 };
 
-StoredText store_text(const Graph& graph);
+/// The arrays start with `shared`, and constants that are among those are not stored again.
+StoredText store_text(const Graph& graph, std::vector<Array> shared = {});
 StoredText store_text(const Program& program);
 
 /// The result shares the arrays' memory. These throw Error.

@@ -41,8 +41,22 @@ Stmt join_in_turn(const std::vector<Stmt>& parts);
 /// Whether it holds a Parallel loop.
 bool uses_threads(const Stmt& stmt);
 
-std::vector<LoweredGroup> pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate,
-                                       DotUnit unit = DotUnit::None);
+/// Where a constant's elements are in the buffer that took its place.
+struct Packing {
+  std::weak_ptr<std::byte> original;
+  Buffer packed;
+  Var element;  // A position in the original.
+  Index offset;
+};
+
+struct PackedGroups {
+  std::vector<LoweredGroup> groups;
+  /// Those that can be undone.
+  std::vector<Packing> packings;
+};
+
+PackedGroups pack_weights(std::vector<LoweredGroup> groups, const Evaluator& evaluate,
+                          DotUnit unit = DotUnit::None);
 
 /// The kernels and calls of a program, with scratch for `threads` workers.
 Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,

@@ -154,11 +154,18 @@ def make_parser() -> ArgumentParser:
         subparser = subparsers.add_parser(
             command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
         )
-        subparser.set_defaults(command=command, input=[])
+        subparser.set_defaults(command=command, input=[], state=[])
         _add_shared_options(subparser, is_portable=command is compile)
         # The oracle of `verify` knows only the model.
         if command is not verify:
             preprocess.add_options(subparser)
+            subparser.add_argument(
+                "--state",
+                metavar="INPUT=OUTPUT",
+                type=values.pair,
+                action="append",
+                help="turn the pair into hidden state; * stands for the same text in both",
+            )
         return subparser
 
     commands = {command: add(command) for command in (run, bench, explain, verify)}

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +18,17 @@ from plait._graph import Graph
 from plait._importing import blaming_file
 from plait._load import open_model
 from plait._module import Module, Port
+from plait._state import checked_state, hiding_state, paired
+
+_Value = TypeVar("_Value")
 
 
 class Job:
     def __init__(self, arguments: Namespace) -> None:
         self._arguments = arguments
         self._files = InputFiles(arguments.input)
-        self._shapes = _by_name(arguments.shape)
+        self._shapes = _by_name("--shape", arguments.shape)
+        self._state = checked_state("--state", _by_name("--state", arguments.state))
         # The names that the files may have arrays for, once the model has been read.
         self._input_names: list[str] = []
         self.disabled: list[str] = arguments.disable
@@ -44,14 +48,16 @@ class Job:
         # With --frame, the files are not the model's own inputs.
         if self._files and not getattr(self._arguments, "frame", None):
             declared = model.declared_shapes()
-            self._input_names = list(declared)
+            hidden = paired(declared, self._state)
+            self._input_names = [name for name in declared if name not in hidden]
             # An input's file settles its free dimensions.
             shapes = {
                 name: fit_shape(stored.read().shape, declared.get(name))
-                for name, stored in self._files.by_input(declared).items()
+                for name, stored in self._files.by_input(self._input_names).items()
             } | shapes
         with blaming_file(self._arguments.model):
             graph = model.graph(shapes, outputs, pinned)
+        graph = hiding_state(graph, self._state)
         return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
 
     def compile(self) -> Module:
@@ -113,10 +119,10 @@ def random_inputs(module: Module) -> Arrays:
     return {port.name: values(port).astype(port.dtype) for port in module.inputs}
 
 
-def _by_name(pairs: Iterable[tuple[str, tuple[int, ...]]]) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
-    for name, shape in pairs:
-        if name in shapes:
-            raise InvalidValueError(f"--shape names {name!r} twice; expected it once")
-        shapes[name] = shape
-    return shapes
+def _by_name(flag: str, pairs: Iterable[tuple[str, _Value]]) -> dict[str, _Value]:
+    values: dict[str, _Value] = {}
+    for name, value in pairs:
+        if name in values:
+            raise InvalidValueError(f"{flag} names {name!r} twice; expected it once")
+        values[name] = value
+    return values

@@ -57,6 +57,13 @@ def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
     return name, tuple(map(int, extents))
 
 
+def pair(text: str) -> tuple[str, str]:
+    names = [name.strip() for name in text.split("=")]
+    if len(names) != 2 or not all(names):
+        raise ArgumentTypeError(f"received {text!r}, expected INPUT=OUTPUT")
+    return names[0], names[1]
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise ArgumentTypeError(f"received {text!r}, expected a positive integer")

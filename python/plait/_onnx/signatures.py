@@ -70,6 +70,16 @@ _MICROSOFT = {
     ),
     "FusedMatMul": Signature("a b", _TRANSPOSED | {"transBatchA": 0, "transBatchB": 0}),
     "Gelu": Signature("x"),
+    "GroupQueryAttention": Signature(
+        "query key? value? past_key? past_value? seqlens_k total_sequence_length cos_cache? "
+        "sin_cache? position_ids? attention_bias? head_sink? k_scale? v_scale? q_norm_weight? "
+        "k_norm_weight? query_seqlens?",
+        {"num_heads": _INT, "kv_num_heads": _INT, "scale": 0.0, "softcap": 0.0, "causal": 1}
+        | {"local_window_size": -1, "do_rotary": 0, "rotary_interleaved": 0, "qk_output": 0}
+        | {"smooth_softmax": 0, "sliding_window_cache": 0},
+        ("num_heads", "kv_num_heads"),
+        "T T T T",
+    ),
     "MatMulIntegerToFloat": Signature("a b a_scale b_scale a_zero_point? b_zero_point? bias?"),
     "MultiHeadAttention": Signature(
         "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "

@@ -30,12 +30,11 @@ def write_module(origin: Origin, compiled: Callable[[], _core.Module], file: Bin
     about: dict[str, Any] = {"plait": _core.version, "options": _options(origin.settings)}
     parts: dict[str, list[container.Blob]] = {}
     if isinstance(origin.model, _core.Graph):
-        text, constants = _core.store_graph(origin.model)
-        parts |= {"graph": [text], "graph weights": [array.data for array in constants]}
-        if saved := _core.store_code(compiled()):
-            code, weights = saved
+        text, code, weights = _core.store(origin.model, compiled())
+        parts |= {"graph": [text], "graph weights": [array.data for array in weights]}
+        if code:
             about["sources"] = _core.source_digest
-            parts |= {"code": [code], "code weights": [array.data for array in weights]}
+            parts["code"] = [code]
     else:
         about["shapes"] = origin.shapes
         parts["onnx"] = [origin.model.serialized()]

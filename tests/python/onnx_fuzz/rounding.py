@@ -51,8 +51,8 @@ _CLASSES = {
     Rounding(16, 32, 16, mixes=True, single=True): """
         AffineGrid Attention BlackmanWindow FlexAttention GRU HammingWindow HannWindow LSTM
         LinearAttention MelWeightMatrix RNN SoftmaxCrossEntropyLoss
-        EmbedLayerNormalization FusedConv FusedGemm FusedMatMul MultiHeadAttention QAttention
-        QEmbedLayerNormalization SkipSimplifiedLayerNormalization""",
+        EmbedLayerNormalization FusedConv FusedGemm FusedMatMul GroupQueryAttention
+        MultiHeadAttention QAttention QEmbedLayerNormalization SkipSimplifiedLayerNormalization""",
     # ONNX Runtime's Bluestein loses a few bits more.
     Rounding(16, 128, mixes=True, single=True): "DFT STFT",
     # The operands are the scales: moving them shows whether a result is near a half step.

@@ -50,6 +50,17 @@ def _multi_head_attention(g, op):
     return g.add(op, q, k, v, bias, mask, shift, num_heads=heads, scale=g.maybe(0.3))
 
 
+@rule("GroupQueryAttention", domain=MICROSOFT)
+def _group_query_attention(g, op):
+    shared, past, count = g.randint(1, 2), g.randint(0, 5), g.randint(1, 4)
+    heads = shared * g.randint(1, 3)
+    q, k, v = (g.operand((1, count, n * 8), FLOAT, 0.2) for n in (heads, shared, shared))
+    caches = [g.operand((1, shared, past, 8), FLOAT) if past else None for _ in "kv"]
+    lengths = g.given(np.int32([past + count - 1])), g.constant(np.int32(past + count))
+    settings = {"num_heads": heads, "kv_num_heads": shared, "local_window_size": g.maybe(2)}
+    return g.add(op, q, k, v, *caches, *lengths, outputs=3, **settings)
+
+
 @rule("RotaryEmbedding", domain=MICROSOFT)
 def _rotary_embedding(g, op):
     x = _tokens(g, op, lambda x: x.shape[-1] % 2 == 0, 2 * g.randint(1, 8))

@@ -1,0 +1,74 @@
+"""The option `state`, which turns pairs of an input and an output into hidden variables."""
+
+import re
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from plait import _arguments as check
+from plait._errors import InvalidValueError, UnsupportedError
+from plait._graph import Graph, Variable, with_state
+from plait._internal import inputs_of
+from plait._ops import library
+
+
+def checked_state(op: str, state: object) -> dict[str, str]:
+    if state is None:
+        return {}
+    if not isinstance(state, Mapping):
+        check.refuse_type(op, "state", state, "a dict from an input's name to an output's")
+    patterns = {check.text(op, "state", x): check.text(op, "state", y) for x, y in state.items()}
+    for before, after in patterns.items():
+        if before.count("*") != after.count("*"):
+            raise InvalidValueError(
+                f"{op}: received the state {before!r}: {after!r}, expected as many * in each name"
+            )
+    return patterns
+
+
+def paired(inputs: Collection[str], patterns: Mapping[str, str]) -> dict[str, str]:
+    """The output that each hidden input takes its next value from."""
+    pairs: dict[str, str] = {}
+    for before, after in patterns.items():
+        expression = re.compile("(.*)".join(map(re.escape, before.split("*"))), re.DOTALL)
+        if not (matches := list(filter(None, map(expression.fullmatch, inputs)))):
+            raise InvalidValueError(f"state: no input matches {before!r}; they are {list(inputs)}")
+        for match in matches:
+            pieces = zip(after.split("*"), [*match.groups(), ""], strict=True)
+            output = "".join(fixed + matched for fixed, matched in pieces)
+            if pairs.setdefault(match[0], output) != output:
+                raise InvalidValueError(
+                    f"state: input {match[0]!r} is paired with {pairs[match[0]]!r} and with "
+                    f"{output!r}; expected one output"
+                )
+    return pairs
+
+
+def hiding_state(graph: Graph, patterns: Mapping[str, str]) -> Graph:
+    """Each variable starts as zeros."""
+    if not patterns:
+        return graph
+    inputs, outputs = {tensor.name: tensor for tensor in graph.inputs}, graph.outputs
+    pairs, variables = paired(inputs, patterns), list(graph._state)
+    for before, after in pairs.items():
+        if after not in outputs:
+            raise InvalidValueError(
+                f"state: input {before!r} needs the output {after!r}; they are {list(outputs)}"
+            )
+        current, following = inputs[before], outputs[after]
+        if current.shape != following.shape:
+            raise UnsupportedError(
+                f"state: input {before!r} has shape {current.shape}, and output {after!r} has "
+                f"{following.shape}; expected a state that keeps its shape"
+            )
+        initial = np.zeros(current.shape, current.dtype)
+        variables.append(Variable(current, library.fresh(following), initial))
+    shown = {name: tensor for name, tensor in outputs.items() if name not in pairs.values()}
+    if not shown:
+        raise InvalidValueError("state: it takes every output; expected at least one to be left")
+    given = [tensor for name, tensor in inputs.items() if name not in pairs]
+    for name, tensor in shown.items():
+        # The next run overwrites the state, so no output may be a view of it.
+        if pairs.keys() >= {source.name for source in inputs_of(tensor)}:
+            shown[name] = library.fresh(tensor)
+    return with_state(Graph(given, shown), variables)
