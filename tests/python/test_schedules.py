@@ -247,10 +247,11 @@ def test_a_stage_under_a_sliding_window_becomes_a_ring():
 def test_prefetches_are_steps():
     a, w = samples((8, 512), (512, 256))
     graph = emitted.graph_of(lambda a: [a @ w], a)
-    automatic = plait.compile(graph, threads=1)
+    options = {"threads": 1, "cpu": "generic"}  # With AVX-512, this layer's hints are dropped.
+    automatic = plait.compile(graph, **options)
     assert "prefetch" in automatic.source("tir")
     without = automatic.schedule.replace("prefetch_weights(acc)", "")
-    assert "prefetch" not in plait.compile(graph, threads=1, schedule=without).source("tir")
+    assert "prefetch" not in plait.compile(graph, schedule=without, **options).source("tir")
     assert "prefetch" not in plait.compile(graph, disable="add_prefetches").schedule
 
     steps = "split(out, i0, o, i, 16) vectorize(out, i) prefetch(out, x0, o, 3)"
