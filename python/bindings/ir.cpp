@@ -35,6 +35,11 @@ std::optional<py::array> constant_value(const Tensor& tensor) {
   return to_numpy(evaluate_constants(graph)[0]);
 }
 
+std::optional<std::pair<double, int64_t>> quantization_of(const TensorNode& tensor) {
+  if (!tensor.quantization) return std::nullopt;
+  return std::pair(tensor.quantization->scale, tensor.quantization->zero_point);
+}
+
 std::vector<Tensor> inputs_of(const Tensor& tensor) {
   std::vector<Tensor> tensors = topological_order({{}, {{tensor->name, tensor}}});
   std::erase_if(tensors, [](const Tensor& used) { return used->kind != TensorKind::Input; });
@@ -77,6 +82,7 @@ void bind_tensors(py::module_& module) {
       .def_readonly("name", &TensorNode::name)
       .def_readonly("shape", &TensorNode::shape)
       .def_property_readonly("dtype", [](const TensorNode& self) { return to_numpy(self.dtype); })
+      .def_property_readonly("quantization", &quantization_of)
       .def_property_readonly("is_input",
                              [](const TensorNode& self) { return self.kind == TensorKind::Input; });
 

@@ -41,6 +41,7 @@ class Tensor:
     shape: list[int]
     dtype: np.dtype[Any]
     is_input: bool
+    quantization: tuple[float, int] | None
 
 class Graph:
     def __init__(self, inputs: list[Tensor], outputs: list[tuple[str, Tensor]], /) -> None: ...

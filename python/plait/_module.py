@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
 from threading import Lock
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -124,6 +124,9 @@ class Stream(_Runnable):
                 return module._compiled.run_on(variables, arrays)
 
         self._run = run
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError("a stream cannot be copied or pickled; Module.stream makes another")
 
     def reset(self) -> None:
         """Returns the state to the initial one."""

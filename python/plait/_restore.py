@@ -5,6 +5,7 @@ import io
 import logging
 import os
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 from plait import _arguments as check
@@ -109,12 +110,12 @@ def _compile_again(label: str, saved: Container, settings: Settings) -> Module:
     if not _core.can_run(settings.cpu):
         settings = settings._replace(cpu="native")
     relaxed = settings._replace(schedule=None, no_copies=False)
-    build_relaxed = builder(relaxed)
+    build_relaxed, strict_builder = builder(relaxed), cache(partial(builder, settings))
 
     def build(graph: _core.Graph) -> Module:
         if settings != relaxed:
             try:
-                return builder(settings)(graph)
+                return strict_builder()(graph)
             except Error as reason:
                 _log.warning("Compiling %s without its schedule and no_copies: %s", label, reason)
         return build_relaxed(graph)

@@ -10,6 +10,7 @@ from plait._errors import InvalidValueError, UnsupportedError
 from plait._graph import Graph, Variable, with_state
 from plait._internal import inputs_of
 from plait._ops import library
+from plait._tensor import Tensor
 
 
 def checked_state(op: str, state: object) -> dict[str, str]:
@@ -44,8 +45,23 @@ def paired(inputs: Collection[str], patterns: Mapping[str, str]) -> dict[str, st
     return pairs
 
 
+def _variable(current: Tensor, output: str, following: Tensor) -> Variable:
+    """It starts as zeros, which a quantized tensor holds as its zero point."""
+    for what, before, after in [
+        ("shape", current.shape, following.shape),
+        ("dtype", current.dtype, following.dtype),
+        ("scale and zero point", current._node.quantization, following._node.quantization),
+    ]:
+        if before != after:
+            raise UnsupportedError(
+                f"state: input {current.name!r} has {what} {before}, and output {output!r} has "
+                f"{after}; expected a state that keeps its {what}"
+            )
+    _, zero = current._node.quantization or (1, 0)
+    return Variable(current, library.fresh(following), np.full(current.shape, zero, current.dtype))
+
+
 def hiding_state(graph: Graph, patterns: Mapping[str, str]) -> Graph:
-    """Each variable starts as zeros."""
     if not patterns:
         return graph
     inputs, outputs = {tensor.name: tensor for tensor in graph.inputs}, graph.outputs
@@ -55,14 +71,7 @@ def hiding_state(graph: Graph, patterns: Mapping[str, str]) -> Graph:
             raise InvalidValueError(
                 f"state: input {before!r} needs the output {after!r}; they are {list(outputs)}"
             )
-        current, following = inputs[before], outputs[after]
-        if current.shape != following.shape:
-            raise UnsupportedError(
-                f"state: input {before!r} has shape {current.shape}, and output {after!r} has "
-                f"{following.shape}; expected a state that keeps its shape"
-            )
-        initial = np.zeros(current.shape, current.dtype)
-        variables.append(Variable(current, library.fresh(following), initial))
+        variables.append(_variable(inputs[before], after, outputs[after]))
     shown = {name: tensor for name, tensor in outputs.items() if name not in pairs.values()}
     if not shown:
         raise InvalidValueError("state: it takes every output; expected at least one to be left")

@@ -1,4 +1,5 @@
 #include "passes/support.h"
+#include "plait/ir/rewrite.h"
 #include "plait/passes/loops.h"
 
 namespace plait {

@@ -101,7 +101,29 @@ def test_a_buffer_as_state_decodes_as_the_whole_prompt_does():
         decode(6)
 
 
+def test_a_donated_buffer_is_written_in_place():
+    model, feeds = model_of([8], 1, 512, do_rotary=1)
+    expected = run_onnxruntime(model, feeds)
+    module = plait.compile(model, donate=["past.0", "past.1"])
+    assert module.report["copied_bytes"] < feeds["past.0"].nbytes / 100
+    results = module.run(feeds)
+    assert np.shares_memory(results["present.0"], feeds["past.0"])
+    np.testing.assert_allclose(results["y"], expected["y"], 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "extra"),
+    [([0], ()), ([13], ()), ([8], (np.int64([[-1]]),)), ([8], (None, floats(1, 1, 1, 3)))],
+)
+def test_lengths_and_positions_are_checked(lengths, extra):
+    model, feeds = model_of(lengths, 1, 12, extra=extra, do_rotary=1)
+    with pytest.raises(IndexError):
+        plait.compile(model).run(feeds)
+
+
 def test_what_is_refused():
+    with pytest.raises(ValueError, match="at most its 0 past and 1 new keys"):
+        plait.load(model_of([8], 1, None, total=8)[0])
     with pytest.raises(NotImplementedError, match="inputs after 'attention_bias'"):
         plait.load(model_of([2], 2, None, extra=(None, None, floats(HEADS)))[0])
     with pytest.raises(NotImplementedError, match="smooth_softmax=1"):

@@ -1,5 +1,6 @@
 """`state=` and streams, against the loop that passes the state round by hand."""
 
+import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from modules import compile_function
 from onnx_models import Builder, floats, run_onnxruntime
 from plait import ops, te
 from plait._cli import main
+from tflite_builder import Operator, Tensor, model_of, serialize
 
 PAIRS = {"past.*.*": "present.*.*"}
 FRAMES = list(floats(6, 2, 3))
@@ -121,12 +123,34 @@ def test_wrong_pairs(state, message):
     [
         (lambda a: {"next": a + 1}, "takes every output"),
         (lambda a: {"next": a[1:], "y": a}, "expected a state that keeps its shape"),
-        (lambda a: {"next": a > 0, "y": a}, "'a': received bool of shape"),
+        (lambda a: {"next": a > 0, "y": a}, "expected a state that keeps its dtype"),
     ],
 )
 def test_pairs_that_do_not_fit(outputs, message):
     with pytest.raises(plait.Error, match=message):
         compile_function(outputs, (3,), state={"a": "next"})
+
+
+def test_a_quantized_state_starts_at_its_zero_point_and_keeps_its_scale(tmp_path):
+    def accumulator(scale):
+        x, total = Tensor("int8", (4,), 0.5, 0), Tensor("int8", (4,), 0.5, -100)
+        following, y = Tensor("int8", (4,), scale, -100), Tensor("float32", (4,))
+        add, show = (
+            Operator("ADD", [x, total], following, "Add"),
+            Operator("DEQUANTIZE", [following], y),
+        )
+        (tmp_path / "m.tflite").write_bytes(serialize(model_of(add, show, outputs=[y, following])))
+        return plait.compile(tmp_path / "m.tflite", state={"t1": "t2"}).stream()
+
+    stream = accumulator(0.5)
+    assert [stream(np.full(4, 2, np.int8))[0] for _ in range(3)] == [1, 2, 3]
+    with pytest.raises(plait.Error, match="keeps its scale and zero point"):
+        accumulator(0.25)
+
+
+def test_a_stream_is_not_copied():
+    with pytest.raises(TypeError, match="cannot be copied"):
+        copy.copy(counter())
 
 
 def test_the_command_line(tmp_path, monkeypatch):

@@ -76,7 +76,7 @@ _MICROSOFT = {
         "k_norm_weight? query_seqlens?",
         {"num_heads": _INT, "kv_num_heads": _INT, "scale": 0.0, "softcap": 0.0, "causal": 1}
         | {"local_window_size": -1, "do_rotary": 0, "rotary_interleaved": 0, "qk_output": 0}
-        | {"smooth_softmax": 0, "sliding_window_cache": 0},
+        | {"smooth_softmax": -1, "sliding_window_cache": 0},
         ("num_heads", "kv_num_heads"),
         "T T T T",
     ),

@@ -1,9 +1,11 @@
 """GroupQueryAttention, which also keeps a language model's cache of keys and values."""
 
+import numpy as np
+
 from plait import _ops as ops
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
-from plait._internal import constant_value, folded
+from plait._internal import constant_value, folded, rename
 from plait._onnx.layers.operands import require_shape
 from plait._onnx.node import Converter, Node
 from plait._ops import library
@@ -27,14 +29,25 @@ def _in_heads(node: Node, query: Tensor, key: Tensor | None, value: Tensor | Non
 
 def _written(past: Tensor | None, new: Tensor, positions: Tensor, total: Tensor) -> Tensor:
     """A past that is shorter than `total` grows. If data decides that, it must have room."""
+    known = constant_value(total)
+    length = new.shape[2] if known is None else int(known)
     if past is None:
         past = new[:, :, :0]
     require_rank(past, 4)
     require_shape(past, (*new.shape[:2], past.shape[2], new.shape[3]))
-    known = constant_value(total)
-    length = new.shape[2] if known is None else int(known)
-    cache = ops.pad(past, [(0, 0), (0, 0), (0, max(length - past.shape[2], 0)), (0, 0)])
-    return ops.scatter(cache, ops.broadcast_to(positions[:, None, :, None], new.shape), new, 2)
+    if (growth := length - past.shape[2]) > new.shape[2]:
+        raise InvalidValueError(
+            f"'total_sequence_length' is {length}; expected at most its {past.shape[2]} past and "
+            f"{new.shape[2]} new keys"
+        )
+    cache = ops.pad(past, [(0, 0), (0, 0), (0, growth), (0, 0)]) if growth > 0 else past
+    slots = ops.broadcast_to(positions[:, None, :, None], new.shape)
+    return rename(ops.scatter(cache, slots, new, 2), "the room in GroupQueryAttention's past")
+
+
+def _from_start(positions: Tensor) -> Tensor:
+    """A negative one must fail the check of an index, and not count from the end."""
+    return folded(ops.where(positions < 0, 1 << 40, positions))
 
 
 def _attention(
@@ -54,11 +67,14 @@ def _attention(
 ) -> list[Tensor]:
     if any(each is not None for each in others):
         raise UnsupportedError("it has inputs after 'attention_bias'; expected none")
+    node.choice("smooth_softmax", [-1, 0])  # Both mean off.
     q, k, v = _in_heads(node, query, key, value)
     (batch, _, count, _), total = q.shape, total.reshape(())
     # Only a first prompt is padded, and on the right.
     lengths = last_positions.reshape(batch, 1).astype("int64") + 1
-    positions = folded(ops.maximum(lengths - count, 0) + ops.arange(count))
+    positions = _from_start(
+        ops.where(lengths < 1, -1, ops.maximum(lengths - count, 0) + ops.arange(count))
+    )
 
     if node.attribute("do_rotary"):
         if cosines is None or sines is None:
@@ -66,7 +82,7 @@ def _attention(
         turns = positions
         if position_ids is not None:
             from_first = position_ids.reshape(-1)[0] + ops.arange(count)
-            turns = folded(ops.where(total == count, from_first, position_ids))
+            turns = _from_start(ops.where(total == count, from_first, position_ids))
         angles = [ops.take(table, turns, 0)[:, None] for table in (cosines, sines)]
         is_interleaved = bool(node.attribute("rotary_interleaved"))
         q, k = (library.rotary_embedding(x, angles[0], angles[1], is_interleaved) for x in (q, k))
@@ -81,6 +97,8 @@ def _attention(
     mask = mask[:, None]
     if bias is not None:
         require_rank(bias, 4)
+        # A bias that is too short for the keys in use fails this index.
+        mask &= ops.take(np.ones(bias.shape[3], bool), lengths - 1, 0)[:, :, None, None]
         bias = ops.pad(bias, [(0, 0)] * 3 + [(0, max(slots.size - bias.shape[3], 0))])
         mask = ops.where(mask, bias, float("-inf"))
     # The rest of a cache may hold anything, and a weight of 0 would not cancel a NaN.
@@ -88,7 +106,9 @@ def _attention(
     options = library.AttentionOptions(
         node.attribute("scale") or None, soft_cap=node.attribute("softcap")
     )
-    return [library.merge_heads(library.attention(q, keys, values, mask, None, options)[0]), k, v]
+    y = library.merge_heads(library.attention(q, keys, values, mask, None, options)[0])
+    # A result is renamed, which would make a second cache unless it is a view.
+    return [y, *(x.reshape(-1).reshape(x.shape) for x in (k, v))]
 
 
 CONVERTERS: dict[str, Converter] = {"GroupQueryAttention": _attention}
