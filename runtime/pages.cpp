@@ -23,9 +23,11 @@ void unmap(std::byte* begin, std::byte* end) {
 
 Pages::Pages(size_t bytes) : size_(round_up(bytes, page_for(bytes))) {
   if (bytes == 0) return;
+  // An arena has room for its free dimensions' bounds, of which a run may touch little.
   // mmap aligns only to a small page, so take more and trim both ends.
   const size_t page = page_for(bytes), padded = size() + page - small_page();
-  void* mapped = mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapped = mmap(nullptr, padded, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   auto* start = static_cast<std::byte*>(mapped);
   data_ = start + (-reinterpret_cast<uintptr_t>(start) % page);

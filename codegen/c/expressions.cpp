@@ -154,7 +154,7 @@ Code ExpressionWriter::lone_element(Frame& frame, const Buffer& buffer, const In
 }
 
 Code ExpressionWriter::atom(const AtomNode& node) {
-  if (node.kind == AtomKind::Var) return {frame_.name_of(node.var)};
+  if (node.var || node.size) return {frame_.name_of(node.var ? node.var : node.size)};
   if (const auto found = named_.find(node.digest); found != named_.end()) return found->second;
   Code code = compute(node);
   // A check has its own statement, so that no `&&` or `?:` around it can skip it.
@@ -170,12 +170,19 @@ Code ExpressionWriter::compute(const AtomNode& node) {
   const DType type = frame_.index_type;
   if (node.kind == AtomKind::Checked) {
     frame_.can_fail = true;
-    return library.cast(type, DType::Int64, library.checked(value(Expr(node.value)), node.bound));
+    const Code position = value(Expr(node.value));
+    return library.cast(type, DType::Int64, library.checked(position, index(node.right)));
   }
   const Code left = index(node.left);
   if (node.kind == AtomKind::Min || node.kind == AtomKind::Max) {
     const Op op = node.kind == AtomKind::Min ? Op::Min : Op::Max;
     return library.apply(op, type, left, index(node.right));
+  }
+  if (node.kind == AtomKind::Product)
+    return infix(left, "*", Precedence::Product, index(node.right));
+  if (node.kind == AtomKind::Quotient) {
+    return infix(library.apply(Op::Max, type, left, integer_literal(0)), "/", Precedence::Product,
+                 library.apply(Op::Max, type, index(node.right), integer_literal(1)));
   }
   const bool divides = node.kind == AtomKind::Div;
   if (node.left.range().min >= 0) {

@@ -54,7 +54,10 @@ DType narrowest_index_type(const Stmt& body) {
 
 VarSet vars_in(const Stmt& body) {
   VarSet vars;
-  for_each_index(body, [&](const Index& index) { insert_all(vars, index.vars()); });
+  for_each_index(body, [&](const Index& index) {
+    insert_all(vars, index.vars());
+    insert_all(vars, index.sizes());
+  });
   return vars;
 }
 

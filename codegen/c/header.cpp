@@ -66,6 +66,13 @@ constexpr const char* kState = R"(
 void {name}_init_state(void *state);
 )";
 
+constexpr const char* kSizes = R"(
+/* The context points to so many sizes. Set those that are given before each run, which computes the
+   others. An input or an output is dense at the run's own sizes; its SHAPE and BYTES above are the
+   most that it can have. If a size is past its bound, or does not suit the model, the run fails. */
+#define {NAME}_SIZE_SLOTS {slots}
+)";
+
 constexpr const char* kClosing = R"(
 /* An output or an overwritten input must not overlap the arena or another input or output, unless
    that is allowed above. Returns 0 on success. If an index that was loaded from a tensor is out of
@@ -108,6 +115,30 @@ bool describe_offset(const Position& position, const std::string& prefix, const 
   return true;
 }
 
+// A name that would be empty, or the same as another, has only its number.
+Lines describe_sizes(const SizeTable& table, const std::string& capitals) {
+  const auto word_for = [](const Var& size) {
+    return in_capitals(c::identifier_part(size.name()));
+  };
+  Lines lines;
+  for (size_t slot = 0; slot < table.sizes.size(); ++slot) {
+    const Var& size = table.sizes[slot];
+    std::string word = word_for(size);
+    if (word.empty() || std::ranges::count(table.sizes, word, word_for) > 1)
+      word += '_' + std::to_string(slot);
+    if (size.name() == draw_number().name()) {
+      lines.comment(
+          "Given: the number of the run. Runs with the same one draw the same random values.");
+    } else {
+      lines.comment(fmt::format("{}: \"{}\"", slot < table.given ? "Given" : "Computed",
+                                c::escaped(size.name())));
+    }
+    lines.add(fmt::format("#define {}_SLOT_OF_{} {}", capitals, word, slot));
+    lines.add(fmt::format("#define {}_BOUND_OF_{} {}", capitals, word, size.extent() - 1));
+  }
+  return lines;
+}
+
 Lines describe_ports(const Program& program, const std::string& capitals) {
   Lines lines;
   const c::BufferSet written = written_buffers(program);
@@ -130,6 +161,11 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   for (size_t i = 0; i < state.outputs; ++i) {
     const std::string prefix = fmt::format("{}_OUTPUT{}", capitals, i);
     c::describe_port(program.outputs[i], prefix, lines);
+    for (const auto& [dims, slot] : program.sizes.shapes) {
+      if (dims != program.outputs[i].free_dims) continue;
+      lines.comment("A run writes this output's shape among the sizes, from this slot on.");
+      lines.add(fmt::format("#define {}_SHAPE_SLOT {}", prefix, slot));
+    }
     const Position position = locate(program.outputs[i].place);
     describe_offset(position, prefix,
                     "A run leaves it at this offset in the arena, where the next inputs may "
@@ -159,7 +195,7 @@ std::string c_header(const Program& program, std::string_view name, int threads,
       fmt::arg("inputs", state.inputs), fmt::arg("outputs", state.outputs));
   text += describe_ports(program, capitals).text();
   text += c::describe_device(extern_functions(program.kernels));
-  if (threads == 1 && weights == nullptr && state.empty()) {
+  if (threads == 1 && weights == nullptr && state.empty() && program.sizes.empty()) {
     return text + fmt::format(kClosing, fmt::format("{}_run(void *arena", name));
   }
   std::string fields = "  void *arena;\n";
@@ -178,6 +214,12 @@ std::string c_header(const Program& program, std::string_view name, int threads,
     text += fmt::format(kState, fmt::arg("name", name), fmt::arg("NAME", capitals),
                         fmt::arg("bytes", state.bytes()), fmt::arg("align", state.alignment));
     fields += "  void *state;\n";
+  }
+  if (!program.sizes.empty()) {
+    text += fmt::format(kSizes, fmt::arg("NAME", capitals),
+                        fmt::arg("slots", program.sizes.buffer->size));
+    text += describe_sizes(program.sizes, capitals).text();
+    fields += "  int64_t *sizes;\n";
   }
   text += fmt::format("\ntypedef struct {0}_context {{\n{1}}} {0}_context;\n", name, fields);
   return text + fmt::format(kClosing, fmt::format("{0}_run_with(const {0}_context *context", name));

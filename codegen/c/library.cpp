@@ -247,8 +247,8 @@ Code Library::floor_mod(DType type, const Code& index, int64_t divisor) {
               {index, integer_literal(divisor)});
 }
 
-Code Library::checked(const Code& value, int64_t bound) {
-  return call("checked", kChecked, {value, integer_literal(bound), {"&failed"}});
+Code Library::checked(const Code& value, const Code& bound) {
+  return call("checked", kChecked, {value, bound, {"&failed"}});
 }
 
 std::string Library::definitions() const {

@@ -30,7 +30,7 @@ class Library {
   Code floor_div(DType type, const Code& index, int64_t divisor);
   Code floor_mod(DType type, const Code& index, int64_t divisor);
   /// Outside [0, bound) it gives 0, and sets the variable `failed`.
-  Code checked(const Code& value, int64_t bound);
+  Code checked(const Code& value, const Code& bound);
 
   /// Calls the function `name`, given its whole definition.
   Code call(const std::string& name, const char* definition, std::initializer_list<Code> arguments);

@@ -8,15 +8,17 @@ namespace plait::codegen::c {
 
 void describe_port(const Port& port, const std::string& prefix, Lines& lines) {
   lines.add("");
-  lines.comment(
-      fmt::format("\"{}\": {} {}", escaped(port.name), name_of(port.dtype), to_string(port.shape)));
+  lines.comment(fmt::format("\"{}\": {} {}", escaped(port.name), name_of(port.dtype),
+                            escaped(to_string(port.dims()))));
   lines.add(fmt::format("#define {}_BYTES {}", prefix, port.bytes()));
   lines.add(fmt::format("#define {}_ALIGN {}", prefix,
                         std::max<int64_t>(byte_size(port.dtype), port.alignment)));
   lines.add(fmt::format("#define {}_TYPE {}", prefix, type_name(port.dtype)));
   lines.add(fmt::format("#define {}_RANK {}", prefix, port.shape.size()));
   // C99 has no empty initializer.
-  const Shape extents = port.shape.empty() ? Shape{1} : port.shape;
+  Shape extents;
+  for (const Index& length : port.dims()) extents.push_back(length.range().max);
+  if (extents.empty()) extents = {1};
   lines.add(fmt::format("#define {}_SHAPE {{{}}}", prefix, fmt::join(extents, ", ")));
   if (!port.quantization) return;
   const Scalar scale = Scalar::from_float(DType::Float32, port.quantization->scale);

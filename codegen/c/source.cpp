@@ -95,7 +95,7 @@ class SourceWriter {
 
   void append_to(std::string& text) {
     std::string entry = write_entry().text();
-    if (!program_.initial_state.empty()) entry += define_state(program_, name_, weights_).text();
+    if (has_hidden_ports()) entry += define_state(program_, name_, weights_).text();
     text += kPreamble + std::string(arm_preamble(library_.unit())) + library_.definitions() +
             weights_.declarations(invoked_buffers(program_));
     const std::vector<ExternFunction> calls = extern_functions(program_.kernels);
@@ -115,6 +115,10 @@ class SourceWriter {
     BufferSet written, overlapping;
     std::optional<Function> function;
   };
+
+  bool has_hidden_ports() const {
+    return !program_.initial_state.empty() || !program_.sizes.empty();
+  }
 
   void find_overlaps(const Call& call) {
     const std::vector<Buffer>& parameters = program_.kernels[call.kernel].parameters;
@@ -264,7 +268,7 @@ class SourceWriter {
 
   void write_copy_out(size_t output, Lines& lines) {
     const Port& port = program_.outputs[output];
-    if (locate_(port.place).space != Space::Input || port.bytes() == 0) return;
+    if (locate_(port.place).space != Space::Input || port.bytes() == 0 || port.is_appended) return;
     unused_.erase("outputs");
     const std::string source = pointer(port.place, false, "").text;
     Lines copy;
@@ -286,7 +290,7 @@ class SourceWriter {
           "  return context->parallel_for(context->pool, tasks, closure, count);\n}}\n",
           name_));
     }
-    const bool has_state = !program_.initial_state.empty();
+    const bool has_state = has_hidden_ports();
     const bool has_context = is_threaded_ || file_ != nullptr || has_state;
     lines.list(has_state ? "static int run_once("
                          : fmt::format("int {}_run{}(", name_, has_context ? "_with" : ""),

@@ -52,12 +52,14 @@ class EntryEmitter {
   }
 
  private:
-  // The members of the header's context, which are all pointers. Weights and state follow.
+  // The members of the header's context, which are all pointers. Weights, state and sizes follow.
   static constexpr size_t kArena = 0, kParallelFor = 1, kPool = 2;
   // LLVM's time grows faster than a function's length, so a long program runs in parts.
   static constexpr size_t kCallsInPart = 128;
 
-  bool has_context() const { return is_threaded_ || file_ != nullptr || !state_.empty(); }
+  bool has_context() const {
+    return is_threaded_ || file_ != nullptr || !state_.empty() || !program_.sizes.empty();
+  }
 
   void start_function(const std::string& symbol, llvm::Function::LinkageTypes linkage) {
     llvm::Type* pointer = b_.getPtrTy();
@@ -89,6 +91,8 @@ class EntryEmitter {
 
   size_t weights_member() const { return (is_threaded_ ? kPool : kArena) + 1; }
 
+  size_t state_member() const { return weights_member() + (file_ != nullptr ? 1 : 0); }
+
   Value* byte_at(Value* start, int64_t offset) {
     return b_.CreateConstGEP1_64(b_.getInt8Ty(), start, offset);
   }
@@ -112,7 +116,7 @@ class EntryEmitter {
   }
 
   void find_copies() {
-    Value* first = pointer_at(context_, weights_member() + (file_ != nullptr ? 1 : 0));
+    Value* first = block_ = pointer_at(context_, state_member());
     Value* second = byte_at(first, state_.copy_bytes);
     turn_ = byte_at(first, state_.turn_offset());
     is_first_turn_ = b_.CreateIsNull(b_.CreateLoad(b_.getInt8Ty(), turn_));
@@ -140,14 +144,20 @@ class EntryEmitter {
     b_.CreateRetVoid();
   }
 
+  Value* variable_in(Value* copy, size_t variable) {
+    return byte_at(state_.is_single[variable] ? block_ : copy, state_.offsets[variable]);
+  }
+
   Value* input_at(size_t port) {
+    if (port == program_.inputs.size())
+      return pointer_at(context_, state_member() + (state_.empty() ? 0 : 1));
     return port < state_.inputs ? pointer_at(entry_->getArg(1), port)
-                                : byte_at(now_, state_.offsets[port - state_.inputs]);
+                                : variable_in(now_, port - state_.inputs);
   }
 
   Value* output_at(size_t port) {
     return port < state_.outputs ? pointer_at(entry_->getArg(2), port)
-                                 : byte_at(next_, state_.offsets[port - state_.outputs]);
+                                 : variable_in(next_, port - state_.outputs);
   }
 
   Value* address_of(const Argument& argument) {
@@ -230,7 +240,7 @@ class EntryEmitter {
 
   void emit_copy_out(size_t output) {
     const Port& port = program_.outputs[output];
-    if (locate_(port.place).space != Space::Input || port.bytes() == 0) return;
+    if (locate_(port.place).space != Space::Input || port.bytes() == 0 || port.is_appended) return;
     Value* source = address_of(port.place);
     Value* destination = output_at(output);
     llvm::BasicBlock* done = branch_on(b_.CreateICmpNE(source, destination));
@@ -250,7 +260,8 @@ class EntryEmitter {
   size_t widest_ = 1;  // The most arguments of any call, and its wave.
   llvm::Function* entry_ = nullptr;
   Value *context_ = nullptr, *arena_ = nullptr, *arguments_ = nullptr, *wave_ = nullptr;
-  Value *now_ = nullptr, *next_ = nullptr, *turn_ = nullptr, *is_first_turn_ = nullptr;
+  Value *block_ = nullptr, *now_ = nullptr, *next_ = nullptr, *turn_ = nullptr,
+        *is_first_turn_ = nullptr;
 };
 
 }  // namespace

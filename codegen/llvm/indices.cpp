@@ -100,8 +100,8 @@ Value* ExpressionEmitter::lane_sum(const Index& index, llvm::Type* type) {
 }
 
 Value* ExpressionEmitter::atom(const AtomNode& node) {
-  if (node.kind == AtomKind::Var) {
-    const auto binding = std::ranges::find(bindings_, node.var, &std::pair<Var, Value*>::first);
+  if (const Var& var = node.var ? node.var : node.size) {
+    const auto binding = std::ranges::find(bindings_, var, &std::pair<Var, Value*>::first);
     ensure(binding != bindings_.end(), "every variable of a kernel is bound");
     return binding->second;
   }
@@ -111,9 +111,17 @@ Value* ExpressionEmitter::atom(const AtomNode& node) {
   if (node.kind == AtomKind::Div || node.kind == AtomKind::Mod) {
     return values_.insert(key, quotient_or_remainder(node));
   }
-  llvm::Type* type = index_type(varies(node.vars), hull(node.left.range(), node.right.range()));
+  llvm::Type* type =
+      index_type(varies(node.vars), hull(hull(node.left.range(), node.right.range()), node.range));
   Value* left = index_as(node.left, type);
   Value* right = index_as(node.right, type);
+  if (node.kind == AtomKind::Product) return values_.insert(key, b_.CreateMul(left, right));
+  if (node.kind == AtomKind::Quotient) {
+    const auto at_least = [&](Value* value, int64_t least) {
+      return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, value, Builder::integer(value, least));
+    };
+    return values_.insert(key, b_.CreateUDiv(at_least(left, 0), at_least(right, 1)));
+  }
   // Unlike the intrinsics, a select of constants is folded at once.
   Value* wins =
       node.kind == AtomKind::Min ? b_.CreateICmpSLT(left, right) : b_.CreateICmpSGT(left, right);
@@ -139,7 +147,8 @@ Value* ExpressionEmitter::quotient_or_remainder(const AtomNode& node) {
 
 Value* ExpressionEmitter::checked(const AtomNode& node) {
   Value* position = value(node.value);
-  Value* is_outside = b_.CreateICmpUGE(position, Builder::integer(position, node.bound));
+  Value* is_outside =
+      b_.CreateICmpUGE(position, convert(b_, index(node.right), position->getType()));
   Value* fails = b_.any(b_.intersect(lanes_.active, {.dynamic = is_outside}), lanes_.width);
   b_.CreateStore(b_.CreateOr(has_failed(), fails), failed_);
   return b_.CreateSelect(is_outside, Builder::integer(position, 0), position);

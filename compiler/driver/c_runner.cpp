@@ -12,12 +12,9 @@ namespace {
 
 // As in the header that c_header writes.
 using Tasks = int(void* closure, int64_t begin, int64_t end, int64_t worker);
-struct Context {
-  void* arena;
-  int (*parallel_for)(void* pool, Tasks* tasks, void* closure, int64_t count);
-  void* pool;
-};
-// The first argument is the arena, or with threads the context.
+// Its context has only pointers: the arena, then with threads two for the pool, then any sizes.
+using Context = std::array<const void*, 4>;
+// The first argument is the arena, or else the context.
 using Entry = int(void*, const void* const* inputs, void* const* outputs);
 
 struct Job {
@@ -49,14 +46,18 @@ Runner load_as_c(const Program& program, int threads, bool is_native) {
   const SharedLibrary library(
       codegen::c_source(stateless, DotUnit::None, "net", threads, codegen::Header::Embedded),
       extern_functions(program.kernels), is_native);
-  auto* entry = reinterpret_cast<Entry*>(library.find(threads > 1 ? "net_run_with" : "net_run"));
-  return [library, entry, threads, arena = runtime::Arena(program.arena_bytes)](
+  const bool has_context = threads > 1 || !program.sizes.empty();
+  auto* entry = reinterpret_cast<Entry*>(library.find(has_context ? "net_run_with" : "net_run"));
+  return [library, entry, threads, has_context, arena = runtime::Arena(program.arena_bytes)](
              std::span<const void* const> inputs, std::span<void* const> outputs,
              std::span<double> seconds) {
     if (!seconds.empty()) fail(ErrorKind::Unsupported, "only the llvm target can be profiled");
     int pool = threads;
-    Context context{arena.of_this_thread(), parallel_for, &pool};
-    const int step = entry(threads > 1 ? &context : context.arena, inputs.data(), outputs.data());
+    void* const memory = arena.of_this_thread();
+    Context context{memory, reinterpret_cast<const void*>(parallel_for), &pool};
+    if (!inputs.empty()) context[threads > 1 ? 3 : 1] = inputs.back();
+    const int step =
+        entry(has_context ? static_cast<void*>(&context) : memory, inputs.data(), outputs.data());
     return step == 0 ? std::nullopt : std::optional<size_t>(step - 1);
   };
 }

@@ -55,7 +55,7 @@ std::vector<std::filesystem::path> emit(const Graph& graph, const Options& optio
     fail(ErrorKind::Unsupported, "received the target 'llvm' for the cpu '{}', expected 'c'",
          options.cpu);
   }
-  const std::vector<File> files = generate(graph, options, std::string(name));
+  const std::vector<File> files = generate(with_bounds(graph, options), options, std::string(name));
   refuse_to_replace_others(directory, files);
   try {
     write_together(directory, files);

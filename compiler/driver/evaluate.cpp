@@ -19,7 +19,7 @@ double count_points(const Tensor& tensor) {
   if (const auto& loop = tensor->recurrence) {
     double points = 1;
     for (const Tensor& part : topological_order(loop->step)) points += count_points(part);
-    return points * static_cast<double>(loop->steps);
+    return points * static_cast<double>(loop->steps.range().max);
   }
   if (!tensor->body) return 0;
   auto points =

@@ -334,7 +334,8 @@ Explanation explain_deployment(const Graph& marked, const Options& options) {
 
 }  // namespace
 
-Plan plan(const Graph& graph, const Options& options) {
+Plan plan(const Graph& source, const Options& options) {
+  const Graph graph = with_bounds(source, options);
   return options.runtime.empty() ? plan_of(graph, run_pipeline(graph, options))
                                  : plan_of(Deployment(graph, options));
 }
@@ -343,7 +344,7 @@ Explanation explain(const Graph& graph, const Options& options) {
   // The pipeline's own refusal of copies would spell out the marks.
   Options lenient = options;
   lenient.no_copies = false;
-  const Graph marked = with_marks(graph);
+  const Graph marked = with_marks(with_bounds(graph, options));
   Explanation explanation = options.runtime.empty() ? explain_program(marked, lenient)
                                                     : explain_deployment(marked, lenient);
   if (options.no_copies) refuse_copies(explanation.plan.report);

@@ -84,7 +84,8 @@ void Module::State::describe_ports() {
   }
 }
 
-Module compile(const Graph& graph, const Options& options) {
+Module compile(const Graph& source, const Options& options) {
+  const Graph graph = with_bounds(source, options);
   auto state = std::make_shared<Module::State>();
   options.runtime.empty() ? state->load_on_cpu(graph, options)
                           : state->load_on_runtime(graph, options);
@@ -103,6 +104,12 @@ const std::optional<Alias>& Module::alias(size_t output) const {
   return state_->aliases.at(output);
 }
 
+std::span<const Port> Module::next_state() const {
+  return std::span(state_->program.outputs).last(state_->variables.size());
+}
+const SizeTable& Module::sizes() const { return state_->program.sizes; }
+int64_t Module::next_draw_number() const { return state_->draws; }
+void Module::set_next_draw_number(int64_t number) const { state_->draws = number; }
 const Report& Module::report() const { return state_->report; }
 
 const std::string& Module::schedule() const { return state_->schedule; }
@@ -133,23 +140,50 @@ std::string Module::source(std::string_view stage) const {
 
 void Module::run(std::span<const void* const> inputs, std::span<void* const> outputs,
                  std::span<double> seconds) const {
-  const Program& program = state_->program;
-  if (inputs.size() != program.inputs.size() || outputs.size() != program.outputs.size()) {
-    fail(ErrorKind::Value, "received {} inputs and {} outputs, expected {} and {}", inputs.size(),
-         outputs.size(), program.inputs.size(), program.outputs.size());
+  if (!sizes().empty())
+    fail(ErrorKind::Value,
+         "received no sizes, expected them for a module that has free dimensions");
+  state_->run(inputs, outputs, nullptr, seconds);
+}
+
+void Module::run(std::span<const void* const> inputs, std::span<void* const> outputs,
+                 RunSizes& sizes, std::span<double> seconds) const {
+  if (this->sizes().empty()) return run(inputs, outputs, seconds);
+  sizes.forget_computed();
+  sizes.set_draw_number(state_->draws++);
+  thread_local std::vector<const void*> all;
+  all.assign(inputs.begin(), inputs.end());
+  all.push_back(sizes.data());
+  state_->run(all, outputs, &sizes, seconds);
+}
+
+void Module::State::run(std::span<const void* const> sources, std::span<void* const> destinations,
+                        const RunSizes* sizes, std::span<double> seconds) const {
+  const size_t given = sources.size() - (sizes != nullptr ? 1 : 0);
+  if (given != program.inputs.size() || destinations.size() != program.outputs.size()) {
+    fail(ErrorKind::Value, "received {} inputs and {} outputs, expected {} and {}", given,
+         destinations.size(), program.inputs.size(), program.outputs.size());
   }
-  ensure(seconds.empty() || seconds.size() == report().kernels.size(), "each call has a duration");
-  std::unique_lock turn(state_->device, std::defer_lock);
-  if (state_->has_device) turn.lock();
-  if (const std::optional<size_t> failed = state_->runner(inputs, outputs, seconds)) {
+  ensure(seconds.empty() || seconds.size() == report.kernels.size(), "each call has a duration");
+  std::unique_lock turn(device, std::defer_lock);
+  if (has_device) turn.lock();
+  if (const std::optional<size_t> failed = runner(sources, destinations, seconds)) {
+    if (sizes != nullptr) sizes->blame();
     const Call& call = program.calls[*failed];
+    if (std::ranges::count(call.ops, kSameSize) > 0) {
+      fail(ErrorKind::Value,
+           "the size '{}' is not what it was in the last run, and the state has it too; expected "
+           "the "
+           "same until the state is reset",
+           call.tensor);
+    }
     std::vector<std::string> names;
     for (const ExternFunction& function : extern_functions({&program.kernels[call.kernel], 1})) {
       names.push_back(function->name);
     }
     if (!names.empty()) {
       fail(ErrorKind::Device, "the accelerator '{}' failed in '{}' ({}), which calls {}",
-           state_->report.kernels[*failed].device, call.tensor, fmt::join(call.ops, ", "),
+           report.kernels[*failed].device, call.tensor, fmt::join(call.ops, ", "),
            fmt::join(names, ", "));
     }
     fail(ErrorKind::Index, "an index is out of range in '{}' ({})", call.tensor,
@@ -163,16 +197,20 @@ std::vector<Array> Module::run(const std::vector<Array>& inputs) const {
     fail(ErrorKind::Value, "received {} inputs, expected {}", inputs.size(), ports.size());
   }
   std::vector<const void*> sources;
+  std::vector<Shape> shapes;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Array& input = inputs[i];
-    if (input.dtype != ports[i].dtype || input.shape != ports[i].shape) {
+    shapes.push_back(input.shape);
+    if (input.dtype != ports[i].dtype ||
+        (ports[i].free_dims.empty() && input.shape != ports[i].shape)) {
       fail(input.dtype != ports[i].dtype ? ErrorKind::Type : ErrorKind::Value,
            "input '{}': received {} of shape {}, expected {} of shape {}", ports[i].name,
            name_of(input.dtype), to_string(input.shape), name_of(ports[i].dtype),
-           to_string(ports[i].shape));
+           to_string(ports[i].dims()));
     }
     sources.push_back(input.data.get());
   }
+  RunSizes lengths(sizes(), ports, shapes);
   std::vector<Array> results;
   std::vector<void*> destinations;
   for (const Port& port : outputs()) {
@@ -181,17 +219,20 @@ std::vector<Array> Module::run(const std::vector<Array>& inputs) const {
       const std::shared_ptr<std::byte>& owner = inputs[shared->input].data;
       results.push_back({port.dtype, port.shape, {owner, owner.get() + shared->byte_offset}});
     } else {
-      results.push_back(Array::allocate(port.dtype, port.shape));
+      results.push_back(Array::allocate(port.dtype, lengths.shape_of(port.dims())));
     }
     destinations.push_back(results.back().data.get());
   }
   std::vector<Array> discarded;
-  for (const Array& initial : initial_state()) {
-    sources.push_back(initial.data.get());
-    discarded.push_back(Array::allocate(initial.dtype, initial.shape));
-    destinations.push_back(discarded.back().data.get());
+  for (const Port& next : next_state()) {
+    const Array& initial = initial_state()[discarded.size()];
+    destinations.push_back(
+        discarded.emplace_back(Array::allocate(next.dtype, next.shape)).data.get());
+    sources.push_back(next.is_appended ? destinations.back() : initial.data.get());
   }
-  run(sources, destinations);
+  run(sources, destinations, lengths);
+  for (size_t i = 0; i < results.size(); ++i)
+    results[i].shape = lengths.shape_of(outputs()[i].dims());
   return results;
 }
 

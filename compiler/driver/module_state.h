@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include <atomic>
 #include "plait/driver/module.h"
 #include "plait/driver/weights.h"
 #include "plait/ir/stored_text.h"
@@ -23,6 +24,7 @@ struct Module::State {
   bool has_device = false;
   bool is_stub = false;  // The program then has only its ports.
   mutable std::mutex device;
+  mutable std::atomic<int64_t> draws = 0;
 
   /// The kernels' code, where that is all that a saved module needs to run.
   std::optional<std::vector<std::string>> objects;
@@ -32,6 +34,9 @@ struct Module::State {
 
   void load_on_cpu(const Graph& graph, const Options& options);
   void load_on_runtime(const Graph& graph, const Options& options);
+  /// `sizes` may be null.
+  void run(std::span<const void* const> sources, std::span<void* const> destinations,
+           const RunSizes* sizes, std::span<double> seconds) const;
   /// Fills in the ports and the aliases from the program.
   void describe_ports();
   Program whole_program() const { return unparsed ? restore_program(*unparsed) : program; }

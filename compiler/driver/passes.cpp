@@ -142,6 +142,14 @@ void run_move_ports(Job& job) {
   job.grouped = move_ports_to_arena(std::move(job.grouped), job.source.initial_state.size());
 }
 
+// A run that outgrows a bound is tried again, on the same inputs.
+void run_reuse_inputs(Job& job) {
+  const SizeTable& table = job.source.sizes;
+  const bool may_repeat = table.sizes.size() > table.given;
+  job.grouped =
+      reuse_inputs(job.grouped, may_repeat ? std::vector<std::string>() : job.options.donate);
+}
+
 void run_lowering(Job& job) {
   ByHand by_hand{job.options.schedules};
   if (const auto& accelerator = job.options.accelerator) {
@@ -163,7 +171,7 @@ void run_pack_weights(Job& job) {
 
 void run_outlining(Job& job) {
   Program& program = job.result.program;
-  program = outline_kernels(job.lowered, job.machine(), job.result.threads);
+  program = outline_kernels(job.lowered, job.machine(), job.result.threads, job.source.sizes);
   program.inputs = std::move(job.grouped.inputs);
   program.outputs = std::move(job.grouped.outputs);
 }
@@ -197,8 +205,9 @@ void describe_ports(Job& job) {
   for (size_t i = 0; i < source.inputs.size(); ++i) {
     program.inputs[i].quantization = source.inputs[i]->quantization;
   }
-  for (size_t i = 0; i < source.outputs.size(); ++i) {
-    program.outputs[i].quantization = source.outputs[i].tensor->quantization;
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    program.outputs[i].quantization =
+        source.outputs[source.size_slots.size() + i].tensor->quantization;
   }
 }
 
@@ -209,6 +218,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     // Simplify the graph, and offload.
     {"isolate_reductions",  Required,  [](Job& j) { j.graph = isolate_reductions(j.source); }},
     {"compose_views",       Optional,  on_graph<compose_views>, "isolate_reductions"},
+    {"append_in_place",     Optional,  on_graph<append_in_place>, "compose_views"},
     {"widen_scatters",      Required,  on_graph<widen_scatters>},
     {"sum_in_integers",     Optional,  on_graph<sum_in_integers>},
     {"fold_constants",      Evaluates, [](Job& j) { fold_into(j, j.graph); }, "sum_in_integers"},
@@ -248,9 +258,10 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"move_ports_to_arena", Required,  run_move_ports, "",
                                        [](const Job& j) { return j.options.io_in_arena; }},
     {"reuse_inputs",        Optional,
-                            [](Job& j) { j.grouped = reuse_inputs(j.grouped, j.options.donate); }},
+                            run_reuse_inputs},
     {"split_branches",      Required,  on_nests<split_branches>},
     {"split_domains",       Optional,  on_nests<split_domains>, "reuse_inputs"},
+    {"split_single_rows",   Optional,  on_nests<split_single_rows>, "split_domains"},
     {"drop_self_copies",    Required,  on_nests<drop_self_copies>, "split_domains"},
 
     // Build the loops.
@@ -262,7 +273,8 @@ constexpr auto kPasses = std::to_array<Pass>({
 
     // Rewrite the loops.
     {"partition_loops",     Optional,  on_kernels<partition_loops>},
-    {"clip_loops",          Optional,  on_kernels<clip_loops>, "partition_loops"},
+    {"version_tiles",       Optional,  on_kernels<version_tiles>, "partition_loops"},
+    {"clip_loops",          Optional,  on_kernels<clip_loops>, "version_tiles"},
     {"place_prefetches",    Required,  run_prefetches, "clip_loops"},
     {"unroll_loops",        Optional,  on_kernels<unroll_loops>, "place_prefetches"},
     {"shorten_tails",       Optional,  on_kernels<shorten_tails>, "unroll_loops"},

@@ -114,6 +114,17 @@ size_t first_that_fits(const Job& job, const std::vector<std::vector<Chain>>& pl
   return closest;
 }
 
+Graph with_bounds(const Graph& graph, const Options& options) {
+  Graph bound = bind_sizes(graph, options.bounds, options.seed);
+  if (!bound.sizes.empty() && (options.accelerator || !options.runtime.empty())) {
+    throw NotFreeError(fmt::format("{} takes only fixed shapes, and '{}' is free",
+                                   options.accelerator ? "an accelerator" : options.runtime,
+                                   bound.sizes.sizes[0].name()),
+                       bound.sizes.sizes);
+  }
+  return bound;
+}
+
 Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer) {
   if (!options.ram_limit) return run_once(source, options, observer);

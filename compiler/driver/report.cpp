@@ -16,8 +16,10 @@ namespace plait {
 int64_t count_macs(const Graph& graph) {
   int64_t macs = 0;
   for (const Tensor& tensor : topological_order(graph)) {
-    if (tensor->body) macs += tensor->size() * plait::count_macs(tensor->body);
-    if (const auto& loop = tensor->recurrence) macs += loop->steps * count_macs(loop->step);
+    if (tensor->body)
+      macs += as_usual(tensor->dims.count()).constant() * plait::count_macs(tensor->body);
+    if (const auto& loop = tensor->recurrence)
+      macs += as_usual(loop->steps).constant() * count_macs(loop->step);
   }
   return macs;
 }

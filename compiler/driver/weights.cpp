@@ -109,7 +109,9 @@ void gather_weights(Program& program, std::vector<Packing>& packings, WeightStor
   }
 }
 
-Graph view_packed_weights(const Graph& graph, std::span<const Packing> packings) {
+namespace {
+
+Graph with_views(const Graph& graph, std::span<const Packing> packings) {
   std::unordered_map<const std::byte*, const Packing*> by_original;
   for (const Packing& packing : packings)
     by_original.emplace(packing.original.lock().get(), &packing);
@@ -134,7 +136,7 @@ Graph view_packed_weights(const Graph& graph, std::span<const Packing> packings)
   });
 }
 
-Graph unpack_weights(const Graph& graph) {
+Graph without_views(const Graph& graph) {
   Graph views;
   for (const Tensor& tensor : topological_order(graph)) {
     if (tensor->tag.op == kUnpack)
@@ -149,6 +151,14 @@ Graph unpack_weights(const Graph& graph) {
     return make_tensor(std::move(node));
   });
 }
+
+}  // namespace
+
+Graph view_packed_weights(const Graph& graph, std::span<const Packing> packings) {
+  return rewrite_with_sources(graph, [&](const Graph& all) { return with_views(all, packings); });
+}
+
+Graph unpack_weights(const Graph& graph) { return rewrite_with_sources(graph, without_views); }
 
 void release_freed_memory() { malloc_trim(0); }
 

@@ -5,6 +5,7 @@
 #include "plait/ir/error.h"
 #include "plait/ir/graph.h"
 #include "plait/ir/interrupt.h"
+#include "plait/ir/sizes.h"
 #include "plait/ir/stmt.h"
 
 namespace plait {
@@ -21,17 +22,20 @@ Expr make(ExprNode node) {
   for (const Expr& operand : node.operands) {
     node.digest.add(operand->digest);
     insert_all(node.vars, operand->vars);
+    insert_all(node.sizes, operand->sizes);
     node.depth = std::max(node.depth, operand->depth + 1);
     node.has_reduce |= operand->has_reduce;
   }
   for (const Index& index : node.indices) {
     node.digest.add(index.digest());
     insert_all(node.vars, index.vars());
+    insert_all(node.sizes, index.sizes());
     node.depth = std::max(node.depth, index.depth() + 1);
   }
   for (const Var& axis : node.axes) {
     node.digest.add(axis.id());
     std::erase(node.vars, axis);
+    if (axis.is_free()) insert_all(node.sizes, axis.length().sizes());
   }
   if (node.depth > kMaxExprDepth) {
     fail(ErrorKind::Value, "an expression nests more than {} deep: split it into several tensors",
@@ -82,6 +86,14 @@ std::optional<Index> index_arithmetic(Op op, const Expr& left, const Expr& right
   if (op == Op::Mul && magnitude(*a) * magnitude(*b) <= kLargestIndex) {
     if (b->is_constant()) return *a * b->constant();
     if (a->is_constant()) return *b * a->constant();
+  }
+  // The range of a product of sizes is limited, whatever theirs are.
+  const auto is_length = [](const Index& index) {
+    return index.has_sizes() && index.vars().empty() && !index.is_checked();
+  };
+  if (op == Op::Mul && (is_length(*a) || is_length(*b)) && !a->is_checked() && !b->is_checked() &&
+      std::max(magnitude(*a), magnitude(*b)) <= 2.0 * kUnbounded) {
+    return *a * *b;
   }
   return std::nullopt;
 }
@@ -140,7 +152,7 @@ Expr index_value(const Index& index) {
 Expr read(const Tensor& tensor, std::vector<Index> indices) {
   if (indices.size() != tensor->shape.size()) {
     fail(ErrorKind::Index, "'{}' of shape {}: received {} indices, expected {}", tensor->name,
-         to_string(tensor->shape), indices.size(), tensor->shape.size());
+         to_string(tensor->dims), indices.size(), tensor->shape.size());
   }
   return make({.kind = ExprKind::Read,
                .dtype = tensor->dtype,
@@ -279,13 +291,13 @@ std::optional<Index> as_index(const Expr& expr) {
   return std::nullopt;
 }
 
-Index to_index(const Expr& expr, int64_t extent) {
+Index to_index(const Expr& expr, const Index& length) {
   if (!is_integer(expr->dtype)) {
     fail(ErrorKind::Type, "received an index of {}, expected an integer", name_of(expr->dtype));
   }
   const Expr wide = cast(DType::Int64, expr);
   if (const std::optional<Index> index = as_index(wide)) return *index;
-  return checked(wide.node(), extent);
+  return checked(wide.node(), length);
 }
 
 }  // namespace plait

@@ -48,6 +48,28 @@ void check_update(const TensorNode& node) {
   if (node.combine) apply(*node.combine, node.body, node.body);  // For its check of the type.
 }
 
+VarSet find_sizes(const TensorNode& node) {
+  VarSet sizes = node.body ? node.body->sizes : VarSet();
+  for (const std::vector<Index>& list :
+       {node.dims, lengths_of(node.axes), Dims(node.destination), Dims(node.requirements)}) {
+    for (const Index& index : list) insert_all(sizes, index.sizes());
+  }
+  if (!node.recurrence) return sizes;
+  insert_all(sizes, node.recurrence->steps.sizes());
+  for (const Tensor& part : topological_order(node.recurrence->step))
+    insert_all(sizes, part->sizes);
+  return sizes;
+}
+
+// Free axes count once they have bounds.
+void check_addressable(const Dims& dims) {
+  Shape shape = dims.room();
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (is_unbounded(dims[axis])) shape[axis] = 1;
+  }
+  element_count(shape);
+}
+
 std::vector<Tensor> find_producers(const TensorNode& node) {
   std::vector<Tensor> producers;
   std::unordered_set<Tensor> seen;
@@ -66,13 +88,15 @@ std::vector<Tensor> find_producers(const TensorNode& node) {
 
 Tensor make_tensor(TensorNode node) {
   poll_interrupt();
-  if (node.kind == TensorKind::Compute) node.shape = extents_of(node.axes);
-  if (node.kind == TensorKind::Update) node.shape = node.base->shape;
+  if (node.kind == TensorKind::Compute) node.dims = lengths_of(node.axes);
+  if (node.kind == TensorKind::Update) node.dims = node.base->dims;
+  if (!node.body && node.dims.is_fixed()) node.dims = node.shape;
+  node.shape = node.dims.room();
   if (node.shape.size() > kMaxRank) {
     fail(ErrorKind::Value, "'{}': received {} axes, expected at most {}", node.name,
          node.shape.size(), kMaxRank);
   }
-  element_count(node.shape);
+  check_addressable(node.dims);
   if (node.body) {
     node.dtype = node.body->dtype;
     require_bound(node, node.body->vars);
@@ -81,16 +105,22 @@ Tensor make_tensor(TensorNode node) {
   if (node.kind == TensorKind::Scan) check_scan(node);
   node.id = next_id();
   node.producers = find_producers(node);
-  node.depends_on_input =
-      node.kind == TensorKind::Input || std::ranges::any_of(node.producers, [](const Tensor& from) {
-        return from->depends_on_input;
-      });
+  node.sizes = find_sizes(node);
+  node.reads_input = node.kind == TensorKind::Input ||
+                     std::ranges::any_of(node.producers, &TensorNode::reads_input);
+  node.depends_on_input = node.kind == TensorKind::Input || !node.sizes.empty() ||
+                          std::ranges::any_of(node.producers, [](const Tensor& from) {
+                            return from->depends_on_input;
+                          });
   return {new TensorNode(std::move(node)), delete_without_recursion};
 }
 
-Tensor placeholder(std::string name, DType dtype, Shape shape) {
-  return make_tensor(
-      {.name = std::move(name), .dtype = dtype, .shape = std::move(shape), .tag = {"input"}});
+Tensor placeholder(std::string name, DType dtype, const Dims& dims) {
+  return make_tensor({.name = std::move(name),
+                      .dtype = dtype,
+                      .shape = dims.room(),
+                      .tag = {"input"},
+                      .dims = dims});
 }
 
 Tensor constant(std::string name, Array data) {
@@ -110,10 +140,10 @@ Tensor compute(std::string name, std::vector<Var> axes, Expr body, Tag tag) {
                       .tag = std::move(tag)});
 }
 
-Tensor compute(std::string name, const Shape& shape,
+Tensor compute(std::string name, const Dims& dims,
                const std::function<Expr(const std::vector<Index>&)>& body, Tag tag) {
-  element_count(shape);
-  const std::vector<Var> axes = make_axes(shape);
+  check_addressable(dims);
+  const std::vector<Var> axes = make_axes(dims);
   return compute(std::move(name), axes, body(as_indices(axes)), std::move(tag));
 }
 
@@ -140,10 +170,27 @@ Tensor rewrite_reads(const Tensor& tensor, const std::function<Expr(const Expr&)
   return is_same ? tensor : make_tensor(std::move(node));
 }
 
-std::vector<Var> make_axes(const Shape& shape, const std::string& prefix) {
+Tensor with_producers(const Tensor& tensor,
+                      const std::unordered_map<Tensor, Tensor>& replacements) {
+  const auto replaced = [&](const Tensor& producer) {
+    const auto found = replacements.find(producer);
+    return found == replacements.end() ? producer : found->second;
+  };
+  if (std::ranges::equal(tensor->producers, tensor->producers, {}, replaced)) return tensor;
+  const ExprRewriter on_reads = [&](const Expr& expr) {
+    return expr->tensor ? read(replaced(expr->tensor), expr->indices) : expr;
+  };
+  TensorNode node = *tensor;
+  if (node.body) node.body = rewrite(node.body, on_reads);
+  for (Index& index : node.destination) index = rewrite(index, on_reads);
+  node.base = replaced(node.base);
+  std::ranges::transform(node.operands, node.operands.begin(), replaced);
+  return make_tensor(std::move(node));
+}
+
+std::vector<Var> make_axes(const Dims& dims, const std::string& prefix) {
   std::vector<Var> axes;
-  for (const int64_t extent : shape)
-    axes.emplace_back(prefix + std::to_string(axes.size()), extent);
+  for (const Index& length : dims) axes.emplace_back(prefix + std::to_string(axes.size()), length);
   return axes;
 }
 
@@ -170,21 +217,7 @@ Graph rewrite(const Graph& graph,
               const std::function<Tensor(const Tensor&, const Tensor&)>& rewriter) {
   std::unordered_map<Tensor, Tensor> replacements;
   for (const Tensor& original : topological_order(graph)) {
-    Tensor current = original;
-    const auto is_replaced = [&](const Tensor& tensor) {
-      return replacements.at(tensor) != tensor;
-    };
-    if (std::ranges::any_of(original->producers, is_replaced)) {
-      current = rewrite_reads(original, [&](const Expr& expr) {
-        return read(replacements.at(expr->tensor), expr->indices);
-      });
-      if (!original->operands.empty() || (original->base && is_replaced(original->base))) {
-        TensorNode node = *current;
-        if (node.base) node.base = replacements.at(original->base);
-        for (Tensor& operand : node.operands) operand = replacements.at(operand);
-        current = make_tensor(std::move(node));
-      }
-    }
+    const Tensor current = with_producers(original, replacements);
     replacements[original] =
         original->kind == TensorKind::Input ? original : rewriter(current, original);
   }

@@ -9,6 +9,7 @@
 #include "index_atom.h"
 #include "plait/ir/error.h"
 #include "plait/ir/graph.h"
+#include "plait/ir/sizes.h"
 #include "plait/ir/stmt.h"
 
 namespace plait {
@@ -52,8 +53,9 @@ std::strong_ordering compare(const AtomNode& a, const AtomNode& b) {
   if (a.digest == b.digest) return std::strong_ordering::equal;
   if (a.kind != b.kind) return a.kind <=> b.kind;
   if (a.kind == AtomKind::Var) return a.var.id() <=> b.var.id();
+  if (a.kind == AtomKind::Size) return a.size.id() <=> b.size.id();
   if (a.bound != b.bound) return a.bound <=> b.bound;
-  if (a.kind == AtomKind::Checked) return compare(*a.value, *b.value);
+  if (a.kind == AtomKind::Checked && a.right == b.right) return compare(*a.value, *b.value);
   return a.left == b.left ? compare(a.right, b.right) : compare(a.left, b.left);
 }
 
@@ -88,6 +90,10 @@ Index extremum(AtomKind kind, const Index& a, const Index& b) {
   const Interval difference = (a - b).range();
   if (difference.max <= 0) return is_min ? a : b;
   if (difference.min >= 0) return is_min ? b : a;
+  if (a.has_sizes() || b.has_sizes()) {
+    if (always_holds(b - a)) return is_min ? a : b;
+    if (always_holds(a - b)) return is_min ? b : a;
+  }
   const auto pick = [&](int64_t x, int64_t y) { return is_min ? std::min(x, y) : std::max(x, y); };
   const bool in_order = compare(a, b) < 0;
   return from_atom(
@@ -121,6 +127,24 @@ Var::Var(std::string name, int64_t extent) {
   node_ = std::make_shared<const Node>(Node{next_id(), std::move(name), extent});
 }
 
+Var::Var(std::string name, const Index& length) {
+  if (length.is_constant()) {
+    *this = Var(std::move(name), length.constant());
+    return;
+  }
+  ensure(length.vars().empty() && !length.is_checked(), "a length has only sizes");
+  node_ = std::make_shared<const Node>(
+      Node{next_id(), std::move(name), Dims{length}.room()[0], std::make_shared<Index>(length)});
+}
+
+Var::Var(std::string name, int64_t extent, SizeInfo info)
+    : node_(std::make_shared<const Node>(Node{next_id(), std::move(name), extent, nullptr,
+                                              std::make_shared<SizeInfo>(std::move(info))})) {}
+
+Index Var::length() const { return is_free() ? *node_->length : extent(); }
+
+bool precedes(const AtomNode& first, const AtomNode& second) { return compare(first, second) < 0; }
+
 void insert_all(VarSet& into, const VarSet& vars) {
   for (const Var& var : vars) {
     const auto position = std::lower_bound(into.begin(), into.end(), var);
@@ -135,7 +159,7 @@ bool contains(std::span<const Var> vars, const Var& var) {
 struct Index::Sum {
   std::vector<Term> terms;
   Interval range;
-  VarSet vars;
+  VarSet vars, sizes;
   Digest digest;
   int depth = 0;
   bool is_checked = false;
@@ -146,14 +170,23 @@ Index from_atom(AtomNode node) {
   if (node.kind == AtomKind::Var) {
     node.vars = {node.var};
     node.digest.add(node.var.id());
+  } else if (node.kind == AtomKind::Size) {
+    node.sizes = {node.size};
+    node.digest.add(node.size.id());
+    node.depth = 2;  // Passes take an affine index to be variables and a constant.
   } else if (node.kind == AtomKind::Checked) {
     node.vars = node.value->vars;
+    node.sizes = node.value->sizes;
+    insert_all(node.sizes, node.right.sizes());
     node.digest.add(node.value->digest);
+    if (node.right.has_sizes()) node.digest.add(node.right.digest());
     node.depth = node.value->depth + 1;
     node.is_checked = true;
   } else {
     node.vars = node.left.vars();
     insert_all(node.vars, node.right.vars());
+    node.sizes = node.left.sizes();
+    insert_all(node.sizes, node.right.sizes());
     node.digest.add(node.left.digest()).add(node.right.digest());
     node.depth = std::max(node.left.depth(), node.right.depth()) + 1;
     node.is_checked = node.left.is_checked() || node.right.is_checked();
@@ -162,7 +195,10 @@ Index from_atom(AtomNode node) {
 }
 
 Index::Index(const Var& var) {
-  if (var.extent() > 1) *this = from_atom({.var = var, .range = {0, var.extent() - 1}});
+  if (var.extent() <= 1) return;
+  const Interval range{0, var.extent() - 1};
+  *this = var.size() != nullptr ? from_atom({.kind = AtomKind::Size, .size = var, .range = range})
+                                : from_atom({.var = var, .range = range});
 }
 
 Index Index::sum(std::vector<Term> terms, int64_t constant) {
@@ -175,6 +211,7 @@ Index Index::sum(std::vector<Term> terms, int64_t constant) {
     sum.range.min = add_or_fail(sum.range.min, std::min(first, last));
     sum.range.max = add_or_fail(sum.range.max, std::max(first, last));
     insert_all(sum.vars, atom->vars);
+    insert_all(sum.sizes, atom->sizes);
     sum.digest.add(coefficient).add(atom->digest);
     sum.depth = std::max(sum.depth, atom->depth);
     sum.is_checked |= atom->is_checked;
@@ -196,6 +233,11 @@ Interval Index::range() const {
 const VarSet& Index::vars() const {
   static const VarSet none;
   return sum_ ? sum_->vars : none;
+}
+
+const VarSet& Index::sizes() const {
+  static const VarSet none;
+  return sum_ ? sum_->sizes : none;
 }
 
 Digest Index::digest() const { return (sum_ ? Digest(sum_->digest) : Digest()).add(constant_); }
@@ -255,12 +297,14 @@ Index min(const Index& left, const Index& right) { return extremum(AtomKind::Min
 
 Index max(const Index& left, const Index& right) { return extremum(AtomKind::Max, left, right); }
 
-Index checked(std::shared_ptr<const ExprNode> value, int64_t extent) {
+Index checked(std::shared_ptr<const ExprNode> value, const Index& length) {
+  const int64_t extent = length.range().max;
   ensure(value->dtype == DType::Int64, "a checked index is an int64");
   if (const std::optional<Index> index = as_index(value)) {
-    if (index->range().min >= 0 && index->range().max < extent) return *index;
+    if (always_holds(*index) && always_holds(below(*index, length))) return *index;
   }
   return from_atom({.kind = AtomKind::Checked,
+                    .right = length,
                     .bound = extent,
                     .value = std::move(value),
                     .range = {0, std::max<int64_t>(extent - 1, 0)}});
@@ -295,6 +339,12 @@ std::vector<int64_t> extents_of(std::span<const Var> vars) {
   extents.reserve(vars.size());
   for (const Var& var : vars) extents.push_back(var.extent());
   return extents;
+}
+
+Dims lengths_of(std::span<const Var> vars) {
+  Dims lengths;
+  for (const Var& var : vars) lengths.push_back(var.length());
+  return lengths;
 }
 
 Substitution pair_up(std::span<const Var> vars, std::span<const Index> values) {

@@ -69,6 +69,8 @@ std::optional<Conditions> undecided(const Conditions& conditions) {
   for (const Index& original : conditions) {
     if (original.range().min >= 0) continue;
     if (original.range().max < 0) return std::nullopt;
+    if (original.has_sizes() && always_holds(original)) continue;
+    if (original.has_sizes() && always_holds(below(original, 0))) return std::nullopt;
     const Index condition = normalize(original);
     if (condition.range().max < 0) return std::nullopt;
     const auto implies = [&](const Index& other) { return (condition - other).range().min >= 0; };

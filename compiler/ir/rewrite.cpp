@@ -87,6 +87,7 @@ class Rebuilder {
  private:
   Index replace_atom(const AtomNode& atom) {
     if (atom.kind == AtomKind::Var) return replace(atom.var);
+    if (atom.kind == AtomKind::Size) return replace(atom.size);
     if (const auto found = atoms_.find(atom.digest); found != atoms_.end()) return found->second;
     const Index left = (*this)(atom.left);
     Index result;
@@ -95,7 +96,9 @@ class Rebuilder {
       case AtomKind::Mod: result = floor_mod(left, atom.bound); break;
       case AtomKind::Min: result = min(left, (*this)(atom.right)); break;
       case AtomKind::Max: result = max(left, (*this)(atom.right)); break;
-      default: result = checked((*this)(Expr(atom.value)).node(), atom.bound);
+      case AtomKind::Product: result = left * (*this)(atom.right); break;
+      case AtomKind::Quotient: result = floor_div(left, (*this)(atom.right)); break;
+      default: result = checked((*this)(Expr(atom.value)).node(), (*this)(atom.right));
     }
     return atoms_.emplace(atom.digest, result).first->second;
   }
@@ -130,30 +133,37 @@ class Substituter final : public Rebuilder {
   explicit Substituter(const Substitution& substitution) : substitution_(substitution) {}
 
  private:
-  bool replaces_any(const VarSet& vars) const {
-    return std::ranges::any_of(substitution_,
-                               [&](const auto& entry) { return contains(vars, entry.first); });
+  template <class Node>
+  static bool uses(const Node& node, const Var& var) {
+    return contains(var.size() != nullptr ? node.sizes : node.vars, var);
   }
 
-  bool affects(const AtomNode& atom) const override { return replaces_any(atom.vars); }
+  template <class Node>
+  bool replaces_any(const Node& node) const {
+    return std::ranges::any_of(substitution_,
+                               [&](const auto& entry) { return uses(node, entry.first); });
+  }
+
+  bool affects(const AtomNode& atom) const override { return replaces_any(atom); }
 
   Index replace(const Var& var) override {
     return std::ranges::find(substitution_, var, &Substitution::value_type::first)->second;
   }
 
   Expr replace(const Expr& expr) override {
-    if (!replaces_any(expr->vars)) return expr;
+    if (!replaces_any(*expr.node())) return expr;
     return expr->kind == ExprKind::Reduce ? replace_under_axes(expr) : with_new_children(expr);
   }
 
   Expr replace_under_axes(const Expr& expr) const {
     Substitution inner = substitution_;
-    std::erase_if(inner, [&](const auto& entry) { return !depends_on(expr, entry.first); });
+    std::erase_if(inner, [&](const auto& entry) { return !uses(*expr.node(), entry.first); });
     std::vector<Var> axes = expr->axes;
     for (Var& axis : axes) {
       const auto captures = [&](const auto& entry) { return entry.second.depends_on(axis); };
-      if (std::ranges::none_of(inner, captures)) continue;
-      const Var renamed(axis.name(), axis.extent());
+      const Index length = substitute(axis.length(), inner);
+      if (std::ranges::none_of(inner, captures) && length == axis.length()) continue;
+      const Var renamed(axis.name(), length);
       inner.emplace_back(axis, renamed);
       axis = renamed;
     }

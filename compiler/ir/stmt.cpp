@@ -60,7 +60,7 @@ Stmt block(const std::vector<Stmt>& children) {
 }
 
 Stmt loop(const Var& var, LoopKind kind, const Stmt& body) {
-  return loop(var, 0, var.extent(), kind, body);
+  return loop(var, 0, var.length(), kind, body);
 }
 
 Stmt loop(const Var& var, const Index& begin, const Index& end, LoopKind kind, const Stmt& body) {

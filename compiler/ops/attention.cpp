@@ -11,8 +11,8 @@ namespace {
 
 constexpr const char* kOp = "attention";
 
-int64_t from_end(const Tensor& x, size_t axes) {
-  return axes <= rank_of(x) ? x->shape[rank_of(x) - axes] : 1;
+Index from_end(const Tensor& x, size_t axes) {
+  return axes <= rank_of(x) ? x->dims[rank_of(x) - axes] : 1;
 }
 
 void check_operands(const Tensor& queries, const Tensor& keys, const Tensor& values) {
@@ -22,28 +22,29 @@ void check_operands(const Tensor& queries, const Tensor& keys, const Tensor& val
     check_domain(kOp, x->dtype, Domain::Floats);
     check_same_dtype(kOp, queries->dtype, x->dtype);
   }
-  if (from_end(keys, 1) != from_end(queries, 1) || from_end(keys, 2) != from_end(values, 2)) {
+  if (!may_equal(from_end(keys, 1), from_end(queries, 1)) ||
+      !may_equal(from_end(keys, 2), from_end(values, 2))) {
     fail(ErrorKind::Value,
          "attention: received queries {}, keys {} and values {}, expected the keys to have the "
          "features of the queries and the positions of the values",
-         to_string(queries->shape), to_string(keys->shape), to_string(values->shape));
+         to_string(queries->dims), to_string(keys->dims), to_string(values->dims));
   }
 }
 
 Tensor for_each_query_head(const Tensor& x, const Tensor& queries) {
-  const int64_t heads = from_end(queries, 3), shared = from_end(x, 3);
+  const Index heads = from_end(queries, 3), shared = from_end(x, 3);
   if (heads == shared || heads == 1 || shared == 1) return x;
-  const int64_t repeats =
-      part_size(kOp, heads, "heads of the queries", shared, "heads of keys or values");
-  const Shape batch = entries(x->shape, 0, 3), matrix = entries(x->shape, batch.size() + 1);
+  const int64_t repeats = part_size(kOp, fixed(heads), "heads of the queries", fixed(shared),
+                                    "heads of keys or values");
+  const Dims batch = entries(x->dims, 0, 3), matrix = entries(x->dims, batch.size() + 1);
   const Tensor copies =
-      broadcast_to(expand_dims(x, {-3}), joined(batch, Shape{shared, repeats}, matrix));
-  return reshape(copies, joined(batch, Shape{heads}, matrix));
+      broadcast_to(expand_dims(x, {-3}), joined(batch, Dims{shared, repeats}, matrix));
+  return reshape(copies, joined(batch, Dims{heads}, matrix));
 }
 
-Tensor masked(const Tensor& scores, const Tensor& mask) {
-  if (!mask) return scores;
-  check_broadcasts(kOp, "a mask", mask->shape, scores->shape);
+Tensor masked(const Tensor& scores, const Tensor& given) {
+  if (!given) return scores;
+  const Tensor mask = broadcasting_to(kOp, "a mask", given, scores->dims);
   if (mask->dtype == DType::Bool) return where(mask, scores, like(scores, -HUGE_VAL));
   if (!is_float(mask->dtype)) {
     fail(ErrorKind::Type,
@@ -54,18 +55,18 @@ Tensor masked(const Tensor& scores, const Tensor& mask) {
 }
 
 /// Hides the keys that a query's position does not let it see.
-Tensor within_reach(const Tensor& scores, const Tensor& lengths, const AttentionOptions& options) {
+Tensor within_reach(const Tensor& scores, Tensor lengths, const AttentionOptions& options) {
   if (!lengths && !options.behind && !options.ahead) return scores;
   if (lengths) {
     check_least_rank(kOp, "scores", scores, 3);
-    check_has_shape(kOp, "lengths", lengths, {scores->shape[0]});
+    lengths = with_dims(kOp, "lengths", lengths, {scores->dims[0]});
     check_domain(kOp, lengths->dtype, Domain::Integers);
   }
   const auto reach = [](int64_t keys) {
     check_at_least(kOp, "a window of", keys, 0);
     return index_value(std::min<int64_t>(keys, INT32_MAX));
   };
-  return define({"attention.reach"}, scores->shape, [&](const Indices& at) {
+  return define({"attention.reach"}, scores->dims, [&](const Indices& at) {
     const Expr key = index_value(at.back());
     Expr position = index_value(at[at.size() - 2] + options.first_position);
     std::vector<Expr> conditions;
@@ -88,12 +89,13 @@ Tensor within_reach(const Tensor& scores, const Tensor& lengths, const Attention
 Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
                    const Tensor& mask, const Tensor& lengths, const AttentionOptions& options) {
   check_operands(queries, keys, values);
-  const auto features = static_cast<double>(std::max<int64_t>(from_end(queries, 1), 1));
+  const double scale = options.scale
+                           ? *options.scale
+                           : 1 / std::sqrt(std::max<int64_t>(fixed(from_end(queries, 1)), 1));
   const Tensor columns = swap_axes(for_each_query_head(keys, queries), -1, -2);
 
   Attended steps;
-  steps.scores =
-      multiply(widening_matmul(queries, columns), options.scale.value_or(1 / std::sqrt(features)));
+  steps.scores = multiply(widening_matmul(queries, columns), scale);
   steps.capped = steps.scores;
   if (options.soft_cap > 0) {
     steps.capped = multiply(tanh(divide(steps.scores, options.soft_cap)), options.soft_cap);
@@ -105,8 +107,9 @@ Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& valu
   steps.result = widening_matmul(steps.weights, for_each_query_head(values, queries));
 
   // Causality alone always leaves a query the first key.
-  if ((mask || lengths || options.behind) && from_end(keys, 2) > 0) {
-    const Tensor is_blind = equal(max(steps.logits, std::vector<int64_t>{-1}, true), -HUGE_VAL);
+  if ((mask || lengths || options.behind) && from_end(keys, 2) != 0) {
+    const Tensor is_blind =
+        equal(greatest(steps.logits, std::vector<int64_t>{-1}, true), -HUGE_VAL);
     for (Tensor* x : {&steps.result, &steps.weights}) *x = where(is_blind, like(*x, 0), *x);
   }
   steps.result = as_type(steps.result, queries->dtype);
@@ -115,13 +118,13 @@ Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& valu
 
 Tensor split_heads(const Tensor& x, int64_t heads) {
   check_rank(kOp, "an operand", x, 3);
-  const int64_t features = part_size(kOp, x->shape[2], "features", heads, "heads");
-  return swap_axes(reshape(x, {x->shape[0], x->shape[1], heads, features}), 1, 2);
+  const int64_t features = part_size(kOp, fixed(x->dims[2]), "features", heads, "heads");
+  return swap_axes(reshape(x, {x->dims[0], x->dims[1], heads, features}), 1, 2);
 }
 
 Tensor merge_heads(const Tensor& x) {
   check_rank(kOp, "an operand", x, 4);
-  return reshape(swap_axes(x, 1, 2), {x->shape[0], x->shape[2], x->shape[1] * x->shape[3]});
+  return reshape(swap_axes(x, 1, 2), {x->dims[0], x->dims[2], x->dims[1] * x->dims[3]});
 }
 
 Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& sines,
@@ -130,19 +133,20 @@ Tensor rotary_embedding(const Tensor& x, const Tensor& cosines, const Tensor& si
   check_domain(op, x->dtype, Domain::Floats);
   check_least_rank(op, "cosines", cosines, 1);
   check_least_rank(op, "an input", x, 1);
-  check_has_shape(op, "sines", sines, cosines->shape);
-  const int64_t pairs = cosines->shape.back();
-  check_at_least(op, "features", x->shape.back(), 2 * pairs);
-  const Shape leading = entries(x->shape, 0, 1);
-  check_broadcasts(op, "cosines", cosines->shape, joined(leading, Shape{pairs}));
-
-  const Tensor wide = widen(x), c = widen(cosines), s = widen(sines);
+  with_dims(op, "sines", sines, cosines->dims);
+  const int64_t pairs = fixed(cosines->dims.back());
+  check_at_least(op, "features", fixed(x->dims.back()), 2 * pairs);
+  const Dims leading = entries(x->dims, 0, 1);
+  const auto angles = [&](const char* what, const Tensor& table) {
+    return widen(broadcasting_to(op, what, table, joined(leading, Dims{pairs})));
+  };
+  const Tensor wide = widen(x), c = angles("cosines", cosines), s = angles("sines", sines);
   const Tensor real =
       slice_along(wide, -1, is_interleaved ? Slice{0, 2 * pairs, 2} : Slice{0, pairs});
   const Tensor imaginary =
       slice_along(wide, -1, is_interleaved ? Slice{1, 2 * pairs, 2} : Slice{pairs, 2 * pairs});
   std::vector<Tensor> parts{(real * c) - (imaginary * s), (real * s) + (imaginary * c)};
-  if (is_interleaved) parts = {reshape(stack(parts, -1), joined(leading, Shape{2 * pairs}))};
+  if (is_interleaved) parts = {reshape(stack(parts, -1), joined(leading, Dims{2 * pairs}))};
   parts.push_back(slice_along(wide, -1, Slice{.start = 2 * pairs}));
   return as_type(concatenate(parts, -1), x->dtype);
 }

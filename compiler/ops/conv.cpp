@@ -10,20 +10,20 @@ namespace {
 void check_channels(const Window& window, const Tensor& x, const Tensor& weights,
                     const Tensor& bias, int64_t groups) {
   const std::string& op = window.op();
-  const int64_t channels = x->shape[window.channel_axis()];
-  const int64_t filters = weights->shape[0];
+  const int64_t channels = fixed(x->dims[window.channel_axis()]);
+  const int64_t filters = fixed_shape(weights)[0];
   check_at_least(op, "groups", groups, 1);
   if (channels % groups != 0 || filters % groups != 0) {
     fail(ErrorKind::Value,
          "{}: received {} groups, expected a divisor of the {} input and {} output channels", op,
          groups, channels, filters);
   }
-  if (weights->shape[window.channel_axis()] != channels / groups) {
+  if (fixed_shape(weights)[window.channel_axis()] != channels / groups) {
     fail(ErrorKind::Value,
          "{}: received weights of shape {}, expected {} channels on axis {} for an input of shape "
          "{} and groups={}",
-         op, to_string(weights->shape), channels / groups, window.channel_axis(),
-         to_string(x->shape), groups);
+         op, to_string(fixed_shape(weights)), channels / groups, window.channel_axis(),
+         to_string(x->dims), groups);
   }
   window.check_bias(bias, filters);
 }
@@ -37,16 +37,16 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias,
   check_channels(window, x, weights, bias, options.groups);
 
   const size_t channel_axis = window.channel_axis();
-  const Shape kernel = window.spatial(weights->shape);
-  Shape shape = window.result_shape(kernel, false);
-  shape[channel_axis] = weights->shape[0];
+  const Shape kernel = window.spatial(fixed_shape(weights));
+  Dims shape = window.result_shape(kernel, false);
+  shape[channel_axis] = fixed_shape(weights)[0];
   if (window.is_line()) {
     return window.as_line(
         conv(window.as_image(x), window.as_image(weights), bias, Window::for_image(options)));
   }
 
   const std::vector<Var> taps = make_axes(kernel, "k");
-  const Var channel("c", weights->shape[channel_axis]);
+  const Var channel("c", fixed_shape(weights)[channel_axis]);
   std::vector<Var> reduced = taps;
   reduced.push_back(channel);
 
@@ -55,7 +55,7 @@ Tensor conv(const Tensor& x, const Tensor& weights, const Tensor& bias,
   const DType type = arithmetic_type(x->dtype);
   const Tensor sums = define(tag, shape, type, [&](const Indices& at) {
     const Index& filter = at[channel_axis];
-    const Index group = floor_div(filter, weights->shape[0] / options.groups);
+    const Index group = floor_div(filter, fixed_shape(weights)[0] / options.groups);
     Indices source = window.source(at, taps);
     source[channel_axis] = (group * channel.extent()) + channel;
 

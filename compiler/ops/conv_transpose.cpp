@@ -30,7 +30,10 @@ struct Axis {
   std::vector<Run> runs;
 };
 
-int64_t result_extent(const std::string& op, int64_t input, int64_t kernel, const Slide& slide) {
+Index result_extent(const std::string& op, const Index& length, int64_t kernel,
+                    const Slide& slide) {
+  const int64_t input =
+      std::min<int64_t>(length.range().max, length.is_constant() ? INT64_MAX : INT32_MAX);
   check_at_least(op, "an input extent of", input, 1);
   check_at_least(op, "a kernel extent of", kernel, 1);
   check_at_least(op, "stride", slide.stride, 1);
@@ -45,7 +48,7 @@ int64_t result_extent(const std::string& op, int64_t input, int64_t kernel, cons
   const int64_t extent = ((input - 1) * slide.stride) + ((kernel - 1) * slide.dilation) + 1 -
                          slide.padding.before - slide.padding.after;
   check_at_least(op, "padding that leaves an extent of", extent, 1);
-  return extent;
+  return ((length - input) * slide.stride) + extent;
 }
 
 Axis split_into_phases(int64_t extent, int64_t kernel, const Slide& slide) {
@@ -91,7 +94,7 @@ struct Phases {
   }
 
   Tensor convolve(const std::vector<Run>& runs) const {
-    Shape shape = counts(runs);
+    Dims shape = counts(runs);
     shape.insert(shape.end(), phase_shape.begin(), phase_shape.end());
     const auto rank = std::ssize(axes);
     if (std::ranges::count(runs, 0, &Run::taps) > 0) {
@@ -105,7 +108,7 @@ struct Phases {
     for (size_t d = 0; d < axes.size(); ++d) {
       const int64_t before = ((runs[d].taps - 1) * axes[d].input_step) - runs[d].lead;
       const int64_t after =
-          phase_shape[first_spatial + d] + runs[d].lead - x->shape[first_spatial + d];
+          fixed(phase_shape[first_spatial + d] + runs[d].lead - x->dims[first_spatial + d]);
       plain.slides.push_back(
           {1, axes[d].input_step, {std::max<int64_t>(before, 0), std::max<int64_t>(after, 0)}});
       skipped.push_back(std::max<int64_t>(-before, 0));
@@ -127,9 +130,9 @@ struct Phases {
 
   Tensor filters(const std::vector<Run>& runs) const {
     const Shape parts = filter_shape(runs);
-    Shape shape = weights->shape;
+    Shape shape = fixed_shape(weights);
     shape[0] = element_count(parts);
-    shape[channel_axis] = weights->shape[0] / options.groups;
+    shape[channel_axis] = fixed_shape(weights)[0] / options.groups;
     for (size_t d = 0; d < axes.size(); ++d) shape[first_spatial + d] = runs[d].taps;
     return view({tag.op + ".filters"}, weights, shape, [&](Indices at) {
       const Indices filter = unflatten(at[0], parts);
@@ -165,7 +168,7 @@ struct Phases {
     return shape;
   }
 
-  int64_t group_size() const { return weights->shape[channel_axis]; }
+  int64_t group_size() const { return fixed_shape(weights)[channel_axis]; }
 
   Tensor x, weights, bias;
   ConvOptions options;
@@ -173,26 +176,26 @@ struct Phases {
   size_t channel_axis = 0;
   size_t first_spatial = 0;
   std::vector<Axis> axes;
-  Shape phase_shape;
+  Dims phase_shape;
 };
 
 /// The number of output channels.
 int64_t check_channels(const Window& window, const Tensor& x, const Tensor& weights,
                        const Tensor& bias, int64_t groups) {
   const std::string& op = window.op();
-  const int64_t channels = x->shape[window.channel_axis()];
+  const int64_t channels = fixed(x->dims[window.channel_axis()]);
   check_at_least(op, "groups", groups, 1);
   if (groups > std::max<int64_t>(channels, 1) || channels % groups != 0) {
     fail(ErrorKind::Value, "{}: received {} groups, expected a divisor of the {} input channels",
          op, groups, channels);
   }
-  if (weights->shape[0] != channels) {
+  if (fixed_shape(weights)[0] != channels) {
     fail(
         ErrorKind::Value,
         "{}: received weights of shape {}, expected {} channels on axis 0 for an input of shape {}",
-        op, to_string(weights->shape), channels, to_string(x->shape));
+        op, to_string(fixed_shape(weights)), channels, to_string(x->dims));
   }
-  const int64_t filters = weights->shape[window.channel_axis()] * groups;
+  const int64_t filters = fixed_shape(weights)[window.channel_axis()] * groups;
   window.check_bias(bias, filters);
   return filters;
 }
@@ -203,18 +206,18 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weights, const Tensor& bias
                       const ConvOptions& options) {
   const Window window("conv_transpose", x, options.slides, options.layout);
   window.check_operands(weights, bias);
-  Shape shape = x->shape;
+  Dims shape = x->dims;
   shape[window.channel_axis()] = check_channels(window, x, weights, bias, options.groups);
 
-  const Shape kernel = window.spatial(weights->shape);
+  const Shape kernel = window.spatial(fixed_shape(weights));
   const size_t first = options.layout == Layout::ChannelsFirst ? 2 : 1;
   Phases phases{x,     weights, bias, options, window.tag(kernel), window.channel_axis(),
                 first, {},      shape};
   for (size_t d = 0; d < kernel.size(); ++d) {
     const Slide& slide = options.slides[d];
-    shape[first + d] = result_extent(window.op(), x->shape[first + d], kernel[d], slide);
+    shape[first + d] = result_extent(window.op(), x->dims[first + d], kernel[d], slide);
     phases.phase_shape[first + d] = ceil_div(shape[first + d], slide.stride);
-    phases.axes.push_back(split_into_phases(shape[first + d], kernel[d], slide));
+    phases.axes.push_back(split_into_phases(shape[first + d].range().max, kernel[d], slide));
   }
   check_shape(window.op(), shape);
   if (window.is_line()) {

@@ -12,23 +12,23 @@ constexpr int64_t kMaxFloat32Steps = 1536;
 Tensor running(const char* op, const Elementwise& combine, double identity, const Tensor& x,
                int64_t axis, const RunningOptions& options) {
   check_domain(op, x->dtype, Domain::Numbers);
-  const int64_t steps = x->shape[normalize_axis(op, axis, rank_of(x))];
-  if (x->size() == 0) return fresh(x);
+  const Index steps = x->dims[normalize_axis(op, axis, rank_of(x))];
+  if (is_empty(x)) return fresh(x);
   const auto in_order = [&](const Tensor& rows) {
     return options.is_reversed ? slice(rows, {Slice{.step = -1}}) : rows;
   };
-  const bool needs_double = is_float(x->dtype) && steps > kMaxFloat32Steps;
+  const bool needs_double = is_float(x->dtype) && steps.range().max > kMaxFloat32Steps;
   const Tensor rows = as_type(in_order(move_axis(x, axis, 0)),
                               needs_double ? DType::Float64 : arithmetic_type(x->dtype));
-  const Tensor nothing = broadcast_to(like(rows, identity), entries(rows->shape, 1));
+  const Tensor nothing = broadcast_to(like(rows, identity), entries(rows->dims, 1));
   const auto step = [&](const std::vector<Tensor>& states, const std::vector<Tensor>& row) {
     const Tensor total = combine(states[0], row[0]);
     return Step{{total}, {as_type(total, x->dtype)}};
   };
   Tensor totals = scan(steps, step, {nothing}, {rows}).outputs[0];
   if (options.is_exclusive) {
-    totals = concatenate(
-        {expand_dims(as_type(nothing, x->dtype), {0}), slice(totals, {Slice{.stop = -1}})}, 0);
+    const Tensor first = expand_dims(as_type(nothing, x->dtype), {0});
+    totals = slice(concatenate({first, totals}, 0), {Slice{.stop = steps}});
   }
   return move_axis(in_order(totals), 0, axis);
 }

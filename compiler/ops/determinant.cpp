@@ -9,15 +9,15 @@ namespace plait::ops {
 
 Tensor determinant(const Tensor& x) {
   check_domain("determinant", x->dtype, Domain::Floats);
-  if (rank_of(x) < 2 || x->shape.back() != x->shape[rank_of(x) - 2]) {
+  if (rank_of(x) < 2 || fixed_shape(x).back() != fixed_shape(x)[rank_of(x) - 2]) {
     fail(ErrorKind::Value, "determinant: received shape {}, expected square matrices",
-         to_string(x->shape));
+         to_string(fixed_shape(x)));
   }
   const Slice first{.stop = 1}, others{.start = 1};
-  const Shape batch = entries(x->shape, 0, 2);
+  const Shape batch = entries(fixed_shape(x), 0, 2);
   Tensor matrix = widen(x);
   Tensor product = broadcast_to(like(matrix, 1), joined(batch, Shape{1, 1}));
-  for (int64_t size = x->shape.back(); size > 0; --size) {
+  for (int64_t size = fixed_shape(x).back(); size > 0; --size) {
     const Tensor chosen = argmax(abs(slice_along(matrix, -1, first)), -2, true);
     const Tensor row = take_along_axis(matrix, chosen, -2);
     const Tensor pivot = slice_along(row, -1, first);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "plait/ir/text.h"
 #include "plait/ops/linear_algebra.h"
 #include "plait/ops/nn.h"
 #include "support.h"
@@ -17,6 +18,7 @@ constexpr std::string_view kEllipsis = "...";
 using Label = int;
 using Labels = std::vector<Label>;
 using Counts = std::map<Label, int64_t>;
+using Lengths = std::map<Label, Index>;
 
 bool has(const Labels& labels, Label label) { return std::ranges::count(labels, label) > 0; }
 
@@ -25,8 +27,8 @@ Labels only(Labels labels, const std::function<bool(Label)>& is_kept) {
   return labels;
 }
 
-Shape extents_for(const Labels& labels, const Counts& extents) {
-  Shape shape;
+Dims extents_for(const Labels& labels, const Lengths& extents) {
+  Dims shape;
   for (const Label label : labels) shape.push_back(extents.at(label));
   return shape;
 }
@@ -82,10 +84,10 @@ std::vector<Factor> parse_operands(std::string_view terms, const std::vector<Ten
     const std::string_view term = terms.substr(0, terms.find(','));
     terms.remove_prefix(std::min(term.size() + 1, terms.size()));
     const Labels labels =
-        parse_term(term, std::ssize(operand->shape) - std::ssize(parse_term(term, 0)));
+        parse_term(term, std::ssize(operand->dims) - std::ssize(parse_term(term, 0)));
     if (labels.size() != rank_of(operand)) {
       fail(ErrorKind::Value, "einsum: received the term '{}', expected a label for each axis of {}",
-           term, to_string(operand->shape));
+           term, to_string(operand->dims));
     }
     factors.push_back({operand, labels});
   }
@@ -110,18 +112,22 @@ Labels parse_result(std::optional<std::string_view> term, const Counts& uses) {
 }
 
 /// An extent of 1 broadcasts between operands, but not along a diagonal.
-Counts extents_in(const std::vector<Factor>& factors) {
-  Counts extents;
+Lengths extents_in(const std::vector<Factor>& factors) {
+  Lengths extents;
   for (const Factor& factor : factors) {
-    const Shape& shape = factor.tensor->shape;
+    const Dims& shape = factor.tensor->dims;
     for (size_t axis = 0; axis < shape.size(); ++axis) {
       const Label label = factor.labels[axis];
-      int64_t& extent = extents.try_emplace(label, 1).first->second;
+      Index& extent = extents.try_emplace(label, 1).first->second;
       if (extent == 1) extent = shape[axis];
-      const int64_t own = shape[factor.axis_of(label)];
-      if (shape[axis] == own && (own == 1 || own == extent)) continue;
+      const Index& own = shape[factor.axis_of(label)];
+      if (shape[axis] == own && own == 1) continue;
+      if (may_equal(shape[axis], own) && may_equal(own, extent)) {
+        extent = Index(simpler(extent, own));
+        continue;
+      }
       fail(ErrorKind::Value, "einsum: received the extents {} and {} for '{}', expected one",
-           shape[axis] == own ? extent : own, shape[axis],
+           to_string(shape[axis] == own ? extent : own), to_string(shape[axis]),
            label < 0 ? std::string(kEllipsis) : std::string(1, static_cast<char>(label)));
     }
   }
@@ -129,11 +135,11 @@ Counts extents_in(const std::vector<Factor>& factors) {
 }
 
 /// Leaves one axis for each label, and none of extent 1.
-Factor diagonal_of(const Factor& factor, const Counts& extents) {
+Factor diagonal_of(const Factor& factor, const Lengths& extents) {
   Factor result;
   bool has_repeats = false;
   for (size_t axis = 0; axis < factor.labels.size(); ++axis) {
-    if (factor.tensor->shape[axis] == 1) continue;
+    if (factor.tensor->dims[axis] == 1) continue;
     if (has(result.labels, factor.labels[axis])) {
       has_repeats = true;
     } else {
@@ -147,9 +153,10 @@ Factor diagonal_of(const Factor& factor, const Counts& extents) {
     }
     return element;
   };
-  result.tensor =
-      has_repeats ? view({"diagonal"}, factor.tensor, extents_for(result.labels, extents), source)
-                  : squeeze(factor.tensor);
+  const Tensor whole =
+      broadcasting_to("einsum", "an operand", factor.tensor, extents_for(factor.labels, extents));
+  const Dims dims = extents_for(result.labels, extents);
+  result.tensor = has_repeats ? view({"diagonal"}, whole, dims, source) : reshape(whole, dims);
   return result;
 }
 
@@ -173,10 +180,9 @@ struct Product {
 
   Labels labels() const { return joined(batch, rows, columns); }
 
-  Factor of(const Factor& a, const Factor& b, const Counts& extents) const {
+  Factor of(const Factor& a, const Factor& b, const Lengths& extents) const {
     const auto matrices = [&](const Factor& factor, const Labels& down, const Labels& across) {
-      const Shape sides{element_count(extents_for(down, extents)),
-                        element_count(extents_for(across, extents))};
+      const Dims sides{extents_for(down, extents).count(), extents_for(across, extents).count()};
       return reshape(factor.in_order(joined(batch, down, across)),
                      joined(extents_for(batch, extents), sides));
     };
@@ -188,14 +194,14 @@ struct Product {
 };
 
 /// Multiplies the two factors whose product is smallest.
-void contract_cheapest(std::vector<Factor>& factors, const Labels& result, const Counts& extents) {
+void contract_cheapest(std::vector<Factor>& factors, const Labels& result, const Lengths& extents) {
   const Counts uses = uses_in(factors, result);
   std::vector<std::tuple<double, ptrdiff_t, ptrdiff_t>> pairs;
   for (ptrdiff_t a = 0; a < std::ssize(factors); ++a) {
     for (ptrdiff_t b = a + 1; b < std::ssize(factors); ++b) {
       double size = 1;
       for (const Label label : Product(factors[a].labels, factors[b].labels, uses).labels()) {
-        size *= static_cast<double>(extents.at(label));
+        size *= static_cast<double>(extents.at(label).range().max);
       }
       pairs.emplace_back(size, a, b);
     }
@@ -223,7 +229,7 @@ Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
   const Labels result = parse_result(
       arrow == std::string_view::npos ? std::nullopt : std::optional(text.substr(arrow + 2)),
       uses_in(factors));
-  const Counts extents = extents_in(factors);
+  const Lengths extents = extents_in(factors);
 
   for (Factor& factor : factors) factor = diagonal_of(factor, extents);
   const Counts uses = uses_in(factors, result);

@@ -210,7 +210,7 @@ Tensor where(const Tensor& condition, const Tensor& then, const Tensor& otherwis
 
 Tensor cast(const Tensor& x, DType dtype) {
   if (x->dtype == dtype) return fresh(x);
-  return define({"cast"}, x->shape, [&](const Indices& at) { return cast(dtype, read(x, at)); });
+  return define({"cast"}, x->dims, [&](const Indices& at) { return cast(dtype, read(x, at)); });
 }
 
 }  // namespace plait::ops

@@ -40,18 +40,18 @@ std::optional<std::vector<int64_t>> even_steps(const Array& table) {
 
 /// From subscripts of `indices`, which is not empty, to the position that it holds there.
 PositionMap positions_in(const char* op, const Tensor& indices, const Tensor& x, size_t axis) {
-  const int64_t extent = x->shape[axis];
+  const Index extent = x->dims[axis];
   if (extent == 0) {
     fail(ErrorKind::Index, "{}: received indices into axis {} of shape {}, which is empty", op,
-         axis, to_string(x->shape));
+         axis, to_string(x->dims));
   }
-  if (indices->kind != TensorKind::Constant) {
+  if (indices->kind != TensorKind::Constant || extent.has_sizes()) {
     return [=](const Indices& at) {
-      Expr position = cast(DType::Int64, read(indices, at));
+      Expr position = cast(DType::Int64, broadcast_read(indices, at));
       if (is_signed(indices->dtype)) {
         position = select(less(position, index_value(0)), position + index_value(extent), position);
       }
-      return to_index(position, extent);
+      return extent.has_sizes() ? checked(position.node(), extent) : to_index(position, extent);
     };
   }
   const Array table = normalized_table(op, indices, x, axis);
@@ -68,42 +68,54 @@ PositionMap positions_in(const char* op, const Tensor& indices, const Tensor& x,
 }
 
 /// The shape of x[indices...].
-Shape selected_shape(const char* op, const Tensor& x, const std::vector<Tensor>& indices) {
+Dims selected_shape(const char* op, const Tensor& x, const std::vector<Tensor>& indices) {
   if (indices.size() > rank_of(x)) {
     fail(ErrorKind::Index, "{}: received {} subscripts, expected at most {} for shape {}", op,
-         indices.size(), rank_of(x), to_string(x->shape));
+         indices.size(), rank_of(x), to_string(x->dims));
   }
-  Shape shape;
+  Dims shape;
   for (const Tensor& positions : indices) {
     check_domain(op, positions->dtype, Domain::Integers);
-    shape = broadcast_shapes(op, shape, positions->shape);
+    shape = broadcast_shapes(op, shape, positions->dims);
   }
-  shape.insert(shape.end(), x->shape.begin() + std::ssize(indices), x->shape.end());
+  shape.insert(shape.end(), x->dims.begin() + std::ssize(indices), x->dims.end());
   return shape;
 }
 
 /// Where in `x` the element `at` of x[indices...] is.
 Indices selected_element(const char* op, const Tensor& x, const std::vector<Tensor>& indices,
                          const Indices& at) {
-  const auto whole_axes = at.end() - (std::ssize(x->shape) - std::ssize(indices));
+  const auto whole_axes = at.end() - (std::ssize(x->dims) - std::ssize(indices));
+  const Dims points = entries(selected_shape(op, x, indices), 0, at.end() - whole_axes);
   Indices element;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const Indices entry = broadcast_indices(indices[axis]->shape, {at.begin(), whole_axes});
-    element.push_back(positions_in(op, indices[axis], x, axis)(entry));
+    const Tensor positions = broadcasting_to(op, "indices", indices[axis], points);
+    element.push_back(positions_in(
+        op, positions, x, axis)(broadcast_indices(positions->dims, {at.begin(), whole_axes})));
   }
   element.insert(element.end(), whole_axes, at.end());
   return element;
 }
 
 /// Where an update that takes `count` steps of `stride` along `axis` begins.
-Index first_position(const Tensor& x, size_t axis, const Offset& begin, int64_t count,
-                     int64_t stride) {
-  const int64_t extent = x->shape[axis];
+Index first_position(const Tensor& x, size_t axis, const Offset& begin, const Index& length,
+                     int64_t stride, Conditions& needed) {
+  if ((length.has_sizes() || x->dims[axis].has_sizes()) && stride == 1) {
+    const Index spare = x->dims[axis] - length;
+    needed.push_back(spare);
+    if (const auto* offset = std::get_if<Tensor>(&begin))
+      return to_index(cast(DType::Int64, read(*offset, Indices(rank_of(*offset)))), spare + 1);
+    const int64_t given = std::get<int64_t>(begin);
+    Index position = given < 0 ? x->dims[axis] + given : given;
+    needed.insert(needed.end(), {position, spare - position});
+    return position;
+  }
+  const int64_t extent = fixed(x->dims[axis]), count = fixed(length);
   int64_t travel = 0;
   if (__builtin_mul_overflow(count - 1, stride, &travel) || travel >= extent || travel <= -extent) {
     fail(ErrorKind::Value,
          "strided_set: received {} elements at stride {}, expected them to fit axis {} of shape {}",
-         count, stride, axis, to_string(x->shape));
+         count, stride, axis, to_string(x->dims));
   }
   const int64_t least = std::max<int64_t>(0, -travel);
   const int64_t choices = extent - std::abs(travel);
@@ -128,10 +140,10 @@ Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
   check_domain("take", indices->dtype, Domain::Integers);
   const size_t along = normalize_axis("take", axis, rank_of(x));
   const auto first = static_cast<ptrdiff_t>(along);
-  const auto last = first + std::ssize(indices->shape);
+  const auto last = first + std::ssize(indices->dims);
 
-  Shape shape = x->shape;
-  shape.insert(shape.erase(shape.begin() + first), indices->shape.begin(), indices->shape.end());
+  Dims shape = x->dims;
+  shape.insert(shape.erase(shape.begin() + first), indices->dims.begin(), indices->dims.end());
   return view({"take", {{"axis", {first}}}}, x, shape, [&](Indices at) {
     const Index position =
         positions_in("take", indices, x, along)({at.begin() + first, at.begin() + last});
@@ -145,11 +157,17 @@ Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
   check_domain(op, indices->dtype, Domain::Integers);
   const size_t along = normalize_axis(op, axis, rank_of(x));
   check_rank(op, "indices", indices, rank_of(x));
-  Shape shape = x->shape;
-  shape[along] = indices->shape[along];
-  return view({op}, x, broadcast_shapes(op, shape, indices->shape), [&](const Indices& at) {
-    Indices source = broadcast_indices(x->shape, at);
-    source[along] = positions_in(op, indices, x, along)(broadcast_indices(indices->shape, at));
+  Dims shape = x->dims;
+  shape[along] = indices->dims[along];
+  shape = broadcast_shapes(op, shape, indices->dims);
+  const Tensor positions = broadcasting_to(op, "indices", indices, shape);
+  Dims whole = shape;
+  whole[along] = x->dims[along];
+  const Tensor values = broadcasting_to(op, "a tensor", x, whole);
+  return view({op}, values, shape, [&](const Indices& at) {
+    Indices source = broadcast_indices(values->dims, at);
+    source[along] =
+        positions_in(op, positions, values, along)(broadcast_indices(positions->dims, at));
     return source;
   });
 }
@@ -159,13 +177,13 @@ Tensor reverse_sequences(const Tensor& x, const Tensor& lengths, int64_t time_ax
   check_least_rank(op, "an input", x, 2);
   const size_t time = normalize_axis(op, time_axis, 2);
   check_domain(op, lengths->dtype, Domain::Integers);
-  check_has_shape(op, "lengths", lengths, {x->shape[1 - time]});
-  return view({op}, x, x->shape, [&](Indices at) {
-    const Expr length = cast(DType::Int64, read(lengths, {at[1 - time]}));
+  const Tensor ends = with_dims(op, "lengths", lengths, {x->dims[1 - time]});
+  return view({op}, x, x->dims, [&](Indices at) {
+    const Expr length = cast(DType::Int64, read(ends, {at[1 - time]}));
     const Expr step = index_value(at[time]);
     const Expr mirrored = select(less(step, length), subtract(length, 1) - step, step);
     // A negative length must fail the check, as one that is too great does.
-    at[time] = to_index(select(less(length, 0), length, mirrored), x->shape[time]);
+    at[time] = to_index(select(less(length, 0), length, mirrored), x->dims[time]);
     return at;
   });
 }
@@ -184,22 +202,26 @@ Tensor strided_set(const Tensor& x, const Tensor& update, const std::vector<Offs
     const auto* offset = std::get_if<Tensor>(&entry);
     if (offset == nullptr) continue;
     check_domain("strided_set", (*offset)->dtype, Domain::Integers);
-    if ((*offset)->size() != 1) {
+    if ((*offset)->dims.count() != 1) {
       fail(ErrorKind::Value, "strided_set: received an offset of shape {}, expected one element",
-           to_string((*offset)->shape));
+           to_string((*offset)->dims));
     }
   }
-  if (update->size() == 0) return fresh(x);
+  if (is_empty(update)) return fresh(x);
 
-  const std::vector<Var> axes = make_axes(update->shape);
+  const std::vector<Var> axes = make_axes(update->dims);
   const Indices at = as_indices(axes);
   Indices destination;
+  Conditions needed;
   for (size_t axis = 0; axis < at.size(); ++axis) {
-    const Index first = first_position(x, axis, begin[axis], update->shape[axis], strides[axis]);
+    const Index first =
+        first_position(x, axis, begin[axis], update->dims[axis], strides[axis], needed);
     destination.push_back(first + (at[axis] * strides[axis]));
   }
-  return plait::update("strided_set", x, axes, destination, read(update, at),
-                       {"strided_set", {{"strides", strides}}});
+  return requiring("strided_set",
+                   plait::update("strided_set", x, axes, destination, read(update, at),
+                                 {"strided_set", {{"strides", strides}}}),
+                   needed);
 }
 
 Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
@@ -207,21 +229,25 @@ Tensor scatter(const Tensor& x, const Tensor& indices, const Tensor& updates, in
   check_same_dtype("scatter", x->dtype, updates->dtype);
   const size_t along = normalize_axis("scatter", axis, rank_of(x));
   check_one_per_axis("scatter", "an indices shape", rank_of(indices), x);
-  check_broadcasts("scatter", "updates", updates->shape, indices->shape);
+  const Tensor values = broadcasting_to("scatter", "updates", updates, indices->dims);
+  Conditions needed;
   for (size_t d = 0; d < rank_of(x); ++d) {
-    if (d == along || indices->shape[d] <= x->shape[d]) continue;
+    if (d != along) needed.push_back(x->dims[d] - indices->dims[d]);
+    if (d == along || needed.back().range().max >= 0) continue;
     fail(ErrorKind::Value,
          "scatter: received indices of shape {}, expected them to fit {} on every axis but {}",
-         to_string(indices->shape), to_string(x->shape), along);
+         to_string(indices->dims), to_string(x->dims), along);
   }
-  if (indices->size() == 0) return fresh(x);
+  if (is_empty(indices)) return fresh(x);
 
-  const std::vector<Var> axes = make_axes(indices->shape);
+  const std::vector<Var> axes = make_axes(indices->dims);
   const Indices at = as_indices(axes);
   Indices destination = at;
   destination[along] = positions_in("scatter", indices, x, along)(at);
-  return update("scatter", x, axes, destination, broadcast_read(updates, at),
-                {"scatter", {{"axis", {static_cast<int64_t>(along)}}}});
+  return requiring("scatter",
+                   update("scatter", x, axes, destination, broadcast_read(values, at),
+                          {"scatter", {{"axis", {static_cast<int64_t>(along)}}}}),
+                   needed);
 }
 
 Tensor gather(const Tensor& x, const std::vector<Tensor>& indices) {
@@ -232,20 +258,17 @@ Tensor gather(const Tensor& x, const std::vector<Tensor>& indices) {
 Tensor scatter_at(const Tensor& x, const std::vector<Tensor>& indices, const Tensor& updates,
                   std::optional<Op> combine) {
   check_same_dtype("scatter", x->dtype, updates->dtype);
-  if (const Shape shape = selected_shape("scatter", x, indices); updates->shape != shape) {
-    fail(ErrorKind::Value, "scatter: received updates of shape {}, expected {}",
-         to_string(updates->shape), to_string(shape));
-  }
+  const Tensor values =
+      with_dims("scatter", "updates", updates, selected_shape("scatter", x, indices));
   if (combine == Op::Add || combine == Op::Mul) check_domain("scatter", x->dtype, Domain::Numbers);
-  if (updates->size() == 0) return fresh(x);
-
+  if (is_empty(values)) return fresh(x);
   const DType working = combine ? arithmetic_type(x->dtype) : x->dtype;
-  const std::vector<Var> axes = make_axes(updates->shape);
+  const std::vector<Var> axes = make_axes(values->dims);
   const Indices at = as_indices(axes);
   return cast(make_tensor({.kind = TensorKind::Update,
                            .name = "scatter",
                            .axes = axes,
-                           .body = cast(working, read(updates, at)),
+                           .body = cast(working, read(values, at)),
                            .base = working == x->dtype ? x : cast(x, working),
                            .destination = selected_element("scatter", x, indices, at),
                            .combine = combine,
@@ -261,7 +284,7 @@ Tensor scatter_mean(const Tensor& x, const std::vector<Tensor>& indices, const T
   const auto total = [&](const Tensor& base, const Tensor& terms) {
     return scatter_at(base, indices, terms, Op::Add);
   };
-  const Tensor counts = total(broadcast_to(one, x->shape), broadcast_to(one, updates->shape));
+  const Tensor counts = total(broadcast_to(one, x->dims), broadcast_to(one, updates->dims));
   if (is_float(x->dtype)) return total(x, updates) / cast(counts, x->dtype);
   // Dividing each term first keeps the sums from overflowing.
   const auto total_of = [&, divisors = gather(counts, indices)](const Elementwise& part) {

@@ -13,7 +13,7 @@ Expr without_cast(const Expr& value) {
 Tensor sum_of_exponentials(const Tensor& x) {
   const bool is_rounded = x->dtype == DType::Float16 && x->tag.op == "cast";
   Tensor total = is_rounded && x->producers.size() == 1 ? x->producers[0] : x;
-  if (total->kind != TensorKind::Compute || total->shape != x->shape) return nullptr;
+  if (total->kind != TensorKind::Compute || total->dims != x->dims) return nullptr;
   if (total->body->kind != ExprKind::Reduce || total->body->op != Op::Add) return nullptr;
   const Expr term = without_cast(total->body->operands[0]);
   if (term->kind != ExprKind::Read || term->dtype != x->dtype) return nullptr;
@@ -33,7 +33,7 @@ Tensor refined_log(const Tensor& x) {
   const Expr other = select(equal(term, number(1)), number(0), term);
   const Tensor others =
       compute("log", total->axes, reduce(Op::Add, total->body->axes, other), {"log"});
-  return define({"log"}, x->shape, [&](const Indices& at) {
+  return define({"log"}, x->dims, [&](const Indices& at) {
     const Expr whole = widen(read(x, at));
     const Expr rest = read(others, at);
     // No term is negative, so a sum below 2 has at most one 1.

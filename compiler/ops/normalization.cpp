@@ -13,14 +13,14 @@ using Element = std::function<Expr(const Indices&)>;
 struct Statistics {
   /// The reduction of `element`, to be read at any element of `x`.
   Element over(Op reducer, const Element& element) const {
-    return [result = reduction(tag, reducer, x->shape, mask, true, element)](const Indices& at) {
+    return [result = reduction(tag, reducer, x->dims, mask, true, element)](const Indices& at) {
       return broadcast_read(result, at);
     };
   }
 
   /// `function` of a statistic, computed once for each rather than once for each element of `x`.
   Element then(const Element& statistic, const std::function<Expr(const Expr&)>& function) const {
-    Shape shape = x->shape;
+    Dims shape = x->dims;
     for (const int64_t axis : axes_in(mask)) shape[axis] = 1;
     const Tensor result =
         define(tag, shape, [&](const Indices& at) { return function(statistic(at)); });
@@ -28,10 +28,12 @@ struct Statistics {
   }
 
   Tensor result(const Element& element) const {
-    return define(tag, x->shape, [&](const Indices& at) { return cast(x->dtype, element(at)); });
+    return define(tag, x->dims, [&](const Indices& at) { return cast(x->dtype, element(at)); });
   }
 
-  double count() const { return reduced_count(x->shape, mask); }
+  Expr count() const {
+    return cast(arithmetic_type(x->dtype), index_value(reduced_count(x->dims, mask)));
+  }
 
   Tensor x;
   std::vector<bool> mask;
@@ -67,7 +69,7 @@ Statistics of_last_axes(const char* op, const Tensor& x, const Tensor& scale, co
   for (const auto& [what, parameter] : {std::pair{"a scale", scale}, {"a bias", bias}}) {
     if (!parameter) continue;
     check_same_dtype(op, x->dtype, parameter->dtype);
-    check_broadcasts(op, what, parameter->shape, x->shape);
+    broadcasting_to(op, what, parameter, x->dims);
   }
   return rows;
 }
@@ -80,18 +82,22 @@ Tensor normalized(const Statistics& rows, const Element& value, const Tensor& sc
   const Element factor = rows.then(
       squares, [&](const Expr& total) { return rsqrt(add(divide(total, rows.count()), epsilon)); });
   return rows.result([&](const Indices& at) {
+    const auto element = [&](const Tensor& parameter) {
+      return widen(
+          broadcast_read(broadcasting_to(rows.tag.op, "a parameter", parameter, rows.x->dims), at));
+    };
     Expr result = value(at) * factor(at);
-    if (scale) result = result * widen(broadcast_read(scale, at));
-    return bias ? result + widen(broadcast_read(bias, at)) : result;
+    if (scale) result = result * element(scale);
+    return bias ? result + element(bias) : result;
   });
 }
 
 /// Scales and shifts each position along axis 1.
 Tensor per_channel(const char* op, const Tensor& x, const Tensor& scale, const Tensor& bias) {
-  check_has_shape(op, "a scale", scale, {x->shape[1]});
-  check_has_shape(op, "a bias", bias, {x->shape[1]});
-  Shape channels(rank_of(x) - 1, 1);
-  channels[0] = x->shape[1];
+  check_has_shape(op, "a scale", scale, {x->dims[1]});
+  check_has_shape(op, "a bias", bias, {x->dims[1]});
+  Dims channels(rank_of(x) - 1, 1);
+  channels[0] = x->dims[1];
   return (x * reshape(scale, channels)) + reshape(bias, channels);
 }
 
@@ -101,7 +107,7 @@ Tensor softmax(const Tensor& x, int64_t axis) {
   const Statistics rows = along_one_axis("softmax", x, axis);
   const Element logit = shifted(rows);
   const Element weight =
-      values_of(define(rows.tag, x->shape, [&](const Indices& at) { return exp(logit(at)); }));
+      values_of(define(rows.tag, x->dims, [&](const Indices& at) { return exp(logit(at)); }));
   const Element total = rows.over(Op::Add, weight);
   return rows.result([&](const Indices& at) { return weight(at) / total(at); });
 }
@@ -140,12 +146,12 @@ Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Te
                   double epsilon) {
   const char* op = "group_norm";
   check_least_rank(op, "an input", x, 2);
-  const Shape leading{x->shape[0], groups,
-                      part_size(op, x->shape[1], "channels", groups, "groups")};
+  const Dims leading{x->dims[0], groups,
+                     part_size(op, fixed(x->dims[1]), "channels", groups, "groups")};
   const Tensor y =
-      layer_norm(reshape(x, joined(leading, entries(x->shape, 2))), nullptr, nullptr, epsilon, 2);
-  if (scale->shape == Shape{groups}) return reshape(per_channel(op, y, scale, bias), x->shape);
-  return per_channel(op, reshape(y, x->shape), scale, bias);
+      layer_norm(reshape(x, joined(leading, entries(x->dims, 2))), nullptr, nullptr, epsilon, 2);
+  if (scale->dims == Dims{groups}) return reshape(per_channel(op, y, scale, bias), x->dims);
+  return per_channel(op, reshape(y, x->dims), scale, bias);
 }
 
 Tensor instance_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, double epsilon) {
@@ -167,7 +173,7 @@ Tensor lp_normalize(const Tensor& x, int64_t p, int64_t axis) {
     return select(logical_and(greater(most, 0), less(most, HUGE_VAL)), most, like(most, 1));
   });
   const Tensor scaled =
-      define(rows.tag, x->shape, [&](const Indices& at) { return value(at) / unit(at); });
+      define(rows.tag, x->dims, [&](const Indices& at) { return value(at) / unit(at); });
   const Tensor size = norm(scaled, p, std::vector{axis}, true);
   return as_type(where(equal(size, 0), like(size, 0), scaled / size), x->dtype);
 }
@@ -178,11 +184,11 @@ Tensor local_response_norm(const Tensor& x, int64_t size, double alpha, double b
   check_domain(op, x->dtype, Domain::Floats);
   check_at_least(op, "a size of", size, 1);
   const Var tap("k", size);
-  const Tensor squares = define({op}, x->shape, arithmetic_type(x->dtype), [&](Indices at) {
+  const Tensor squares = define({op}, x->dims, arithmetic_type(x->dtype), [&](Indices at) {
     at[1] = at[1] + tap - ((size - 1) / 2);
     const Expr value = widen(read(x, at));
     return reduce(Op::Add, {tap},
-                  if_then_else({at[1], below(at[1], x->shape[1])}, value * value, like(value, 0)));
+                  if_then_else({at[1], below(at[1], x->dims[1])}, value * value, like(value, 0)));
   });
   const Tensor base = affine(squares, alpha / static_cast<double>(size), bias);
   return as_type(widen(x) / power(base, beta), x->dtype);
@@ -192,13 +198,13 @@ Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, cons
                   const Tensor& variance, double epsilon, int64_t axis) {
   check_domain("batch_norm", x->dtype, Domain::Floats);
   const size_t channel_axis = normalize_axis("batch_norm", axis, rank_of(x));
-  const Shape channels{x->shape[channel_axis]};
+  const Dims channels{x->dims[channel_axis]};
   for (const auto& [what, parameter] :
        {std::pair{"scale", scale}, {"bias", bias}, {"mean", mean}, {"variance", variance}}) {
     check_same_dtype("batch_norm", x->dtype, parameter->dtype);
-    if (parameter->shape == channels) continue;
+    if (parameter->dims == channels) continue;
     fail(ErrorKind::Value, "batch_norm: received a {} of shape {}, expected {} for axis {} of {}",
-         what, to_string(parameter->shape), to_string(channels), channel_axis, to_string(x->shape));
+         what, to_string(parameter->dims), to_string(channels), channel_axis, to_string(x->dims));
   }
 
   // The factor and the shift are tensors of their own, so that constant folding leaves only them.
@@ -210,7 +216,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& scale, const Tensor& bias, cons
   const Tensor shift = define(tag, channels, [&](const Indices& c) {
     return widen(read(bias, c)) - (widen(read(mean, c)) * read(factor, c));
   });
-  return define(tag, x->shape, [&](const Indices& at) {
+  return define(tag, x->dims, [&](const Indices& at) {
     const Indices c{at[channel_axis]};
     return cast(x->dtype, (widen(read(x, at)) * read(factor, c)) + read(shift, c));
   });

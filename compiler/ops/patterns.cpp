@@ -21,19 +21,20 @@ Tensor progression(Scalar count, Scalar start, Scalar step, DType dtype) {
 }
 
 /// A number bounds the loops, where a tensor is compared with each position.
-Expr diagonal(const char* op, const Offset& k, const Shape& shape) {
+Expr diagonal(const char* op, const Offset& k, const Dims& shape) {
   if (const auto* number = std::get_if<int64_t>(&k)) {
-    return index_value(std::clamp(*number, -shape[shape.size() - 2] - 1, shape.back() + 1));
+    const Shape room = shape.room();
+    return index_value(std::clamp(*number, -room[room.size() - 2] - 1, room.back() + 1));
   }
   const auto& tensor = std::get<Tensor>(k);
   check_domain(op, tensor->dtype, Domain::Integers);
-  if (tensor->size() != 1) check_has_shape(op, "k", tensor, {});
+  if (tensor->dims.count() != 1) check_has_shape(op, "k", tensor, {});
   return cast(DType::Int64, broadcast_read(tensor, Indices(rank_of(tensor))));
 }
 
 Tensor triangle(const char* op, const Tensor& x, const Offset& k, const Elementwise& compare) {
   check_least_rank(op, "a tensor", x, 1);
-  const Shape shape = rank_of(x) == 1 ? joined(x->shape, x->shape) : x->shape;
+  const Dims shape = rank_of(x) == 1 ? Dims(joined(x->dims, x->dims)) : x->dims;
   const Expr edge = diagonal(op, k, shape);
   return define({op}, shape, x->dtype, [&](const Indices& at) {
     const Expr is_kept = compare(index_value(at.back() - at[at.size() - 2]), edge);
@@ -64,8 +65,18 @@ Tensor arange(double start, double stop, double step, DType dtype) {
   return progression(real(std::ceil((stop - start) / step)), real(start), real(step), dtype);
 }
 
-Tensor eye(int64_t rows, int64_t columns, int64_t k, DType dtype) {
-  const Shape shape{rows, columns};
+Tensor arange(const Index& start, const Index& stop, int64_t step, DType dtype) {
+  if (step == 0 || Dims{start, stop}.is_fixed())
+    return arange(start.constant(), stop.constant(), step, dtype);
+  check_domain("arange", dtype, Domain::Numbers);
+  const Index count = ceil_div(max(step > 0 ? stop - start : start - stop, 0), std::abs(step));
+  return define({"arange"}, {count}, [&](const Indices& at) {
+    return cast(dtype, index_value((at[0] * step) + start));
+  });
+}
+
+Tensor eye(const Index& rows, const Index& columns, int64_t k, DType dtype) {
+  const Dims shape{rows, columns};
   return define({"eye"}, shape, [&](const Indices& at) {
     return cast(dtype, equal(index_value(at[1] - at[0]), diagonal("eye", k, shape)));
   });
@@ -75,11 +86,11 @@ Tensor tril(const Tensor& x, const Offset& k) { return triangle("tril", x, k, le
 
 Tensor triu(const Tensor& x, const Offset& k) { return triangle("triu", x, k, greater_equal); }
 
-Tensor one_hot(const Tensor& indices, int64_t depth, int64_t axis) {
+Tensor one_hot(const Tensor& indices, const Index& depth, int64_t axis) {
   check_domain("one_hot", indices->dtype, Domain::Integers);
   const size_t along = normalize_axis("one_hot", axis, rank_of(indices) + 1);
   const Tensor hot = expand_dims(indices, {axis});
-  Shape shape = hot->shape;
+  Dims shape = hot->dims;
   shape[along] = depth;
   return define({"one_hot"}, shape, DType::Bool, [&](const Indices& at) {
     return equal(cast(DType::Int64, broadcast_read(hot, at)), index_value(at[along]));

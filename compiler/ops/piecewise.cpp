@@ -7,7 +7,7 @@ namespace {
 
 struct Piece {
   Tensor tensor;
-  int64_t start;
+  Index start;
 };
 
 /// A balanced tree, so that its depth stays small for any number of pieces.
@@ -22,25 +22,40 @@ Expr choose(std::span<const Piece> pieces, Indices at, size_t axis) {
                       choose(pieces.subspan(half), at, axis));
 }
 
-Shape padded_shape(const Tensor& x, const std::vector<Padding>& widths) {
-  check_one_per_axis("pad", "widths", widths.size(), x);
-  Shape shape = x->shape;
+std::pair<Dims, Dims> sides_of(const std::vector<Padding>& widths) {
+  Dims before, after;
+  for (const Padding& width : widths) {
+    before.emplace_back(width.before);
+    after.emplace_back(width.after);
+  }
+  return {before, after};
+}
+
+Dims padded_shape(const Tensor& x, const Dims& before, const Dims& after) {
+  check_one_per_axis("pad", "widths", before.size(), x);
+  check_one_per_axis("pad", "widths", after.size(), x);
+  Dims shape = x->dims;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    for (const int64_t width : {widths[axis].before, widths[axis].after}) {
-      check_at_least("pad", "a width of", width, 0);
+    for (const Index& width : {before[axis], after[axis]}) {
+      if (width.is_constant()) check_at_least("pad", "a width of", width.constant(), 0);
       shape[axis] = add_extents("pad", shape[axis], width);
     }
   }
   return shape;
 }
 
-Tag pad_tag(const std::vector<Padding>& widths) {
-  Tag tag{"pad"};
-  for (const Padding& width : widths) {
-    tag.attributes["before"].push_back(width.before);
-    tag.attributes["after"].push_back(width.after);
-  }
-  return tag;
+Tag pad_tag(const Dims& before, const Dims& after) {
+  if (!before.is_fixed() || !after.is_fixed()) return {"pad"};
+  return {"pad", {{"before", before.room()}, {"after", after.room()}}};
+}
+
+/// The same as fold_inside, for a border that is no wider than the tensor.
+Index fold_once(const Index& position, const Index& length, Border border) {
+  const Index last = length - 1;
+  if (border == Border::Edge) return min(max(position, 0), last);
+  if (border == Border::Wrap) return floor_mod(position + length, length);
+  const int64_t repeated = border == Border::Symmetric ? 1 : 0;
+  return min(max(position, -position - repeated), (last * 2) + repeated - position);
 }
 
 /// Brings a position that may lie in the border into [0, extent).
@@ -61,18 +76,23 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
   const Tensor& first = parts[0];
   const size_t along = normalize_axis("concatenate", axis, rank_of(first));
 
-  Shape shape = first->shape;
-  int64_t extent = 0;
+  Dims shape = first->dims;
+  Index extent;
+  for (const Tensor& part : parts) {
+    for (size_t d = 0; d < shape.size() && rank_of(part) == shape.size(); ++d) {
+      if (may_equal(shape[d], part->dims[d])) shape[d] = Index(simpler(shape[d], part->dims[d]));
+    }
+  }
   std::vector<Piece> pieces;
   for (const Tensor& part : parts) {
     check_same_dtype("concatenate", first->dtype, part->dtype);
-    if (rank_of(part) == rank_of(first)) shape[along] = part->shape[along];
-    if (part->shape != shape) {
+    if (rank_of(part) == rank_of(first)) shape[along] = part->dims[along];
+    if (!may_equal(part->dims, shape)) {
       fail(ErrorKind::Value,
            "concatenate: received shapes {} and {}, expected them to differ only along axis {}",
-           to_string(first->shape), to_string(part->shape), along);
+           to_string(first->dims), to_string(part->dims), along);
     }
-    if (shape[along] > 0) pieces.push_back({part, extent});
+    if (shape[along] != 0) pieces.push_back({conformed("concatenate", part, shape), extent});
     extent = add_extents("concatenate", extent, shape[along]);
   }
   shape[along] = extent;
@@ -86,44 +106,62 @@ Tensor stack(const std::vector<Tensor>& parts, int64_t axis) {
   std::vector<Tensor> slices;
   for (const Tensor& part : parts) {
     check_same_dtype("stack", parts[0]->dtype, part->dtype);
-    check_has_shape("stack", "a tensor", part, parts[0]->shape);
-    slices.push_back(expand_dims(part, {axis}));
+    slices.push_back(expand_dims(with_dims("stack", "a tensor", part, parts[0]->dims), {axis}));
   }
   return concatenate(slices, axis);
 }
 
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& value) {
-  const Shape shape = padded_shape(x, widths);
+  const auto [before, after] = sides_of(widths);
+  return pad(x, before, after, value);
+}
+
+Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Tensor& value) {
+  const Dims shape = padded_shape(x, before, after);
   check_same_dtype("pad", x->dtype, value->dtype);
-  if (value->size() != 1) {
+  if (value->dims.count() != 1) {
     fail(ErrorKind::Value, "pad: received a value of shape {}, expected one element",
-         to_string(value->shape));
+         to_string(value->dims));
   }
-  if (shape == x->shape) return fresh(x);
+  if (shape == x->dims) return fresh(x);
 
   const Expr fill = broadcast_read(value, Indices(rank_of(value)));
-  return define(pad_tag(widths), shape, x->dtype, [&](Indices at) {
-    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] - widths[axis].before;
+  const Tensor result = define(pad_tag(before, after), shape, x->dtype, [&](Indices at) {
+    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] - before[axis];
     return read_or(x, at, fill);
   });
+  return requiring("pad", result, joined(before, after));
 }
 
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, Border border) {
-  const Shape shape = padded_shape(x, widths);
-  if (shape == x->shape) return fresh(x);
+  const auto sides = sides_of(widths);
+  const Dims shape = padded_shape(x, sides.first, sides.second);
+  Conditions needed;
+  if (shape == x->dims) return fresh(x);
 
-  Tag tag = pad_tag(widths);
+  Tag tag = pad_tag(sides.first, sides.second);
   tag.attributes["border"] = {static_cast<int64_t>(border)};
-  return view(tag, x, shape, [&](Indices at) {
-    if (x->size() == 0) {
+  const Tensor result = view(tag, x, shape, [&](Indices at) {
+    if (is_empty(x)) {
       fail(ErrorKind::Value, "pad: received shape {}, expected elements to fill the border from",
-           to_string(x->shape));
+           to_string(x->dims));
     }
     for (size_t axis = 0; axis < at.size(); ++axis) {
-      at[axis] = fold_inside(at[axis] - widths[axis].before, x->shape[axis], border);
+      const Index& length = x->dims[axis];
+      const int64_t widest = std::max(widths[axis].before, widths[axis].after);
+      if (widest == 0) continue;
+      const Index position = at[axis] - widths[axis].before;
+      if (length.is_constant()) {
+        at[axis] = fold_inside(position, length.constant(), border);
+        continue;
+      }
+      at[axis] = fold_once(position, length, border);
+      needed.push_back(length -
+                       (border == Border::Edge ? 1 : widest + (border == Border::Reflect ? 1 : 0)));
     }
     return at;
   });
+  return requiring("pad", result, needed);
 }
 
 }  // namespace plait::ops

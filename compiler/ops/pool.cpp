@@ -10,7 +10,7 @@ namespace {
 /// The reduction of each window, in the arithmetic type of `x`. Padding changes nothing.
 Tensor reduce_windows(const Window& window, const Tensor& x, const PoolOptions& options, Op reducer,
                       Tag tag) {
-  const Shape shape = window.result_shape(options.kernel, options.ceil_mode);
+  const Dims shape = window.result_shape(options.kernel, options.ceil_mode);
   const std::vector<Var> taps = make_axes(options.kernel, "k");
   const Expr neutral = literal(identity_of(reducer, arithmetic_type(x->dtype)));
   tag.attributes["ceil_mode"] = {options.ceil_mode ? 1 : 0};
@@ -23,7 +23,7 @@ Tensor reduce_windows(const Window& window, const Tensor& x, const PoolOptions& 
 
 std::function<Expr(const Indices& at)> tap_counts(const Window& window, const Tensor& sums,
                                                   const Shape& kernel, bool count_padding) {
-  const std::vector<Var> positions = make_axes(window.spatial(sums->shape));
+  const std::vector<Var> positions = make_axes(window.spatial(sums->dims));
   const std::vector<Var> taps = make_axes(kernel, "k");
   const Expr one = literal(sums->dtype, 1);
   const Expr counted = if_then_else(window.covers(as_indices(positions), taps, count_padding), one,
@@ -56,7 +56,7 @@ Tensor avg_pool(const Tensor& x, const PoolOptions& options, bool count_include_
   tag.attributes["count_include_pad"] = {count_include_pad ? 1 : 0};
   const Tensor sums = reduce_windows(window, x, options, Op::Add, tag);
   const auto count = tap_counts(window, sums, options.kernel, count_include_pad);
-  return define(sums->tag, sums->shape,
+  return define(sums->tag, sums->dims,
                 [&](const Indices& at) { return cast(x->dtype, read(sums, at) / count(at)); });
 }
 
@@ -75,11 +75,11 @@ Tensor max_pool_positions(const Tensor& x, const PoolOptions& options, bool is_c
   if (options.layout != Layout::ChannelsFirst) {
     fail(ErrorKind::Unsupported, "max_pool_positions: received NHWC, expected NCHW");
   }
-  const Shape image = window.spatial(x->shape);
-  const int64_t pixels = element_count(image);
+  const Dims image = window.spatial(x->dims);
+  const Index pixels = image.count();
   const std::vector<Var> taps = make_axes(options.kernel, "k");
   const Tag tag{"max_pool_positions"};
-  const Tensor first = define(tag, peaks->shape, DType::Int64, [&](const Indices& at) {
+  const Tensor first = define(tag, peaks->dims, DType::Int64, [&](const Indices& at) {
     const Indices source = window.source(at, taps);
     const Expr value = read(x, source);
     const Expr found =
@@ -89,25 +89,25 @@ Tensor max_pool_positions(const Tensor& x, const PoolOptions& options, bool is_c
         Op::Min, taps,
         if_then_else(window.covers(window.spatial(at), taps, false), found, index_value(pixels)));
   });
-  return define(tag, peaks->shape, DType::Int64, [&](const Indices& at) {
+  return define(tag, peaks->dims, DType::Int64, [&](const Indices& at) {
     Expr pixel = read(first, at);
     if (is_column_major) {
       Expr rest = std::exchange(pixel, index_value(0));
-      for (const int64_t extent : std::views::reverse(image)) {
+      for (const Index& extent : std::views::reverse(image)) {
         pixel = (pixel * index_value(extent)) + floor_mod(rest, index_value(extent));
         rest = floor_div(rest, index_value(extent));
       }
     }
-    return index_value(((at[0] * x->shape[1]) + at[1]) * pixels) + pixel;
+    return index_value(((at[0] * x->dims[1]) + at[1]) * pixels) + pixel;
   });
 }
 
 Tensor max_unpool(const Tensor& x, const Tensor& positions, const Shape& shape) {
-  check_has_shape("max_unpool", "positions", positions, x->shape);
+  check_has_shape("max_unpool", "positions", positions, x->dims);
   check_shape("max_unpool", shape);
   const Tensor zeros = broadcast_to(like(x, 0), {element_count(shape)});
-  return reshape(scatter(zeros, reshape(positions, {x->size()}), reshape(x, {x->size()}), 0),
-                 shape);
+  return reshape(
+      scatter(zeros, reshape(positions, {fixed_size(x)}), reshape(x, {fixed_size(x)}), 0), shape);
 }
 
 /// Each pixel gathers from the windows that cover it.
@@ -116,12 +116,12 @@ Tensor col2im(const Tensor& columns, const Shape& image, const Shape& kernel,
   const char* op = "col2im";
   check_rank(op, "columns", columns, 3);
   check_domain(op, columns->dtype, Domain::Numbers);
-  const Shape leading{columns->shape[0],
-                      part_size(op, columns->shape[1], "rows", element_count(kernel), "taps")};
+  const Shape leading{fixed_shape(columns)[0], part_size(op, fixed_shape(columns)[1], "rows",
+                                                         element_count(kernel), "taps")};
   const Shape shape = joined(leading, image);
   const Window window(op, broadcast_to(like(columns, 0), shape), slides, Layout::ChannelsFirst);
-  const Shape counts = window.spatial(window.result_shape(kernel, false));
-  check_has_shape(op, "columns", columns, {leading[0], columns->shape[1], element_count(counts)});
+  const Shape counts = window.spatial(window.result_shape(kernel, false).room());
+  check_has_shape(op, "columns", columns, {leading[0], columns->dims[1], element_count(counts)});
   const Tensor windows = reshape(columns, joined(leading, kernel, counts));
   const std::vector<Var> taps = make_axes(kernel, "k");
   return define({op}, shape, columns->dtype, [&](const Indices& at) {

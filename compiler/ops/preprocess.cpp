@@ -95,7 +95,7 @@ void check_options(const FrameOptions& options) {
 }
 
 Preprocessing plan_for(const Tensor& image, const FrameOptions& options) {
-  const Shape& shape = image->shape;
+  const Shape& shape = fixed_shape(image);
   if (shape.size() != 4 || (shape[1] != 3 && shape[3] != 3) || image->dtype == DType::Bool) {
     fail(ErrorKind::Value,
          "{}: received the input '{}' of {} and shape {}, expected numbers of shape (N, 3, H, W) "
@@ -135,7 +135,7 @@ Tensor define_image(const Tensor& image, const Preprocessing& plan, const FrameO
                     const Tensor& frames, const Tensor& boxes) {
   Tag tag{kOp};
   if (!boxes && !options.row_stride) tag.attributes["plan"] = encode(plan);
-  TensorNode node = *define(tag, image->shape, image->dtype, [&](const Indices& at) {
+  TensorNode node = *define(tag, fixed_shape(image), image->dtype, [&](const Indices& at) {
     return preprocessed(image, at, plan, {frames, boxes, options.letterbox});
   });
   node.quantization = image->quantization;

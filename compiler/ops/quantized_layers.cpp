@@ -50,7 +50,7 @@ class Layer {
 
   Tensor finish(const Tensor& sums) const {
     if (bias_->dtype == DType::Int64) {
-      return define(with_range({"rescale"}, result_), sums->shape, [&](const Indices& at) {
+      return define(with_range({"rescale"}, result_), fixed_shape(sums), [&](const Indices& at) {
         const Expr biased = cast(DType::Int64, read(sums, at)) + read(bias_, {at.back()});
         return saturate(rescale_wide(biased, scalings_, at.back(), result_), result_);
       });
@@ -61,7 +61,7 @@ class Layer {
       tag.attributes["multiplier"].push_back(multiplier.fraction);
       tag.attributes["shift"].push_back(multiplier.exponent);
     }
-    return define(tag, sums->shape, [&](const Indices& at) {
+    return define(tag, fixed_shape(sums), [&](const Indices& at) {
       const Expr biased = read(sums, at) + read(bias_, {at.back()});
       return saturate(rescale(biased, scalings_, at.back(), result_), result_);
     });
@@ -143,7 +143,7 @@ class Layer {
 void check_weights(std::string_view op, const Operand& x, const Filters& filters, size_t rank,
                    std::string_view expected, bool (*fit)(const Shape& weights, int64_t channels)) {
   const Shape& weights = filters.weights.shape;
-  const Shape& input = x.values->shape;
+  const Shape& input = fixed_shape(x.values);
   const bool has_rank = weights.size() == rank && input.size() == rank;
   if (has_rank && weights.back() > 0 && input.back() > 0 && fit(weights, input.back())) return;
   fail(ErrorKind::Value, "{}: received weights of shape {} for an input of shape {}, expected {}",
@@ -161,8 +161,8 @@ Tensor conv(const Operand& x, const Filters& filters, const std::vector<Slide>& 
   const Layer layer(window.op(), x, filters, 0, result);
   const Shape& weights = filters.weights.shape;
   const Shape kernel = window.spatial(weights);
-  Shape shape = window.result_shape(kernel, false);
-  const int64_t groups = std::exchange(shape[3], weights[0]) / weights[3];
+  Dims shape = window.result_shape(kernel, false);
+  const int64_t groups = fixed(std::exchange(shape[3], weights[0])) / weights[3];
 
   const std::vector<Var> taps = make_axes(kernel, "k");
   const Var channel("c", weights[3]);
@@ -184,15 +184,15 @@ Tensor depthwise_conv(const Operand& x, const Filters& filters, const std::vecto
                 [](const Shape& w, int64_t channels) { return w[0] == 1 && w[3] % channels == 0; });
   const Layer layer(window.op(), x, filters, 3, result);
   const Shape kernel = window.spatial(filters.weights.shape);
-  Shape shape = window.result_shape(kernel, false);
-  const int64_t groups = std::exchange(shape[3], filters.weights.shape[3]);
+  Dims shape = window.result_shape(kernel, false);
+  const int64_t groups = fixed(std::exchange(shape[3], filters.weights.shape[3]));
 
   const std::vector<Var> taps = make_axes(kernel, "k");
   Tag tag = window.tag(kernel);
   tag.attributes["groups"] = {groups};
   return layer.finish(define(tag, shape, layer.sum_type(), [&](const Indices& at) {
     Indices source = window.source(at, taps);
-    source[3] = floor_div(at[3], shape[3] / groups);
+    source[3] = floor_div(at[3], filters.weights.shape[3] / groups);
     const Conditions inside = window.covers(window.spatial(at), taps, false);
     return reduce(Op::Add, taps, layer.term(inside, source, {0, taps[0], taps[1], at[3]}));
   }));
@@ -203,8 +203,8 @@ Tensor fully_connected(const Operand& x, const Filters& filters, const Result& r
   check_weights(tag.op, x, filters, 2, "two matrices with as many columns",
                 [](const Shape& w, int64_t channels) { return w[1] == channels; });
   const Layer layer(tag.op, x, filters, 0, result);
-  const Var k("k", x.values->shape[1]);
-  const Shape shape{x.values->shape[0], filters.weights.shape[0]};
+  const Var k("k", fixed_shape(x.values)[1]);
+  const Shape shape{fixed_shape(x.values)[0], filters.weights.shape[0]};
   return layer.finish(define(tag, shape, layer.sum_type(), [&](const Indices& at) {
     return reduce(Op::Add, {k}, layer.term({}, {at[0], k}, {at[1], k}));
   }));
@@ -213,7 +213,7 @@ Tensor fully_connected(const Operand& x, const Filters& filters, const Result& r
 Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& slides,
                 const Result& result) {
   const Window window("avg_pool", x, slides, Layout::ChannelsLast);
-  const Shape shape = window.result_shape(kernel, false);
+  const Dims shape = window.result_shape(kernel, false);
   const std::vector<Var> taps = make_axes(kernel, "k");
   const Tensor sums = define(window.tag(kernel), shape, DType::Int32, [&](const Indices& at) {
     return reduce(Op::Add, taps, read_or(x, window.source(at, taps), int32(0)));
@@ -229,9 +229,9 @@ Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& 
 Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier,
             const Result& result) {
   const char* op = "mean";
-  const Shape& shape = x.values->shape;
+  const Shape& shape = fixed_shape(x.values);
   const std::vector<bool> mask = axis_mask(op, axes, shape.size());
-  const auto count = static_cast<int64_t>(reduced_count(shape, mask));
+  const auto count = fixed(reduced_count(shape, mask));
   check_at_least(op, "an element count of", count, 1);
   const Interval input = centred_range(op, x);
 
@@ -246,7 +246,7 @@ Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier
   const Tensor sums = reduction(tag, Op::Add, shape, mask, keepdims, [&](const Indices& at) {
     return cast(DType::Int32, read(x.values, at));
   });
-  return define(tag, sums->shape, [&](const Indices& at) {
+  return define(tag, fixed_shape(sums), [&](const Indices& at) {
     const Expr sum = plus(read(sums, at), -x.zero_point * count);
     return saturate(rescale(sum, {scaling}, 0, result), result);
   });

@@ -34,21 +34,20 @@ class Pass {
       : way_(std::move(direction)), options_(options), units_(units) {
     const CellKind kind = kind_of(options.cell);
     const int64_t width = kind.gates * units;
-    const auto fit = [&](Tensor& operand, const char* what, const Shape& shape) {
+    const auto fit = [&](Tensor& operand, const char* what, const Dims& shape) {
       if (!operand) return;
-      check_has_shape(kOp, what, operand, shape);
-      operand = widen(operand);
+      operand = widen(with_dims(kOp, what, operand, shape));
       check_same_dtype(kOp, x->dtype, operand->dtype);
     };
-    fit(way_.weights, "weights", {x->shape[2], width});
+    fit(way_.weights, "weights", {x->dims[2], width});
     fit(way_.recurrence, "recurrent weights", {units, width});
     fit(way_.input_bias, "a bias", {width});
     fit(way_.state_bias, "a bias", {width});
     fit(way_.peepholes, "peepholes", {3 * units});
     way_.initial.resize(kind.states);
     for (Tensor& state : way_.initial) {
-      if (!state) state = broadcast_to(like(x, 0), {x->shape[1], units});
-      fit(state, "an initial state", {x->shape[1], units});
+      if (!state) state = broadcast_to(like(x, 0), {x->dims[1], units});
+      fit(state, "an initial state", {x->dims[1], units});
     }
     if (way_.activations.empty()) way_.activations = kind.activations;
     check_at_least(kOp, "activations:", std::ssize(way_.activations), std::ssize(kind.activations));
@@ -148,7 +147,7 @@ Scanned run_passes(const std::vector<Pass>& passes, const Tensor& x, const Tenso
     }
     return next;
   };
-  return scan(x->shape[0], step, initial, sequences);
+  return scan(x->dims[0], step, initial, sequences);
 }
 
 }  // namespace
@@ -163,14 +162,13 @@ Tensors recurrent(const Tensor& x, const std::vector<Direction>& directions, con
   std::vector<Pass> passes;
   passes.reserve(directions.size());
   for (const Direction& direction : directions) {
-    passes.emplace_back(direction, wide, directions[0].recurrence->shape[0], options);
+    passes.emplace_back(direction, wide, fixed(directions[0].recurrence->dims[0]), options);
   }
   Tensor ends, is_valid;
   if (lengths) {
-    check_has_shape(kOp, "lengths", lengths, {x->shape[1]});
-    ends = expand_dims(as_type(lengths, DType::Int64), {1});
-    is_valid =
-        less(expand_dims(arange(int64_t{0}, x->shape[0], int64_t{1}, DType::Int64), {1, 2}), ends);
+    ends =
+        expand_dims(as_type(with_dims(kOp, "lengths", lengths, {x->dims[1]}), DType::Int64), {1});
+    is_valid = less(expand_dims(arange(Index(0), x->dims[0], 1, DType::Int64), {1, 2}), ends);
   }
 
   const Scanned scanned = run_passes(passes, wide, is_valid);
@@ -197,8 +195,8 @@ Filtered svdf_step(const Tensor& features, const Tensor& memory, const Tensor& w
   const char* op = "svdf";
   check_rank(op, "features", features, 2);
   check_rank(op, "time weights", weights, 2);
-  const int64_t batch = features->shape[0], filters = features->shape[1];
-  const int64_t length = weights->shape[1];
+  const int64_t batch = fixed_shape(features)[0], filters = fixed_shape(features)[1];
+  const int64_t length = fixed_shape(weights)[1];
   check_at_least(op, "a memory of", length, 1);
   check_has_shape(op, "time weights", weights, {filters, length});
   check_has_shape(op, "a state", memory, {batch, filters, length});

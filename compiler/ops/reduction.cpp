@@ -21,16 +21,24 @@ struct Reduced {
     const bool has_identity = reducer == Op::Add || reducer == Op::Mul;
     if (has_identity) {
       check_domain(tag.op, x->dtype, Domain::Numbers);
-    } else if (reduced_count(x->shape, mask) == 0) {
+    } else if (reduced_count(x->dims, mask) == 0) {
       fail(ErrorKind::Value, "{}: received shape {}, expected at least one element along axes {}",
-           tag.op, to_string(x->shape), to_string(axes_in(mask)));
+           tag.op, to_string(x->dims), to_string(axes_in(mask)));
     }
+    const Tensor result = of_elements(reducer);
+    Conditions needed;
+    for (const int64_t axis : axes_in(mask)) needed.push_back(x->dims[axis] - 1);
+    return has_identity ? result : requiring(tag.op, result, needed);
+  }
+
+  /// The same, but the identity for none.
+  Tensor of_elements(Op reducer) const {
     return of(reducer, [&](const Indices& at) { return read(x, at); });
   }
 
-  /// The same of any function of the elements, which gives the identity for none.
+  /// The same of any function of the elements.
   Tensor of(Op reducer, const std::function<Expr(const Indices&)>& element) const {
-    return reduction(tag, reducer, x->shape, mask, keepdims, element);
+    return reduction(tag, reducer, x->dims, mask, keepdims, element);
   }
 
   Tensor x;
@@ -47,7 +55,7 @@ Tensor position_of_extreme(const char* op, Op reducer, const Tensor& x, std::opt
   return reduced.of(Op::Min, [&](const Indices& at) {
     Indices outer;
     Indices inner;
-    Shape inner_shape;
+    Dims inner_shape;
     for (size_t d = 0; d < at.size(); ++d) {
       if (!reduced.mask[d]) {
         outer.push_back(at[d]);
@@ -55,14 +63,24 @@ Tensor position_of_extreme(const char* op, Op reducer, const Tensor& x, std::opt
       }
       if (keepdims) outer.emplace_back(0);
       inner.push_back(at[d]);
-      inner_shape.push_back(x->shape[d]);
+      inner_shape.push_back(x->dims[d]);
     }
     const Expr value = widen(read(x, at));
     Expr found = equal(value, read(extreme, outer));
     if (is_float(x->dtype)) found = logical_or(found, isnan(value));
     return select(found, index_value(flatten(inner, inner_shape)),
-                  index_value(element_count(inner_shape)));
+                  index_value(inner_shape.count()));
   });
+}
+
+Tensor mean_of_at_least(int64_t least, const Tensor& x, const Axes& axes, bool keepdims) {
+  check_domain("mean", x->dtype, Domain::Floats);
+  const Reduced reduced("mean", x, axes, keepdims);
+  const Tensor total = reduced.by(Op::Add);
+  const Index terms = reduced_count(x->dims, reduced.mask);
+  const Expr count = cast(total->dtype, index_value(least > 0 ? plait::max(terms, least) : terms));
+  return define(reduced.tag, total->dims,
+                [&](const Indices& at) { return cast(x->dtype, read(total, at) / count); });
 }
 
 Tensor of_truths(const char* op, Op reducer, const Tensor& x, const Axes& axes, bool keepdims) {
@@ -98,20 +116,29 @@ Tensor max(const Tensor& x, const Axes& axes, bool keepdims) {
   return cast(Reduced("max", x, axes, keepdims).by(Op::Max), x->dtype);
 }
 
+Tensor least(const Tensor& x, const Axes& axes, bool keepdims) {
+  return cast(Reduced("min", x, axes, keepdims).of_elements(Op::Min), x->dtype);
+}
+
+Tensor greatest(const Tensor& x, const Axes& axes, bool keepdims) {
+  return cast(Reduced("max", x, axes, keepdims).of_elements(Op::Max), x->dtype);
+}
+
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
-  check_domain("mean", x->dtype, Domain::Floats);
-  const Reduced reduced("mean", x, axes, keepdims);
-  const Tensor total = reduced.by(Op::Add);
-  const Expr count = literal(total->dtype, reduced_count(x->shape, reduced.mask));
-  return define(reduced.tag, total->shape,
-                [&](const Indices& at) { return cast(x->dtype, read(total, at) / count); });
+  return mean_of_at_least(0, x, axes, keepdims);
+}
+
+Tensor mean_or_zero(const Tensor& x, const Axes& axes, bool keepdims) {
+  return mean_of_at_least(1, x, axes, keepdims);
 }
 
 Tensor truncated_mean(const Tensor& x, const Axes& axes, bool keepdims) {
   check_domain("mean", x->dtype, Domain::Integers);
-  const double count = reduced_count(x->shape, axis_mask("mean", axes, rank_of(x)));
+
   // Dividing each term first keeps the sums from overflowing.
   const Tensor wide = as_type(x, is_unsigned(x->dtype) ? DType::UInt64 : DType::Int64);
+  const Tensor count = scalar(
+      plait::max(reduced_count(x->dims, axis_mask("mean", axes, rank_of(x))), 1), wide->dtype);
   const Tensor rests = sum(remainder(wide, count), axes, keepdims);
   const Tensor below = sum(floor_divide(wide, count), axes, keepdims) + floor_divide(rests, count);
   const Tensor is_inexact = not_equal(remainder(rests, count), 0);
@@ -120,10 +147,14 @@ Tensor truncated_mean(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor var(const Tensor& x, const Axes& axes, bool keepdims, double ddof) {
   check_domain("var", x->dtype, Domain::Floats);
-  const double count = reduced_count(x->shape, axis_mask("var", axes, rank_of(x)));
+  const Index count = reduced_count(x->dims, axis_mask("var", axes, rank_of(x)));
   const Tensor wide = widen(x);
   const Tensor centred = wide - mean(wide, axes, true);
-  return as_type(divide(sum(centred * centred, axes, keepdims), std::max(count - ddof, 0.0)),
+  const Tensor divisor = define({"size"}, {}, [&](const Indices&) {
+    return cast(wide->dtype, maximum(subtract(cast(DType::Float64, index_value(count)), ddof), 0));
+  });
+  return as_type(sum(centred * centred, axes, keepdims) /
+                     (count.is_constant() ? scalar(divisor->body->value) : divisor),
                  x->dtype);
 }
 
@@ -134,7 +165,7 @@ Tensor norm(const Tensor& x, int64_t p, const Axes& axes, bool keepdims) {
 Tensor log_sum_exp(const Tensor& x, const Axes& axes, bool keepdims) {
   check_domain("log_sum_exp", x->dtype, Domain::Floats);
   const Reduced reduced("log_sum_exp", x, axes, true);
-  const Tensor peak = reduced.of(Op::Max, [&](const Indices& at) { return read(x, at); });
+  const Tensor peak = reduced.of_elements(Op::Max);
   const Tensor shift = where(less(abs(peak), HUGE_VAL), peak, like(peak, 0));
   const Tensor result = as_type(log(sum(exp(widen(x) - shift), axes, true)) + shift, x->dtype);
   return keepdims ? result : squeeze(result, axes_in(reduced.mask));

@@ -14,12 +14,7 @@ std::vector<Output> replace_tensors(std::vector<Output> outputs,
   for (const auto& [original, replacement] : replacements) graph.inputs.push_back(original);
   for (const Tensor& tensor : topological_order(graph)) {
     if (is_replaced(tensor) || std::ranges::none_of(tensor->producers, is_replaced)) continue;
-    TensorNode node = *rewrite_reads(tensor, [&](const Expr& element) {
-      return read(replaced(element->tensor), element->indices);
-    });
-    node.base = replaced(node.base);
-    std::ranges::transform(node.operands, node.operands.begin(), replaced);
-    replacements[tensor] = make_tensor(std::move(node));
+    replacements[tensor] = with_producers(tensor, replacements);
   }
   for (Output& output : outputs) output.tensor = replaced(output.tensor);
   return outputs;

@@ -24,7 +24,7 @@ bool is_made_of_bytes(Tensor x) {
   return byte_size(x->dtype) == 1;
 }
 
-Shape with_extent(Shape shape, size_t along, int64_t extent) {
+Dims with_extent(Dims shape, size_t along, int64_t extent) {
   shape[along] = extent;
   return shape;
 }
@@ -39,7 +39,7 @@ Tensor interpolate(const Tag& tag, const Tensor& x, size_t along, const ResizedA
     const double at = axis.clamped(entry);
     return at - std::min(std::floor(at), static_cast<double>(last));
   });
-  return define(tag, with_extent(x->shape, along, axis.to()), [&](Indices at) {
+  return define(tag, with_extent(x->dims, along, axis.to()), [&](Indices at) {
     const Expr fraction = read(fractions, {at[along]});
     at[along] = min(axis.before(at[along]), last);
     const Expr low = widen(read(x, at));
@@ -84,7 +84,7 @@ Tensor filter(const Tag& tag, const Tensor& x, size_t along, const ResizedAxis& 
   });
   const Tensor weights = table("resize.weights", arithmetic_type(x->dtype), rows,
                                [&](int64_t entry) { return weight(entry) / totals[entry / taps]; });
-  return define(tag, with_extent(x->shape, along, axis.to()), [&](Indices at) {
+  return define(tag, with_extent(x->dims, along, axis.to()), [&](Indices at) {
     const Indices entry{at[along], tap};
     at[along] = to_index(read(positions, entry), axis.from());
     return reduce(Op::Add, {tap}, widen(read(x, at)) * read(weights, entry));
@@ -92,16 +92,16 @@ Tensor filter(const Tag& tag, const Tensor& x, size_t along, const ResizedAxis& 
 }
 
 Tensor fill_outside(const Tensor& x, size_t along, const ResizedAxis& axis, double value) {
-  const Shape shape = with_extent(Shape(rank_of(x), 1), along, axis.to());
+  const Shape shape = with_extent(Shape(rank_of(x), 1), along, axis.to()).room();
   const Tensor is_outside = table("resize.outside", DType::Bool, shape,
                                   [&](int64_t entry) { return axis.is_outside(entry) ? 1 : 0; });
   return where(is_outside, like(x, value), x);
 }
 
-void check_axis(const Tensor& x, const ResizedAxis& axis, const Shape& shape) {
-  if (axis.from() == 0 && element_count(shape) > 0) {
+void check_axis(const Tensor& x, const ResizedAxis& axis, const Dims& shape) {
+  if (axis.from() == 0 && !is_empty(shape)) {
     fail(ErrorKind::Value, "resize: received shape {}, expected elements to fill shape {} from",
-         to_string(x->shape), to_string(shape));
+         to_string(x->dims), to_string(shape));
   }
   if (std::max(axis.from(), axis.to()) > kMaxTable) {
     fail(ErrorKind::Unsupported, "resize: received extents {} and {}, expected at most {}",
@@ -118,12 +118,19 @@ void check_scale(double scale) {
 
 Tensor resample(const Tensor& x, const std::vector<Stretch>& axes, const ResizeOptions& options) {
   check_one_per_axis("resize", "a shape", axes.size(), x);
-  Shape shape;
+  Dims shape;
+  std::vector<size_t> free;
   // Innermost first: that step cannot read whole vectors, so it should see the fewest rows.
   std::vector<std::pair<size_t, ResizedAxis>> changed;
   for (const Stretch& stretch : axes) {
     check_scale(stretch.scale.value_or(1));
-    const ResizedAxis axis(x->shape[shape.size()], stretch, options);
+    const Index& length = x->dims[shape.size()];
+    if (length.has_sizes() || stretch.extent.has_sizes()) {
+      free.insert(free.begin(), shape.size());
+      shape.push_back(length);
+      continue;
+    }
+    const ResizedAxis axis(length.constant(), stretch, options);
     if (!axis.is_unchanged()) changed.insert(changed.begin(), {shape.size(), axis});
     shape.push_back(stretch.extent);
   }
@@ -137,12 +144,12 @@ Tensor resample(const Tensor& x, const std::vector<Stretch>& axes, const ResizeO
   const bool is_nearest = options.interpolation == Interpolation::Nearest;
   if (!is_nearest) check_domain("resize (interpolating)", x->dtype, Domain::Floats);
   Tensor result = x;
-  if (is_nearest || element_count(shape) == 0) {
+  if (is_nearest || is_empty(shape)) {
     result = view(tag, x, shape, [&](Indices at) {
       for (const auto& [along, axis] : changed) at[along] = axis.nearest(at[along]);
       return at;
     });
-    if (result->size() == 0) return result;
+    if (is_empty(result) && free.empty()) return result;
   } else {
     const bool is_finite = is_made_of_bytes(x);
     const bool has_two_taps = options.interpolation == Interpolation::Linear && !options.antialias;
@@ -151,6 +158,8 @@ Tensor resample(const Tensor& x, const std::vector<Stretch>& axes, const ResizeO
                             : filter(tag, result, along, axis, options);
     }
   }
+  for (const size_t along : free)
+    result = resample_free_axis(tag, result, along, axes[along], options);
   if (options.coordinates == Coordinates::Crop) {
     for (const auto& [along, axis] : changed) {
       result = fill_outside(result, along, axis, options.outside_value);
@@ -159,9 +168,9 @@ Tensor resample(const Tensor& x, const std::vector<Stretch>& axes, const ResizeO
   return result == x ? fresh(x) : as_type(result, x->dtype);
 }
 
-Tensor resize(const Tensor& x, const Shape& shape, const ResizeOptions& options) {
+Tensor resize(const Tensor& x, const Dims& shape, const ResizeOptions& options) {
   std::vector<Stretch> axes;
-  for (const int64_t extent : shape) axes.push_back({extent});
+  for (const Index& extent : shape) axes.push_back({extent});
   return resample(x, axes, options);
 }
 
@@ -169,8 +178,7 @@ Tensor resize_by(const Tensor& x, const std::vector<double>& scales, const Resiz
   check_one_per_axis("resize", "scales", scales.size(), x);
   std::vector<Stretch> axes;
   for (size_t d = 0; d < scales.size(); ++d) {
-    const double extent = static_cast<double>(x->shape[d]) * scales[d];
-    axes.push_back({Scalar::from_float(DType::Int64, extent).as_int(), scales[d]});
+    axes.push_back({scaled_length(x->dims[d], scales[d]), scales[d]});
   }
   return resample(x, axes, options);
 }

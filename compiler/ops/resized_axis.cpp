@@ -27,8 +27,8 @@ Real in_region(int64_t i, int64_t from, const Stretch& stretch) {
   const auto start = static_cast<Real>(stretch.start), end = static_cast<Real>(stretch.end);
   const auto last = static_cast<Real>(from - 1);
   if (stretch.extent == 1) return (start + end) * last / 2;
-  return (start * last) +
-         (static_cast<Real>(i) * (end - start) * last / static_cast<Real>(stretch.extent - 1));
+  return (start * last) + (static_cast<Real>(i) * (end - start) * last /
+                           static_cast<Real>(stretch.extent.constant() - 1));
 }
 
 }  // namespace

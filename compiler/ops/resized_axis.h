@@ -11,7 +11,7 @@ class ResizedAxis {
       : from_(from), stretch_(stretch), options_(options) {}
 
   int64_t from() const { return from_; }
-  int64_t to() const { return stretch_.extent; }
+  int64_t to() const { return stretch_.extent.constant(); }
   double scale() const;
   bool is_unchanged() const;
 
@@ -37,6 +37,11 @@ class ResizedAxis {
   Stretch stretch_;
   ResizeOptions options_;
 };
+
+/// `x`, resampled along an axis whose old or new length has sizes. There can be no table, so it
+/// takes only the nearest neighbour or two taps.
+Tensor resample_free_axis(const Tag& tag, const Tensor& x, size_t along, const Stretch& stretch,
+                          const ResizeOptions& options);
 
 /// Keys' cubic, which has `slope` at a distance of 1: for distances up to 1, and from 1 to 2.
 /// `number` turns a double into a T.

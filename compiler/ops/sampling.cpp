@@ -11,21 +11,21 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const SampleOptions& opt
   check_rank(op, "a grid", grid, rank_of(x));
   check_domain(op, grid->dtype, Domain::Floats);
   if (options.interpolation != Interpolation::Nearest) check_domain(op, x->dtype, Domain::Floats);
-  const int64_t rank = std::ssize(x->shape) - 2;
-  const Shape points = entries(grid->shape, 1, 1);
-  check_has_shape(op, "a grid", grid, joined(Shape{x->shape[0]}, points, Shape{rank}));
+  const int64_t rank = std::ssize(fixed_shape(x)) - 2;
+  const Shape points = entries(fixed_shape(grid), 1, 1);
+  check_has_shape(op, "a grid", grid, joined(Shape{fixed_shape(x)[0]}, points, Shape{rank}));
 
   const Tensor image = widen(x);
   std::vector<Taps> axes;
   for (int64_t d = 0; d < rank; ++d) {
-    const int64_t extent = x->shape[d + 2];
+    const int64_t extent = fixed_shape(x)[d + 2];
     const Tensor along = add(slice_along(widen(grid), -1, rank - 1 - d), 1);
     const Tensor at = options.aligns_corners ? multiply(divide(along, 2), extent - 1)
                                              : divide(subtract(multiply(along, extent), 1), 2);
     const Taps taps = taps_at(at, extent, options);
     axes.push_back({taps.positions, as_type(taps.weights, image->dtype)});
   }
-  return define({op}, joined(Shape{x->shape[0], x->shape[1]}, points), x->dtype,
+  return define({op}, joined(Shape{fixed_shape(x)[0], fixed_shape(x)[1]}, points), x->dtype,
                 [&](const Indices& at) {
                   const std::vector<Indices> point(rank, joined(Indices{at[0]}, entries(at, 2)));
                   return cast(x->dtype, sample(image, {at[0], at[1]}, axes, point));
@@ -37,7 +37,7 @@ Tensor affine_grid(const Tensor& matrices, const Shape& extents, bool aligns_cor
   check_rank(op, "matrices", matrices, 3);
   check_domain(op, matrices->dtype, Domain::Floats);
   const auto rank = std::ssize(extents);
-  const Shape batch{matrices->shape[0]}, matrix{rank, rank + 1};
+  const Shape batch{fixed_shape(matrices)[0]}, matrix{rank, rank + 1};
   check_has_shape(op, "matrices", matrices, joined(batch, matrix));
   check_shape(op, joined(batch, extents, Shape{rank}));
   const Tensor columns = reshape(widen(matrices), joined(batch, Shape(rank, 1), matrix));
@@ -64,9 +64,10 @@ Tensor deform_conv(const Tensor& x, const Tensor& weights, const Tensor& offsets
   const std::string& op = window.op();
   window.check_operands(weights, bias);
   check_domain(op, x->dtype, Domain::Floats);
-  const Shape kernel = window.spatial(weights->shape);
-  const Shape counts = window.spatial(window.result_shape(kernel, false));
-  const int64_t batch = x->shape[0], channels = x->shape[1], filters = weights->shape[0];
+  const Shape kernel = window.spatial(fixed_shape(weights));
+  const Shape counts = window.spatial(window.result_shape(kernel, false).room());
+  const int64_t batch = fixed_shape(x)[0], channels = fixed_shape(x)[1],
+                filters = fixed_shape(weights)[0];
   const int64_t rank = std::ssize(kernel), size = element_count(kernel), groups = options.groups;
   const int64_t per_set = part_size(op, channels, "channels", offset_groups, "groups of offsets");
   const int64_t per_group = part_size(op, channels, "channels", groups, "groups");
@@ -86,7 +87,7 @@ Tensor deform_conv(const Tensor& x, const Tensor& weights, const Tensor& offsets
       return cast(shifts->dtype, index_value((at[d + 1] * slide.stride) + (tap * slide.dilation) -
                                              slide.padding.before));
     });
-    axes.push_back(taps_at(slice_along(shifts, 3, d) + unmoved, x->shape[d + 2], {}));
+    axes.push_back(taps_at(slice_along(shifts, 3, d) + unmoved, fixed_shape(x)[d + 2], {}));
   }
   if (mask) {
     check_has_shape(op, "a mask", mask, joined(Shape{batch, taps}, counts));

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "plait/ir/recurrence.h"
+#include "plait/ir/text.h"
 #include "plait/ops/view.h"
 #include "replace.h"
 #include "support.h"
@@ -40,10 +41,26 @@ Graph closed(Graph step, const std::vector<Tensor>& captured) {
   std::unordered_map<Tensor, Tensor> replacements;
   for (const Tensor& tensor : captured) {
     const std::string name = "outer" + std::to_string(replacements.size());
-    step.inputs.push_back(replacements[tensor] = placeholder(name, tensor->dtype, tensor->shape));
+    step.inputs.push_back(replacements[tensor] = placeholder(name, tensor->dtype, tensor->dims));
   }
   step.outputs = replace_tensors(step.outputs, std::move(replacements));
   return step;
+}
+
+/// A size has one value for the whole run, so no step can make its own.
+void check_sizes(const Graph& step, uint64_t start, const Index& steps) {
+  for (const Tensor& tensor : topological_order(step)) {
+    for (const Var& size : tensor->sizes) {
+      if (size.size()->turn > start) {
+        fail(ErrorKind::Unsupported,
+             "scan: the size '{}' depends on the data of a step, expected one shape for all steps",
+             size.name());
+      }
+      if (size == draw_number() && steps != 1)
+        fail(ErrorKind::Unsupported,
+             "scan: its step draws random values, expected them from outside");
+    }
+  }
 }
 
 /// A Scan, and for each output of the step that it was made from, which of its own that became.
@@ -69,22 +86,25 @@ Loop loop_for(DType dtype, Recurrence recurrence, const std::vector<Tensor>& ope
     positions.push_back(position);
   }
   recurrence.step.outputs = std::move(kept);
+  const Dims dims{result_size(recurrence, dtype)};
   TensorNode node{.kind = TensorKind::Scan,
                   .name = kOp,
                   .dtype = dtype,
-                  .shape = {result_size(recurrence, dtype)},
+                  .shape = dims.room(),
                   .operands = operands,
                   .recurrence = std::make_shared<const Recurrence>(std::move(recurrence)),
-                  .tag = {kOp}};
+                  .tag = {kOp},
+                  .dims = dims};
   return {make_tensor(std::move(node)), positions};
 }
 
 /// The inputs of `step` are the states and then the rows, and its first outputs the next states. It
 /// consists of the tensors that were made after its first input.
-std::vector<Tensor> repeat(int64_t steps, const std::vector<Tensor>& initial,
+std::vector<Tensor> repeat(const Index& steps, const std::vector<Tensor>& initial,
                            const std::vector<Tensor>& sequences, const Graph& step,
                            bool is_conditional) {
   const std::vector<Tensor> captured = find_captured(step);
+  check_sizes(closed(step, captured), step.inputs.front()->id, steps);
   Recurrence recurrence{steps, {}, closed(step, captured), is_conditional};
   std::vector<Tensor> operands;
   const auto add_operands = [&](const std::vector<Tensor>& tensors, Role role) {
@@ -104,13 +124,14 @@ std::vector<Tensor> repeat(int64_t steps, const std::vector<Tensor>& initial,
       continue;
     }
     const DType dtype = step.outputs[i].tensor->dtype;
-    Shape shape = step.outputs[i].tensor->shape;
+    Dims shape = step.outputs[i].tensor->dims;
     if (!is_state) shape.insert(shape.begin(), steps);
     results.push_back(define({"scan_result"}, shape, dtype, [&](const Indices& at) {
       Loop& loop = loops[dtype];
       if (!loop.tensor) loop = loop_for(dtype, recurrence, operands);
       const Slots slots = lay_out(*loop.tensor->recurrence)[loop.positions[i]];
-      return read(loop.tensor, {slots.after(is_state ? steps - 1 : 0) + flatten(at, shape)});
+      return read(loop.tensor,
+                  {(is_state ? slots.before(steps) : slots.after(0)) + flatten(at, shape)});
     }));
   }
   return results;
@@ -122,7 +143,7 @@ std::vector<Tensor> placeholders(const char* name, const std::vector<Tensor>& li
   made.reserve(like.size());
   for (const Tensor& x : like) {
     made.push_back(
-        placeholder(name + std::to_string(made.size()), x->dtype, entries(x->shape, dropped_axes)));
+        placeholder(name + std::to_string(made.size()), x->dtype, entries(x->dims, dropped_axes)));
   }
   return made;
 }
@@ -133,18 +154,22 @@ Step checked(Step next, const std::vector<Tensor>& states) {
          next.states.size(), states.size());
   }
   for (size_t i = 0; i < states.size(); ++i) {
-    const Tensor &before = states[i], &after = next.states[i];
-    if (after->dtype == before->dtype && after->shape == before->shape) continue;
+    const Tensor& before = states[i];
+    Tensor& after = next.states[i];
+    if (after->dtype == before->dtype && may_equal(after->dims, before->dims)) {
+      after = conformed(kOp, after, before->dims);
+      continue;
+    }
     fail(ErrorKind::Value, "scan: received {} of shape {} as a next state, expected {} of shape {}",
-         name_of(after->dtype), to_string(after->shape), name_of(before->dtype),
-         to_string(before->shape));
+         name_of(after->dtype), to_string(after->dims), name_of(before->dtype),
+         to_string(before->dims));
   }
   return next;
 }
 
 Scanned step_once(const StepFunction& step, const std::vector<Tensor>& initial,
                   std::vector<Tensor> rows) {
-  for (Tensor& row : rows) row = slice(row, {int64_t{0}});
+  for (Tensor& row : rows) row = slice(row, {Index(0)});
   Step next = checked(step(initial, rows), initial);
   for (Tensor& output : next.outputs) output = slice(output, {NewAxis{}});
   return {next.states, next.outputs};
@@ -152,13 +177,17 @@ Scanned step_once(const StepFunction& step, const std::vector<Tensor>& initial,
 
 }  // namespace
 
-Scanned scan(int64_t steps, const StepFunction& step, const std::vector<Tensor>& initial,
-             const std::vector<Tensor>& sequences, const Tensor& starts) {
-  check_at_least(kOp, "a length of", steps, 0);
-  for (const Tensor& sequence : sequences) {
-    if (rank_of(sequence) > 0 && sequence->shape[0] == steps) continue;
+Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Tensor>& initial,
+             const std::vector<Tensor>& given, const Tensor& starts) {
+  if (steps.is_constant()) check_at_least(kOp, "a length of", steps.constant(), 0);
+  std::vector<Tensor> sequences = given;
+  for (Tensor& sequence : sequences) {
+    if (rank_of(sequence) > 0 && may_equal(sequence->dims[0], steps)) {
+      sequence = conformed(kOp, sequence, joined(Dims{steps}, entries(sequence->dims, 1)));
+      continue;
+    }
     fail(ErrorKind::Value, "scan: received a sequence of shape {}, expected {} rows",
-         to_string(sequence->shape), steps);
+         to_string(sequence->dims), to_string(steps));
   }
   if (steps == 1 && !starts) return step_once(step, initial, sequences);
 

@@ -25,9 +25,9 @@ void check_table(const char* op, int64_t rows, int64_t columns) {
 void check_signal(const char* op, const Tensor& x, int64_t least_parts, int64_t most_parts) {
   check_domain(op, x->dtype, Domain::Floats);
   check_least_rank(op, "a signal", x, 2);
-  if (x->shape.back() >= least_parts && x->shape.back() <= most_parts) return;
+  if (fixed_shape(x).back() >= least_parts && fixed_shape(x).back() <= most_parts) return;
   fail(ErrorKind::Value, "{}: received a signal of shape {}, expected it to end in {}{}", op,
-       to_string(x->shape), least_parts, most_parts > least_parts ? " or 2" : "");
+       to_string(fixed_shape(x)), least_parts, most_parts > least_parts ? " or 2" : "");
 }
 
 /// Turns of a circle that is cut into `length` steps, which count backwards unless `is_inverse`.
@@ -48,8 +48,8 @@ struct Circle {
   Tensor transform(const Tensor& signal, int64_t bins) const {
     check_table("dft", length, 1);
     const Tensor x = slice_along(signal, -2, Slice{.stop = length});
-    const Shape batch = entries(x->shape, 0, 2);
-    const int64_t given = x->shape[batch.size()], parts = x->shape.back();
+    const Shape batch = entries(fixed_shape(x), 0, 2);
+    const int64_t given = fixed_shape(x)[batch.size()], parts = fixed_shape(x).back();
     auto rows = static_cast<int64_t>(std::sqrt(real(length)));
     while (length % rows != 0) --rows;
     if (length <= kDirectLength || rows == 1) {
@@ -72,7 +72,7 @@ struct Circle {
     const Tensor outer = Circle{columns, is_inverse}.transform(swap_axes(term(0) + term(1), 1, 2),
                                                                ceil_div(bins, rows));
     const Tensor spectrum =
-        reshape(swap_axes(outer, 1, 2), joined(batch, Shape{outer->shape[2] * rows, 2}));
+        reshape(swap_axes(outer, 1, 2), joined(batch, Shape{fixed_shape(outer)[2] * rows, 2}));
     return slice_along(spectrum, -2, Slice{.stop = bins});
   }
 
@@ -83,7 +83,7 @@ struct Circle {
 /// A bin also stands for its mirror image, unless it is its own.
 Tensor with_mirror_images(const Tensor& spectrum, int64_t length) {
   const Tensor half = slice_along(spectrum, -2, Slice{.stop = (length / 2) + 1});
-  return half * table("dft.copies", half->dtype, {half->shape[rank_of(half) - 2], 1},
+  return half * table("dft.copies", half->dtype, {fixed_shape(half)[rank_of(half) - 2], 1},
                       [&](int64_t bin) { return 2 * bin % length == 0 ? 1 : 2; });
 }
 
@@ -116,11 +116,12 @@ Tensor stft(const Tensor& x, int64_t step, int64_t length, const Tensor& window,
   check_signal("stft", x, 1, 2);
   check_at_least("stft", "a step of", step, 1);
   check_at_least("stft", "a length of", length, 1);
-  if (length > x->shape[1]) {
+  if (length > fixed_shape(x)[1]) {
     fail(ErrorKind::Value, "stft: received frames of length {}, expected at most {}", length,
-         x->shape[1]);
+         fixed_shape(x)[1]);
   }
-  const Shape shape{x->shape[0], ((x->shape[1] - length) / step) + 1, length, x->shape[2]};
+  const Shape shape{fixed_shape(x)[0], ((fixed_shape(x)[1] - length) / step) + 1, length,
+                    fixed_shape(x)[2]};
   Tensor frames = view({"stft.frames"}, widen(x), shape, [&](const Indices& at) {
     return Indices{at[0], (at[1] * step) + at[2], at[3]};
   });

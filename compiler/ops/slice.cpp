@@ -1,6 +1,7 @@
 // The views that select part of a tensor.
 #include <algorithm>
 
+#include "plait/ir/text.h"
 #include "plait/ops/view.h"
 #include "support.h"
 
@@ -9,18 +10,56 @@ namespace {
 
 /// The positions start + step * i, for i below `count`.
 struct Progression {
-  int64_t start = 0;
+  Index start;
   int64_t step = 1;
-  int64_t count = 0;
+  Index count;
 };
 
-Progression resolve(const Slice& slice, int64_t extent) {
+/// Whether `given` counts from the end. If the sizes decide that, `needed` gets the likelier
+/// answer.
+bool is_from_end(const Index& given, Conditions& needed) {
+  if (given.is_constant()) return given.constant() < 0;
+  const bool is_so = given.range().max < -given.range().min;
+  needed.push_back(is_so ? below(given, 0) : given);
+  return is_so;
+}
+
+/// An end is clamped only where an element could lie beyond it.
+Progression resolve_free(const Slice& slice, const Index& length, Conditions& needed) {
+  const auto within_reach = [](const Index& given) {
+    return given.is_constant() ? std::clamp(given.constant(), -kMaxFreeElements, kMaxFreeElements)
+                               : given;
+  };
+  const int64_t step = within_reach(slice.step).constant();
+  const Index first = step > 0 ? 0 : length - 1, end = step > 0 ? length : -1;
+  const auto position = [&](const std::optional<Index>& given, const Index& otherwise,
+                            bool is_low) {
+    if (!given) return otherwise;
+    const Index near = within_reach(*given);
+    if (is_from_end(near, needed)) return is_low ? max(near + length, otherwise) : near + length;
+    return is_low ? near : min(near, otherwise);
+  };
+  const Index start = position(slice.start, first, step > 0);
+  const Index stop = position(slice.stop, end, step < 0);
+  Index distance = step > 0 ? stop - start : start - stop;
+  // The same for x[-k:], in a form whose range is tight.
+  if (step > 0 && stop == length && slice.start && is_from_end(*slice.start, needed))
+    distance = min(-within_reach(*slice.start), length);
+  return {start, step, ceil_div(max(distance, 0), std::abs(step))};
+}
+
+Progression resolve(const Slice& slice, const Index& length, Conditions& needed) {
   if (slice.step == 0) fail(ErrorKind::Value, "slice: received a step of 0, expected another");
+  if (!Dims{length, slice.start.value_or(0), slice.stop.value_or(0)}.is_fixed())
+    return resolve_free(slice, length, needed);
+  const int64_t extent = length.constant();
   const bool forward = slice.step > 0;
   const int64_t low = forward ? 0 : -1;
   const int64_t high = extent + low;
-  const auto bound = [&](std::optional<int64_t> given, int64_t otherwise) {
-    return given ? std::clamp(*given < 0 ? *given + extent : *given, low, high) : otherwise;
+  const auto bound = [&](const std::optional<Index>& end, int64_t otherwise) {
+    if (!end) return otherwise;
+    const int64_t given = end->constant();
+    return std::clamp(given < 0 ? given + extent : given, low, high);
   };
   const int64_t start = bound(slice.start, forward ? low : high);
   const int64_t distance = bound(slice.stop, forward ? high : low) - start;
@@ -39,7 +78,7 @@ std::vector<Subscript> spell_out(const Tensor& x, std::vector<Subscript> subscri
   });
   if (used > rank_of(x)) {
     fail(ErrorKind::Index, "slice: received {} subscripts, expected at most {} for shape {}", used,
-         rank_of(x), to_string(x->shape));
+         rank_of(x), to_string(x->dims));
   }
   auto rest = std::ranges::find_if(subscripts, is_ellipsis);
   if (rest != subscripts.end()) rest = subscripts.erase(rest);
@@ -48,18 +87,25 @@ std::vector<Subscript> spell_out(const Tensor& x, std::vector<Subscript> subscri
 }
 
 Tensor slice_as(const char* op, const Tensor& x, const std::vector<Subscript>& subscripts) {
-  Shape shape;
-  std::vector<int64_t> begin;
+  Dims shape;
+  Dims begin;
+  Conditions needed;
   std::vector<int64_t> strides;
   std::vector<std::optional<size_t>> follows;  // For each axis of x, an axis of the result.
   for (const Subscript& subscript : spell_out(x, subscripts)) {
     const size_t axis = begin.size();
-    if (const auto* position = std::get_if<int64_t>(&subscript)) {
-      begin.push_back(normalize_position(op, *position, x, axis));
+    if (const auto* position = std::get_if<Index>(&subscript)) {
+      const Index& length = x->dims[axis];
+      if (position->is_constant() && length.is_constant()) {
+        begin.emplace_back(normalize_position(op, position->constant(), x, axis));
+      } else {
+        begin.push_back(is_from_end(*position, needed) ? *position + length : *position);
+        needed.insert(needed.end(), {begin.back(), below(begin.back(), length)});
+      }
       strides.push_back(1);
       follows.emplace_back();
     } else if (const auto* range = std::get_if<Slice>(&subscript)) {
-      const Progression positions = resolve(*range, x->shape[axis]);
+      const Progression positions = resolve(*range, x->dims[axis], needed);
       begin.push_back(positions.start);
       strides.push_back(positions.step);
       follows.emplace_back(shape.size());
@@ -68,7 +114,9 @@ Tensor slice_as(const char* op, const Tensor& x, const std::vector<Subscript>& s
       shape.push_back(1);
     }
   }
-  return view({op, {{"begin", begin}, {"strides", strides}}}, x, shape, [&](const Indices& at) {
+  Tag tag{op, {{"strides", strides}}};
+  if (begin.is_fixed()) tag.attributes["begin"] = begin.room();
+  const Tensor result = view(tag, x, shape, [&](const Indices& at) {
     Indices source;
     for (size_t axis = 0; axis < begin.size(); ++axis) {
       const std::optional<size_t> moving = follows[axis];
@@ -76,6 +124,7 @@ Tensor slice_as(const char* op, const Tensor& x, const std::vector<Subscript>& s
     }
     return source;
   });
+  return requiring(op, result, needed);
 }
 
 }  // namespace
@@ -91,19 +140,22 @@ Tensor slice_along(const Tensor& x, int64_t axis, const Subscript& subscript) {
 }
 
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis) {
-  const int64_t extent = x->shape[normalize_axis("split", axis, rank_of(x))];
+  const Index extent = x->dims[normalize_axis("split", axis, rank_of(x))];
   check_at_least("split", "a section count of", sections, 1);
-  if (extent % sections != 0) {
+  const Index each = floor_div(extent, sections);
+  if (!may_equal(each * sections, extent)) {
     fail(ErrorKind::Value, "split: received {} sections, expected a divisor of the extent {}",
-         sections, extent);
+         sections, to_string(extent));
   }
-  std::vector<int64_t> cuts;
+  Dims cuts;
   cuts.reserve(sections - 1);
-  for (int64_t cut = 1; cut < sections; ++cut) cuts.push_back(cut * (extent / sections));
-  return split_at(x, cuts, axis);
+  for (int64_t cut = 1; cut < sections; ++cut) cuts.push_back(each * cut);
+  Dims whole = x->dims;
+  whole[normalize_axis("split", axis, rank_of(x))] = each * sections;
+  return split_at(conformed("split", x, whole), cuts, axis);
 }
 
-std::vector<Tensor> split_at(const Tensor& x, const std::vector<int64_t>& cuts, int64_t axis) {
+std::vector<Tensor> split_at(const Tensor& x, const Dims& cuts, int64_t axis) {
   std::vector<Subscript> subscripts(normalize_axis("split", axis, rank_of(x)) + 1, Slice{});
   std::vector<Tensor> parts;
   for (size_t part = 0; part <= cuts.size(); ++part) {

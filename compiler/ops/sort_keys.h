@@ -10,7 +10,7 @@ using Key = std::vector<Expr>;
 
 /// Rows of keys, which are computed where they are read.
 struct Keys {
-  int64_t rows = 0;
+  Index rows;
   int64_t count = 0;
   size_t words = 1;
   std::function<Key(const Index& row, const Index& column)> at;
@@ -40,7 +40,7 @@ Key either(const Condition& condition, Key then, const Key& otherwise) {
 }
 
 /// A tensor for each word, and an element of them.
-inline std::vector<Tensor> define_keys(const Tag& tag, const Shape& shape, size_t words,
+inline std::vector<Tensor> define_keys(const Tag& tag, const Dims& shape, size_t words,
                                        const std::function<Key(const Indices&)>& key) {
   std::vector<Tensor> tensors;
   tensors.reserve(words);

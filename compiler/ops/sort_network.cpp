@@ -45,10 +45,10 @@ std::vector<Exchange> exchanges(int64_t count) {
 int64_t network_steps(int64_t count) { return std::ssize(exchanges(count)); }
 
 Keys sort_by_network(const Tag& tag, const Keys& keys) {
-  const bool has_many_rows = keys.rows >= kManyRows;
+  const bool has_many_rows = keys.rows.range().min >= kManyRows;
   const int64_t block = has_many_rows ? 1 : block_for(keys.count);
   const int64_t blocks = ceil_div(keys.count, block) + 2;
-  const Shape shape{has_many_rows ? 1 : keys.rows, blocks, block, has_many_rows ? keys.rows : 1};
+  const Dims shape{has_many_rows ? 1 : keys.rows, blocks, block, has_many_rows ? keys.rows : 1};
   const auto column_of = [=](const Indices& at) { return ((at[1] - 1) * block) + at[2]; };
   const auto with_margins = [=](std::vector<Tensor> words) {
     for (Tensor& word : words) word = reshape(word, {shape[0], blocks * block, shape[3]});

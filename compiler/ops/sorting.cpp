@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "plait/ir/text.h"
 #include "plait/ops/scan.h"
 #include "plait/ops/view.h"
 #include "sort_keys.h"
@@ -45,6 +46,13 @@ struct Encoding {
     return {bitwise_or(left_shift(rank, 32), countdown)};
   }
 
+  /// Below the key of every element before `position`.
+  Key filler(const Index& position) const {
+    const Expr countdown = index_value(extent - position);
+    if (words == 2) return {integer(INT64_MIN), countdown};
+    return {bitwise_or(integer(INT64_MIN), countdown)};
+  }
+
   Expr position(const Key& key) const {
     return integer(extent) - (words == 2 ? key[1] : bitwise_and(key[0], kLowHalf));
   }
@@ -55,7 +63,7 @@ struct Encoding {
 };
 
 /// For each element of `shape`, the greatest of `count` keys.
-std::vector<Tensor> maxima(const Tag& tag, const Shape& shape, int64_t count, const Key& least,
+std::vector<Tensor> maxima(const Tag& tag, const Dims& shape, int64_t count, const Key& least,
                            const std::function<Key(const Indices&, const Index&)>& member) {
   std::vector<Tensor> words;
   for (size_t word = 0; word < least.size(); ++word) {
@@ -70,13 +78,13 @@ std::vector<Tensor> maxima(const Tag& tag, const Shape& shape, int64_t count, co
 }
 
 Keys keys_in(const std::vector<Tensor>& words) {
-  return {words[0]->shape[0], words[0]->shape[1], words.size(),
+  return {words[0]->dims[0], fixed(words[0]->dims[1]), words.size(),
           [=](const Index& row, const Index& column) { return read_key(words, {row, column}); }};
 }
 
 /// Each of `k` passes finds the greatest key below the last one found.
 Keys by_passes(const Tag& tag, Keys keys, int64_t k) {
-  const Shape rows{keys.rows};
+  const Dims rows{keys.rows};
   if (k > 1) {
     keys = keys_in(define_keys(tag, {keys.rows, keys.count}, keys.words,
                                [&](const Indices& at) { return keys.at(at[0], at[1]); }));
@@ -128,27 +136,31 @@ Keys greatest_keys(const Tag& tag, const Keys& keys, int64_t k,
   return directly(keys_in(members));
 }
 
-Selected select_first(const char* op, const Tensor& x, int64_t k, int64_t axis, Order order) {
+/// A free axis is filled out to its bound with keys that lose, so it needs a bound of its own.
+Selected select_first(const char* op, const Tensor& x, const Index& k, int64_t axis, Order order) {
   const Tensor lines = move_axis(x, axis, -1);
-  const int64_t extent = lines->shape.back();
-  const Shape others = entries(lines->shape, 0, 1);
+  const Index length = lines->dims.back();
+  const int64_t extent = is_unbounded(length) ? fixed(length) : length.range().max;
+  const Dims others = entries(lines->dims, 0, 1);
   const Tag tag{op, {{"axis", {static_cast<int64_t>(normalize_axis(op, axis, rank_of(x)))}}}};
   const bool fits_a_word = byte_size(x->dtype) < 8 && extent < kLowHalf;
   const Encoding encoding{extent, fits_a_word ? 1U : 2U, order};
 
   const Tensor positions =
-      define(tag, joined(others, Shape{k}), DType::Int64, [&](const Indices& at) {
-        const Tensor rows = reshape(lines, {-1, extent});
-        const Keys keys{rows->shape[0], extent, encoding.words,
-                        [&](const Index& row, const Index& column) {
-                          return encoding.key(read(rows, {row, column}), column);
-                        }};
+      define(tag, joined(others, Dims{k}), DType::Int64, [&](const Indices& at) {
+        const Tensor rows = reshape(lines, {others.count(), length});
+        const Keys keys{
+            rows->dims[0], extent, encoding.words, [&](const Index& row, const Index& column) {
+              const Key key = encoding.key(read(rows, {row, column}), column);
+              if (length.is_constant()) return key;
+              return either(Conditions{below(column, length)}, key, encoding.filler(column));
+            }};
         const auto position_of = [&](const Key& key) { return encoding.position(key); };
-        const Keys first = greatest_keys(tag, keys, k, position_of);
+        const Keys first = greatest_keys(tag, keys, std::min(k.range().max, extent), position_of);
         return position_of(first.at(flatten(entries(at, 0, 1), others), at.back()));
       });
-  const Tensor values = view(tag, lines, positions->shape, [&](Indices at) {
-    at.back() = to_index(read(positions, at), extent);
+  const Tensor values = view(tag, lines, positions->dims, [&](Indices at) {
+    at.back() = to_index(read(positions, at), length);
     return at;
   });
   return {move_axis(values, -1, axis), move_axis(positions, -1, axis)};
@@ -156,17 +168,17 @@ Selected select_first(const char* op, const Tensor& x, int64_t k, int64_t axis, 
 
 }  // namespace
 
-Selected top_k(const Tensor& x, int64_t k, int64_t axis, Order order) {
-  const int64_t extent = x->shape[normalize_axis("top_k", axis, rank_of(x))];
-  if (k < 0 || k > extent) {
-    fail(ErrorKind::Value, "top_k: received k = {}, expected 0 to {} for axis {} of shape {}", k,
-         extent, axis, to_string(x->shape));
+Selected top_k(const Tensor& x, const Index& k, int64_t axis, Order order) {
+  const Index extent = x->dims[normalize_axis("top_k", axis, rank_of(x))];
+  if (k.range().max < 0 || k.range().min > extent.range().max) {
+    fail(ErrorKind::Value, "top_k: received k = {}, expected 0 to {} for axis {} of shape {}",
+         to_string(k), to_string(extent), axis, to_string(x->dims));
   }
-  return select_first("top_k", x, k, axis, order);
+  return select_first("top_k", requiring("top_k", x, {extent - k}), k, axis, order);
 }
 
 Selected sort(const Tensor& x, int64_t axis, Order order) {
-  return select_first("sort", x, x->shape[normalize_axis("sort", axis, rank_of(x))], axis, order);
+  return select_first("sort", x, x->dims[normalize_axis("sort", axis, rank_of(x))], axis, order);
 }
 
 }  // namespace plait::ops

@@ -34,35 +34,28 @@ void check_at_least(std::string_view op, std::string_view what, int64_t value, i
 void check_one_per_axis(std::string_view op, std::string_view what, size_t count, const Tensor& x) {
   if (count == rank_of(x)) return;
   fail(ErrorKind::Value, "{}: received {} of length {}, expected {}, one for each axis of shape {}",
-       op, what, count, rank_of(x), to_string(x->shape));
-}
-
-void check_broadcasts(std::string_view op, std::string_view what, const Shape& from,
-                      const Shape& to) {
-  const auto stretches = [](int64_t extent, int64_t goal) { return extent == goal || extent == 1; };
-  if (from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), stretches)) {
-    return;
-  }
-  fail(ErrorKind::Value, "{}: received {} of shape {}, expected a shape that broadcasts to {}", op,
-       what, to_string(from), to_string(to));
+       op, what, count, rank_of(x), to_string(x->dims));
 }
 
 void check_rank(std::string_view op, std::string_view what, const Tensor& x, size_t rank) {
   if (rank_of(x) == rank) return;
   fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} axes", op, what,
-       to_string(x->shape), rank);
+       to_string(x->dims), rank);
 }
 
 void check_least_rank(std::string_view op, std::string_view what, const Tensor& x, size_t rank) {
   if (rank_of(x) >= rank) return;
   fail(ErrorKind::Value, "{}: received {} of shape {}, expected {} or more axes", op, what,
-       to_string(x->shape), rank);
+       to_string(x->dims), rank);
 }
 
 void check_has_shape(std::string_view op, std::string_view what, const Tensor& x,
-                     const Shape& shape) {
-  if (x->shape == shape) return;
-  fail(ErrorKind::Value, "{}: received {} of shape {}, expected {}", op, what, to_string(x->shape),
+                     const Dims& shape) {
+  if (x->dims == shape) return;
+  if (may_equal(x->dims, shape)) {
+    for (const Index& length : joined(x->dims, shape)) fixed(length);
+  }
+  fail(ErrorKind::Value, "{}: received {} of shape {}, expected {}", op, what, to_string(x->dims),
        to_string(shape));
 }
 
@@ -75,22 +68,28 @@ int64_t part_size(std::string_view op, int64_t extent, std::string_view what, in
   return extent / count;
 }
 
-void check_shape(std::string_view op, const Shape& shape) {
+void check_shape(std::string_view op, const Dims& shape) {
   if (shape.size() > kMaxRank) {
     fail(ErrorKind::Value, "{}: the result has {} axes, expected at most {}", op, shape.size(),
          kMaxRank);
   }
+  Shape extents = shape.room();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis].has_sizes()) extents[axis] = 1;
+  }
   try {
-    element_count(shape);
+    element_count(extents);
   } catch (const Error& error) {
     fail(error.kind(), "{}: {}", op, error.what());
   }
 }
 
-int64_t add_extents(std::string_view op, int64_t left, int64_t right) {
+Index add_extents(std::string_view op, const Index& left, const Index& right) {
+  if (left.has_sizes() || right.has_sizes()) return left + right;
   int64_t total = 0;
-  if (__builtin_add_overflow(left, right, &total)) {
-    fail(ErrorKind::Value, "{}: an extent of {} + {} is too large to address", op, left, right);
+  if (__builtin_add_overflow(left.constant(), right.constant(), &total)) {
+    fail(ErrorKind::Value, "{}: an extent of {} + {} is too large to address", op, left.constant(),
+         right.constant());
   }
   return total;
 }
@@ -121,11 +120,11 @@ std::vector<size_t> normalize_axes(std::string_view op, const std::vector<int64_
 }
 
 int64_t normalize_position(std::string_view op, int64_t position, const Tensor& x, size_t axis) {
-  const int64_t extent = x->shape[axis];
+  const int64_t extent = fixed(x->dims[axis]);
   if (position < -extent || position >= extent) {
     fail(ErrorKind::Index,
          "{}: received index {}, expected one in [{}, {}) for axis {} of shape {}", op, position,
-         -extent, extent, axis, to_string(x->shape));
+         -extent, extent, axis, to_string(x->dims));
   }
   return position < 0 ? position + extent : position;
 }
@@ -146,15 +145,17 @@ std::vector<int64_t> axes_in(const std::vector<bool>& mask) {
   return axes;
 }
 
-Shape broadcast_shapes(std::string_view op, const Shape& left, const Shape& right) {
+Dims broadcast_shapes(std::string_view op, const Dims& left, const Dims& right) {
   const bool left_is_longer = left.size() >= right.size();
-  Shape result = left_is_longer ? left : right;
-  const Shape& shorter = left_is_longer ? right : left;
+  Dims result = left_is_longer ? left : right;
+  const Dims& shorter = left_is_longer ? right : left;
   for (size_t axis = 0; axis < shorter.size(); ++axis) {
-    int64_t& extent = result[result.size() - shorter.size() + axis];
+    Index& extent = result[result.size() - shorter.size() + axis];
     if (extent == 1) {
       extent = shorter[axis];
-    } else if (shorter[axis] != extent && shorter[axis] != 1) {
+    } else if (shorter[axis] != 1 && may_equal(extent, shorter[axis])) {
+      extent = Index(simpler(extent, shorter[axis]));
+    } else if (shorter[axis] != 1) {
       fail(ErrorKind::Value, "{}: received shapes {} and {}, expected ones that broadcast together",
            op, to_string(left), to_string(right));
     }
@@ -162,7 +163,7 @@ Shape broadcast_shapes(std::string_view op, const Shape& left, const Shape& righ
   return result;
 }
 
-Indices broadcast_indices(const Shape& shape, std::span<const Index> at) {
+Indices broadcast_indices(const Dims& shape, std::span<const Index> at) {
   at = at.last(shape.size());
   Indices result;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -173,14 +174,14 @@ Indices broadcast_indices(const Shape& shape, std::span<const Index> at) {
 
 Expr broadcast_read(const Tensor& x, std::span<const Index> at) {
   if (x->kind == TensorKind::Constant && x->size() == 1) return literal(x->data.get(0));
-  return read(x, broadcast_indices(x->shape, at));
+  return read(x, broadcast_indices(x->dims, at));
 }
 
 Expr read_or(const Tensor& x, const Indices& at, const Expr& outside) {
-  if (x->size() == 0) return outside;
+  if (is_empty(x)) return outside;
   Conditions inside;
   for (size_t axis = 0; axis < at.size(); ++axis) {
-    inside.insert(inside.end(), {at[axis], below(at[axis], x->shape[axis])});
+    inside.insert(inside.end(), {at[axis], below(at[axis], x->dims[axis])});
   }
   return if_then_else(inside, cast(outside->dtype, read(x, at)), outside);
 }
@@ -201,6 +202,12 @@ Tensor scalar(Scalar value) {
   return constant("constant", array);
 }
 
+Tensor scalar(const Index& value, DType dtype) {
+  const Expr element = cast(dtype, index_value(value));
+  if (value.is_constant()) return scalar(element->value);
+  return define({"size"}, {}, [&](const Indices&) { return element; });
+}
+
 Tensor table(const std::string& name, DType dtype, const Shape& shape,
              const std::function<double(int64_t)>& element) {
   const Array array = Array::allocate(dtype, shape);
@@ -216,36 +223,36 @@ std::vector<int64_t> axis_range(size_t begin, size_t end) {
   return axes;
 }
 
-Tensor define(const Tag& tag, const Shape& shape, const std::function<Expr(const Indices&)>& body) {
+Tensor define(const Tag& tag, const Dims& shape, const std::function<Expr(const Indices&)>& body) {
   check_shape(tag.op, shape);
   return compute(tag.op, shape, body, tag);
 }
 
-Tensor define(const Tag& tag, const Shape& shape, DType dtype,
+Tensor define(const Tag& tag, const Dims& shape, DType dtype,
               const std::function<Expr(const Indices&)>& body) {
-  return define(tag, shape, [&](const Indices& at) {
-    return element_count(shape) == 0 ? literal(dtype, 0) : body(at);
-  });
+  return define(tag, shape,
+                [&](const Indices& at) { return is_empty(shape) ? literal(dtype, 0) : body(at); });
 }
 
 Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
                  const std::function<Expr(const std::vector<Expr>&)>& function) {
-  Shape shape;
-  for (const Tensor& operand : operands) shape = broadcast_shapes(tag.op, shape, operand->shape);
+  Dims shape;
+  for (const Tensor& operand : operands) shape = broadcast_shapes(tag.op, shape, operand->dims);
   return define(tag, shape, [&](const Indices& at) {
     std::vector<Expr> elements;
     elements.reserve(operands.size());
-    for (const Tensor& operand : operands) elements.push_back(broadcast_read(operand, at));
+    for (const Tensor& operand : operands)
+      elements.push_back(broadcast_read(broadcasting_to(tag.op, "an operand", operand, shape), at));
     return function(elements);
   });
 }
 
-Tensor view(const Tag& tag, const Tensor& x, const Shape& shape,
+Tensor view(const Tag& tag, const Tensor& x, const Dims& shape,
             const std::function<Indices(const Indices&)>& source) {
   return define(tag, shape, x->dtype, [&](const Indices& at) { return read(x, source(at)); });
 }
 
-Tensor reduction(const Tag& tag, Op reducer, const Shape& shape, const std::vector<bool>& mask,
+Tensor reduction(const Tag& tag, Op reducer, const Dims& shape, const std::vector<bool>& mask,
                  bool keepdims, const std::function<Expr(const Indices&)>& element) {
   std::vector<Var> kept;
   std::vector<Var> reduced;
@@ -259,9 +266,9 @@ Tensor reduction(const Tag& tag, Op reducer, const Shape& shape, const std::vect
   return compute(tag.op, kept, reduce(reducer, reduced, widen(element(at))), tag);
 }
 
-double reduced_count(const Shape& shape, const std::vector<bool>& mask) {
-  double count = 1;
-  for (const int64_t axis : axes_in(mask)) count *= static_cast<double>(shape[axis]);
+Index reduced_count(const Dims& shape, const std::vector<bool>& mask) {
+  Index count = 1;
+  for (const int64_t axis : axes_in(mask)) count = count * shape[axis];
   return count;
 }
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <algorithm>
 #include "plait/ir/error.h"
 #include "plait/ir/graph.h"
 #include "plait/ops/elementwise.h"
@@ -17,24 +18,46 @@ using Indices = std::vector<Index>;
 
 inline size_t rank_of(const Tensor& x) { return x->shape.size(); }
 
+/// The shape of an operand that cannot have free dimensions, and such an extent. They throw
+/// NotFreeError for one that has.
+const Shape& fixed_shape(const Tensor& x);
+int64_t fixed(const Index& length);
+inline int64_t fixed_size(const Tensor& x) { return element_count(fixed_shape(x)); }
+/// Whether it has no elements at any sizes.
+inline bool is_empty(const Dims& dims) { return std::ranges::count(dims, Index(0)) > 0; }
+inline bool is_empty(const Tensor& x) { return is_empty(x->dims); }
+
+/// `x`, which a run may need only if its sizes meet `conditions`.
+Tensor requiring(std::string_view op, const Tensor& x, const Conditions& conditions);
+/// Whether some sizes could make them equal, and which of the two to go on with.
+bool may_equal(const Index& left, const Index& right);
+bool may_equal(const Dims& left, const Dims& right);
+const Index& simpler(const Index& left, const Index& right);
+/// `x` with those `dims`, which it may equal, and which a run then requires it to.
+Tensor conformed(std::string_view op, const Tensor& x, const Dims& dims);
+/// The same, or else an Error that names the operand.
+Tensor with_dims(std::string_view op, std::string_view what, const Tensor& x, const Dims& dims);
+/// `x`, which broadcasts to `dims`, conformed to them along its axes that are not 1.
+Tensor broadcasting_to(std::string_view op, std::string_view what, const Tensor& x,
+                       const Dims& dims);
+
 void check_domain(std::string_view op, DType dtype, Domain domain);
 void check_same_dtype(std::string_view op, DType first, DType second);
 void check_at_least(std::string_view op, std::string_view what, int64_t value, int64_t least);
 /// That `what` has one entry for each axis of `x`.
 void check_one_per_axis(std::string_view op, std::string_view what, size_t count, const Tensor& x);
-void check_broadcasts(std::string_view op, std::string_view what, const Shape& from,
-                      const Shape& to);
-/// That the operand `what` has this rank, at least this rank, or this shape.
+
+/// That the operand `what` has this rank, at least this rank, or just this shape.
 void check_rank(std::string_view op, std::string_view what, const Tensor& x, size_t rank);
 void check_least_rank(std::string_view op, std::string_view what, const Tensor& x, size_t rank);
 void check_has_shape(std::string_view op, std::string_view what, const Tensor& x,
-                     const Shape& shape);
+                     const Dims& shape);
 /// The size of each of `count` equal `parts` of `extent` of `what`.
 int64_t part_size(std::string_view op, int64_t extent, std::string_view what, int64_t count,
                   std::string_view parts);
 /// That a tensor of this shape can exist.
-void check_shape(std::string_view op, const Shape& shape);
-int64_t add_extents(std::string_view op, int64_t left, int64_t right);
+void check_shape(std::string_view op, const Dims& dims);
+Index add_extents(std::string_view op, const Index& left, const Index& right);
 
 /// These count negative values from the end, and refuse what is out of range or repeated.
 size_t normalize_axis(std::string_view op, int64_t axis, size_t rank);
@@ -46,9 +69,9 @@ std::vector<bool> axis_mask(std::string_view op, const Axes& axes, size_t rank);
 /// The axes that a mask holds, as a tag's attribute.
 std::vector<int64_t> axes_in(const std::vector<bool>& mask);
 
-Shape broadcast_shapes(std::string_view op, const Shape& left, const Shape& right);
+Dims broadcast_shapes(std::string_view op, const Dims& left, const Dims& right);
 /// The subscripts into `shape` for the element `at` of a tensor that it is broadcast to.
-Indices broadcast_indices(const Shape& shape, std::span<const Index> at);
+Indices broadcast_indices(const Dims& shape, std::span<const Index> at);
 /// That element of `x`. A constant with one element gives a literal.
 Expr broadcast_read(const Tensor& x, std::span<const Index> at);
 /// x[at...] where that is inside `x`, and `outside` elsewhere. It has the type of `outside`.
@@ -63,6 +86,8 @@ Tensor widen(const Tensor& x);
 
 /// A constant with no axes.
 Tensor scalar(Scalar value);
+/// The same of a number that may have sizes.
+Tensor scalar(const Index& value, DType dtype);
 /// A constant of `element(position)`, in row-major order.
 Tensor table(const std::string& name, DType dtype, const Shape& shape,
              const std::function<double(int64_t)>& element);
@@ -90,22 +115,22 @@ std::vector<T> entries(const std::vector<T>& all, size_t begin, size_t skipped =
 std::vector<int64_t> axis_range(size_t begin, size_t end);
 
 /// A tensor named after its operator.
-Tensor define(const Tag& tag, const Shape& shape, const std::function<Expr(const Indices&)>& body);
+Tensor define(const Tag& tag, const Dims& shape, const std::function<Expr(const Indices&)>& body);
 /// The same, for a body of `dtype` that need not make sense where the shape is empty.
-Tensor define(const Tag& tag, const Shape& shape, DType dtype,
+Tensor define(const Tag& tag, const Dims& shape, DType dtype,
               const std::function<Expr(const Indices&)>& body);
 /// `function` of the operands' elements, by NumPy's broadcasting.
 Tensor broadcast(const Tag& tag, const std::vector<Tensor>& operands,
                  const std::function<Expr(const std::vector<Expr>&)>& function);
 /// The tensor (i...) -> x[source(i...)].
-Tensor view(const Tag& tag, const Tensor& x, const Shape& shape,
+Tensor view(const Tag& tag, const Tensor& x, const Dims& shape,
             const std::function<Indices(const Indices&)>& source);
 /// The reduction of `element` over the masked axes of `shape`, in its arithmetic type.
-Tensor reduction(const Tag& tag, Op reducer, const Shape& shape, const std::vector<bool>& mask,
+Tensor reduction(const Tag& tag, Op reducer, const Dims& shape, const std::vector<bool>& mask,
                  bool keepdims, const std::function<Expr(const Indices&)>& element);
 /// The norm of each set of elements that `total` adds up.
 Tensor lp_norm(const Tensor& x, int64_t p, const std::function<Tensor(const Tensor&)>& total);
 /// How many elements each reduction over the masked axes takes in.
-double reduced_count(const Shape& shape, const std::vector<bool>& mask);
+Index reduced_count(const Dims& shape, const std::vector<bool>& mask);
 
 }  // namespace plait::ops

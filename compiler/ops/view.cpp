@@ -3,15 +3,17 @@
 
 #include <algorithm>
 
+#include "plait/ir/text.h"
 #include "support.h"
 
 namespace plait::ops {
 namespace {
 
-Tensor with_shape(const char* op, const Tensor& x, const Shape& shape) {
-  if (shape == x->shape) return x;
-  return view({op}, x, shape,
-              [&](const Indices& at) { return unflatten(flatten(at, shape), x->shape); });
+Tensor with_shape(const char* op, const Tensor& x, const Dims& shape) {
+  if (shape == x->dims) return x;
+  return define({op}, shape, x->dtype, [&](const Indices& at) {
+    return is_empty(x) ? literal(x->dtype, 0) : read(x, unflatten(flatten(at, shape), x->dims));
+  });
 }
 
 }  // namespace
@@ -24,33 +26,34 @@ Tensor fresh(const Tensor& x) {
   if (source->kind != TensorKind::Input) return x;
   // Placement gives an output memory of its own if this is among its operators.
   const std::string op = "identity";
-  TensorNode node = *(source == x ? view({op}, x, x->shape, std::identity()) : x);
+  TensorNode node = *(source == x ? view({op}, x, x->dims, std::identity()) : x);
   if (source != x) node.merged.push_back(op);
   node.quantization = x->quantization;
   return make_tensor(std::move(node));
 }
 
-Tensor reshape(const Tensor& x, Shape shape) {
-  const Shape given = shape;
+Tensor reshape(const Tensor& x, Dims shape) {
+  const Dims given = shape;
   if (std::ranges::count(shape, -1) > 1) {
     fail(ErrorKind::Value, "reshape: received shape {}, expected at most one -1", to_string(given));
   }
   const auto inferred = std::ranges::find(shape, -1);
   if (inferred != shape.end()) *inferred = 1;
   check_shape("reshape", shape);
+  const Index count = x->dims.count();
   if (inferred != shape.end()) {
-    const int64_t known = element_count(shape);
-    if (known == 0) {
+    if (is_empty(shape)) {
       fail(ErrorKind::Value, "reshape: received shape {}, expected no 0 beside a -1",
            to_string(given));
     }
-    *inferred = x->size() / known;
+    *inferred = floor_div(count, shape.count());
   }
-  if (element_count(shape) != x->size()) {
+  if (!may_equal(shape.count(), count)) {
     fail(ErrorKind::Value, "reshape: received shape {}, expected one with the {} elements of {}",
-         to_string(given), x->size(), to_string(x->shape));
+         to_string(given), to_string(count), to_string(x->dims));
   }
-  return with_shape("reshape", x, shape);
+  return requiring("reshape", with_shape("reshape", x, shape),
+                   {shape.count() - count, count - shape.count()});
 }
 
 Tensor transpose(const Tensor& x, const Axes& axes) {
@@ -63,8 +66,8 @@ Tensor transpose(const Tensor& x, const Axes& axes) {
   }
   if (std::ranges::is_sorted(order)) return x;
 
-  Shape shape;
-  for (const size_t axis : order) shape.push_back(x->shape[axis]);
+  Dims shape;
+  for (const size_t axis : order) shape.push_back(x->dims[axis]);
   const Tag tag{"transpose", {{"axes", {order.begin(), order.end()}}}};
   return view(tag, x, shape, [&](const Indices& at) {
     Indices source(at.size());
@@ -89,52 +92,56 @@ Tensor move_axis(const Tensor& x, int64_t source, int64_t destination) {
   return transpose(x, order);
 }
 
-Tensor tile(const Tensor& x, const std::vector<int64_t>& repeats) {
+Tensor tile(const Tensor& x, const Dims& repeats) {
   check_one_per_axis("tile", "repeats", repeats.size(), x);
-  Shape shape = x->shape;
+  Dims shape = x->dims;
   for (size_t d = 0; d < shape.size(); ++d) {
     check_shape("tile", {repeats[d], shape[d]});
-    shape[d] *= repeats[d];
+    shape[d] = shape[d] * repeats[d];
   }
-  if (shape == x->shape) return fresh(x);
+  if (shape == x->dims) return fresh(x);
   return view({"tile"}, x, shape, [&](Indices at) {
-    for (size_t d = 0; d < at.size(); ++d) at[d] = floor_mod(at[d], x->shape[d]);
+    for (size_t d = 0; d < at.size(); ++d) at[d] = floor_mod(at[d], x->dims[d]);
     return at;
   });
 }
 
-Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  check_broadcasts("broadcast_to", "a tensor", x->shape, shape);
-  if (shape == x->shape) return fresh(x);
-  return view({"broadcast_to"}, x, shape,
-              [&](const Indices& at) { return broadcast_indices(x->shape, at); });
+Tensor broadcast_to(const Tensor& x, const Dims& shape) {
+  const Tensor source = broadcasting_to("broadcast_to", "a tensor", x, shape);
+  if (shape == source->dims) return fresh(source);
+  return view({"broadcast_to"}, source, shape,
+              [&](const Indices& at) { return broadcast_indices(source->dims, at); });
 }
 
 Tensor flip(const Tensor& x, const Axes& axes) {
   const std::vector<int64_t> flipped = axes_in(axis_mask("flip", axes, rank_of(x)));
-  return view({"flip", {{"axes", flipped}}}, x, x->shape, [&](Indices at) {
-    for (const int64_t axis : flipped) at[axis] = (x->shape[axis] - 1) - at[axis];
+  return view({"flip", {{"axes", flipped}}}, x, x->dims, [&](Indices at) {
+    for (const int64_t axis : flipped) at[axis] = (x->dims[axis] - 1) - at[axis];
     return at;
   });
 }
 
 Tensor squeeze(const Tensor& x, const Axes& axes) {
   const std::vector<bool> mask = axis_mask("squeeze", axes, rank_of(x));
-  Shape shape;
+  Dims shape, whole = x->dims;
   for (size_t axis = 0; axis < mask.size(); ++axis) {
-    if (mask[axis] && x->shape[axis] == 1) continue;
+    if (mask[axis] && may_equal(whole[axis], 1)) {
+      // With no axes, the rank would depend on the sizes.
+      whole[axis] = axes ? 1 : fixed(whole[axis]);
+      continue;
+    }
     if (mask[axis] && axes) {
       fail(ErrorKind::Value, "squeeze: received axis {} of shape {}, expected an axis of extent 1",
-           axis, to_string(x->shape));
+           axis, to_string(x->dims));
     }
-    shape.push_back(x->shape[axis]);
+    shape.push_back(x->dims[axis]);
   }
-  return with_shape("squeeze", x, shape);
+  return with_shape("squeeze", conformed("squeeze", x, whole), shape);
 }
 
 Tensor expand_dims(const Tensor& x, const std::vector<int64_t>& axes) {
-  Shape shape;
-  auto extent = x->shape.begin();
+  Dims shape;
+  auto extent = x->dims.begin();
   for (const bool is_new : axis_mask("expand_dims", axes, rank_of(x) + axes.size())) {
     shape.push_back(is_new ? 1 : *extent++);
   }

@@ -28,9 +28,9 @@ class Window {
   }
 
   void check_bias(const Tensor& bias, int64_t filters) const {
-    if (!bias || bias->shape == Shape{filters}) return;
+    if (!bias || bias->dims == Dims{filters}) return;
     fail(ErrorKind::Value, "{}: received a bias of shape {}, expected {}", op_,
-         to_string(bias->shape), to_string(Shape{filters}));
+         to_string(bias->dims), to_string(Shape{filters}));
   }
 
   /// A lone spatial axis is computed as the second of two, since accelerators and runtimes take
@@ -56,14 +56,14 @@ class Window {
   }
 
   /// The input's shape, with the number of windows along each spatial axis.
-  Shape result_shape(const Shape& kernel, bool ceil_mode) const {
+  Dims result_shape(const Shape& kernel, bool ceil_mode) const {
     if (kernel.size() != slides_.size()) {
       fail(ErrorKind::Value, "{}: received a kernel of shape {}, expected {} axes", op_,
            to_string(kernel), slides_.size());
     }
-    Shape shape = x_->shape;
+    Dims shape = x_->dims;
     for (size_t d = 0; d < slides_.size(); ++d) {
-      int64_t& extent = shape[spatial_axis(d)];
+      Index& extent = shape[spatial_axis(d)];
       extent = window_count(extent, kernel[d], slides_[d], ceil_mode);
     }
     return shape;
@@ -83,7 +83,7 @@ class Window {
     for (size_t d = 0; d < slides_.size(); ++d) {
       const Padding margin = padding ? slides_[d].padding : Padding{};
       conditions.push_back(positions[d] + margin.before);
-      conditions.push_back(below(positions[d], x_->shape[spatial_axis(d)] + margin.after));
+      conditions.push_back(below(positions[d], x_->dims[spatial_axis(d)] + margin.after));
     }
     return conditions;
   }
@@ -116,14 +116,25 @@ class Window {
     return window;
   }
 
-  int64_t window_count(int64_t extent, int64_t kernel, const Slide& slide, bool ceil_mode) const {
+  /// A run requires that it is not negative, as it does of any length.
+  static Index free_window_count(const Index& extent, int64_t kernel, const Slide& slide,
+                                 bool ceil_mode) {
+    const Index input_end = extent + slide.padding.before;
+    const Index room = input_end + slide.padding.after - 1 - (Index(kernel - 1) * slide.dilation);
+    if (!ceil_mode) return floor_div(room, slide.stride) + 1;
+    return min(ceil_div(room, slide.stride) + 1, ceil_div(input_end, slide.stride));
+  }
+
+  Index window_count(const Index& extent, int64_t kernel, const Slide& slide,
+                     bool ceil_mode) const {
     check_at_least(op_, "a kernel extent of", kernel, 1);
     check_at_least(op_, "stride", slide.stride, 1);
     check_at_least(op_, "dilation", slide.dilation, 1);
     check_at_least(op_, "padding", std::min(slide.padding.before, slide.padding.after), 0);
 
-    const int64_t input_end = add_extents(op_, extent, slide.padding.before);
-    const int64_t padded = add_extents(op_, input_end, slide.padding.after);
+    if (extent.has_sizes()) return free_window_count(extent, kernel, slide, ceil_mode);
+    const int64_t input_end = add_extents(op_, extent, slide.padding.before).constant();
+    const int64_t padded = add_extents(op_, input_end, slide.padding.after).constant();
     int64_t reach = 0;
     int64_t count = 0;
     if (!__builtin_mul_overflow(kernel - 1, slide.dilation, &reach)) {
@@ -137,7 +148,7 @@ class Window {
       fail(ErrorKind::Value,
            "{}: received a kernel of extent {} at dilation {}, expected it to fit the padded "
            "extent {} of shape {}",
-           op_, kernel, slide.dilation, padded, to_string(x_->shape));
+           op_, kernel, slide.dilation, padded, to_string(x_->dims));
     }
     return count;
   }

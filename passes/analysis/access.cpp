@@ -36,12 +36,48 @@ bool is_injective(const Index& index) {
 
 int count_nonlinear(const Index& index) {
   int count = 0;
-  for_each_atom(index, [&](const AtomNode& atom) { count += atom.kind != AtomKind::Var ? 1 : 0; });
+  for_each_atom(index, [&](const AtomNode& atom) {
+    count += atom.kind != AtomKind::Var && (atom.is_checked || !atom.vars.empty()) ? 1 : 0;
+  });
   return count;
 }
 
+namespace {
+
+int64_t usual_length(const Index& length) {
+  return length.is_constant() ? length.constant()
+                              : std::max<int64_t>(as_usual(length).constant(), 1);
+}
+
+}  // namespace
+
+int64_t usual_extent(const Var& axis) { return usual_length(axis.length()); }
+
+int64_t usual_extent(const Var& axis, const Conditions& domain) {
+  int64_t extent = usual_extent(axis);
+  for (const Index& condition : domain) {
+    const int64_t stride = condition.stride(axis).value_or(0);
+    if (stride < 0)
+      extent = std::min(extent, floor_div(as_usual(condition).range().max, -stride) + 1);
+  }
+  return std::max<int64_t>(extent, 1);
+}
+
+int64_t usual_points(std::span<const Var> axes) {
+  Shape extents;
+  for (const Var& axis : axes) extents.push_back(usual_extent(axis));
+  return element_count(extents);
+}
+
+int64_t usual_bytes(const Tensor& tensor) {
+  int64_t bytes = byte_size(tensor->dtype);
+  for (const Index& length : tensor->dims) bytes *= usual_length(length);
+  return bytes;
+}
+
 bool is_constant(const Expr& expr) {
-  bool constant = !expr->has_reduce;
+  bool constant =
+      !expr->has_reduce && expr->sizes.empty() && std::ranges::none_of(expr->vars, &Var::is_free);
   if (!constant) return false;
   visit(expr, [&](const Expr& node) {
     constant &= is_static(node) && (!node->tensor || node->tensor->kind == TensorKind::Constant) &&

@@ -8,6 +8,7 @@
 #include "analysis/count_stores.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
+#include "plait/passes/sizes.h"
 
 namespace plait {
 namespace {
@@ -143,7 +144,14 @@ std::vector<Copy> find_copies(const Program& program) {
       const Buffer to = actual(move.to);
       // A tile that a primitive computed in scratch has yet to be stored.
       if (is_scratch(to) || (is_scratch(from) && invoked.contains(from))) continue;
+      if (to == program.sizes.buffer) continue;
       const bool overwrites = to->space == Space::Input || filled.contains(to);
+      if (std::ranges::count(call.ops, kAppend) > 0 && to->space == Space::Input) {
+        copies.push_back(
+            {position, elements * byte_size(to->dtype),
+             fmt::format("only the new entries, '{}', are added to '{}'", from->name, to->name)});
+        continue;
+      }
       copies.push_back({position, elements * byte_size(to->dtype),
                         is_scan && !move.gathers
                             ? reason_in_scan(from)

@@ -34,7 +34,9 @@ struct Walker {
     if (stmt->kind == StmtKind::Store) {
       add(stmt, times);
     } else if (stmt->kind == StmtKind::Let) {
-      walk_with(stmt->var, substitute(stmt->index, known), stmt->body(), times);
+      const SizeInfo* size = stmt->var.size();
+      walk_with(stmt->var, size != nullptr ? size->usual : substitute(stmt->index, known),
+                stmt->body(), times);
     } else if (stmt->kind == StmtKind::For) {
       const int64_t begin = range_of(stmt->begin).min;
       const int64_t end = range_of(stmt->end).max;

@@ -7,9 +7,23 @@
 namespace plait {
 namespace {
 
-std::optional<Part> invert(const Piece& piece) {
+// Whether the piece and its source have the same free axes, each as a subscript by itself.
+bool keeps_free_axes(const Tensor& whole, const Expr& source) {
+  std::vector<Var> free;
+  for (size_t axis = 0; axis < source->indices.size(); ++axis) {
+    const Index& length = source->tensor->dims[axis];
+    const Var var = source->indices[axis].as_var();
+    if (length.is_constant()) continue;
+    if (!var || var.length() != length) return false;
+    free.push_back(var);
+  }
+  return std::ranges::all_of(
+      whole->axes, [&](const Var& axis) { return !axis.is_free() || contains(free, axis); });
+}
+
+std::optional<Part> invert(const Tensor& whole, const Piece& piece) {
   const Expr& source = piece.exprs[0];
-  if (source->kind != ExprKind::Read) return std::nullopt;
+  if (source->kind != ExprKind::Read || !keeps_free_axes(whole, source)) return std::nullopt;
   const Shape& shape = source->tensor->shape;
   const Index position = flatten(source->indices, shape);
   // As many points as elements, no two alike, reach every element.
@@ -36,7 +50,7 @@ std::vector<Part> find_parts(const Tensor& whole) {
   if (whole->kind != TensorKind::Compute || whole->size() == 0) return parts;
   if (whole->body->kind != ExprKind::Read && whole->body->kind != ExprKind::If) return parts;
   for (const Piece& piece : decompose(whole->axes, {whole->body}, piece_limit(whole->body))) {
-    if (std::optional<Part> part = invert(piece)) parts.push_back(std::move(*part));
+    if (std::optional<Part> part = invert(whole, piece)) parts.push_back(std::move(*part));
   }
   return parts;
 }
@@ -44,7 +58,9 @@ std::vector<Part> find_parts(const Tensor& whole) {
 std::optional<Part> find_blocked_part(const Tensor& whole) {
   if (whole->kind != TensorKind::Compute || whole->body->kind != ExprKind::If) return std::nullopt;
   const Expr& source = whole->body->operands[0];
-  if (!source->tensor || whole->body->operands[1]->kind != ExprKind::Literal) return std::nullopt;
+  if (!source->tensor || whole->body->operands[1]->kind != ExprKind::Literal ||
+      !whole->sizes.empty() || !source->tensor->dims.is_fixed())
+    return std::nullopt;
   Part part{source->tensor, make_axes(source->tensor->shape)};
   Substitution inverse;
   Conditions inside;

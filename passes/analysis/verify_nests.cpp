@@ -26,6 +26,7 @@ void verify(const Nest& nest, const Group& group) {
   }
   bound.insert(bound.end(), nest.axes.begin(), nest.axes.end());
   check_vars(nest.value->vars);
+  for (const Index& condition : nest.domain) check_vars(condition.vars());
   check_vars(nest.target.offset.vars());
 
   const Buffer& target = nest.target.buffer;

@@ -39,7 +39,7 @@ int64_t count_macs(const Expr& body) {
     if (!is_contraction(sum)) continue;
     const std::vector<Expr> factors = term_of(sum).value->operands;
     if (factors[0] != factors[1] && std::ranges::all_of(factors, reads_memory)) {
-      macs += element_count(extents_of(sum->axes));
+      macs += usual_points(sum->axes);
     }
   }
   return macs;

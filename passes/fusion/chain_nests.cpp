@@ -38,12 +38,24 @@ struct Level {
   }
 };
 
+// If so, any block may be the last, and each nest's domain ends it.
+bool is_free(const Cuts& cuts) {
+  return std::ranges::any_of(
+      cuts, [](const auto& entry) { return entry.first->axes[entry.second.axis].is_free(); });
+}
+
+// The blocks that `tensor` has in a run.
+Index count_blocks(const Tensor& tensor, const Cuts& cuts) {
+  const Cut& cut = cuts.at(tensor);
+  return min(ceil_div(tensor->dims[cut.axis], cut.length), cut.blocks);
+}
+
 // The blocks that are whole in every one of `tensors`. At most one more follows.
 int64_t count_whole(std::span<const Tensor> tensors, const Cuts& cuts) {
   int64_t count = INT64_MAX;
   for (const Tensor& tensor : tensors) {
     const Cut& cut = cuts.at(tensor);
-    count = std::min(count, tensor->shape[cut.axis] / cut.length);
+    count = std::min(count, is_free(cuts) ? cut.blocks : tensor->shape[cut.axis] / cut.length);
   }
   return count;
 }
@@ -53,7 +65,7 @@ Level at_block(Level level, const Cuts& cuts, const Index& block) {
     const Cut& cut = cuts.at(tensor);
     const int64_t left = tensor->shape[cut.axis] - (block.range().max * cut.length);
     auto& [axes, point] = level.regions.at(tensor);
-    axes[cut.axis] = Var("step", std::min(cut.length, left));
+    axes[cut.axis] = Var("step", is_free(cuts) ? cut.length : std::min(cut.length, left));
     point[cut.axis] = (block * cut.length) + axes[cut.axis];
   }
   return level;
@@ -61,7 +73,8 @@ Level at_block(Level level, const Cuts& cuts, const Index& block) {
 
 class NestMaker {
  public:
-  NestMaker(const Chain& chain, const Places& places) : chain_(chain), places_(places) {
+  NestMaker(const Chain& chain, const Places& places, const Demands& demands)
+      : chain_(chain), places_(places), demands_(demands) {
     std::ranges::transform(chain.loops, std::back_inserter(cuts_), cuts_of);
   }
 
@@ -119,11 +132,15 @@ class NestMaker {
     }
     const Tensor& tensor = part.tensors.back();
     const auto& [axes, point] = part.regions.at(tensor);
+    Conditions domain = demand_for(tensor, demands_);
+    for (size_t axis = 0; axis < point.size(); ++axis)
+      domain.push_back(below(point[axis], tensor->dims[axis]));
     nests_.push_back({.axes = axes,
                       .target = places_.at(tensor).at(point),
                       .value = substitute(tensor->body, pair_up(tensor->axes, point)),
                       .scopes = part.scopes,
-                      .tensor = tensor->name});
+                      .tensor = tensor->name,
+                      .domain = std::move(domain)});
   }
 
   Scope tasks(const Level& level, const char* name, int64_t count) const {
@@ -135,7 +152,8 @@ class NestMaker {
   void add_blocks(const Level& level, const Cuts& cuts) {
     const int64_t whole = count_whole(level.tensors, cuts);
     if (whole > 0) {
-      const Scope each = tasks(level, "block", whole);
+      Scope each = tasks(level, "block", whole);
+      if (is_free(cuts)) each.end = count_blocks(level.tensors.back(), cuts);
       add_parts(at_block(level.within(each), cuts, each.var));
     }
     if (whole < cuts.at(level.tensors.back()).blocks)
@@ -146,9 +164,15 @@ class NestMaker {
     const int64_t blocks = cuts.at(level.tensors.back()).blocks;
     const int64_t warm_up = count_warm_up(cuts);
     const int64_t height = blocks_in_band > 0 ? blocks_in_band : blocks;
-    const Scope band = tasks(level, "band", ceil_div(blocks, height));
+    Scope band = tasks(level, "band", ceil_div(blocks, height));
     const Var step("slide", warm_up + height);
-    Level inner = level.within(band).within({.var = step, .kind = LoopKind::Ordered});
+    Scope slide{.var = step, .kind = LoopKind::Ordered};
+    if (is_free(cuts)) {
+      const Index live = count_blocks(level.tensors.back(), cuts);
+      band.end = ceil_div(live, height);
+      slide.end = min(live - (Index(band.var) * height), height) + warm_up;
+    }
+    Level inner = level.within(band).within(slide);
     inner.is_outermost = false;
     for (const Level& part : parts_of(inner)) {
       const Cut& cut = cuts.at(part.tensors.back());
@@ -169,14 +193,15 @@ class NestMaker {
 
   const Chain& chain_;
   const Places& places_;
+  const Demands& demands_;
   std::vector<Cuts> cuts_;  // For each loop.
   std::vector<Nest> nests_;
 };
 
 }  // namespace
 
-std::vector<Nest> nests_of(const Chain& chain, const Places& places) {
-  return NestMaker(chain, places).make();
+std::vector<Nest> nests_of(const Chain& chain, const Places& places, const Demands& demands) {
+  return NestMaker(chain, places, demands).make();
 }
 
 }  // namespace plait

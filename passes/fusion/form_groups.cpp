@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
+#include "analysis/demand.h"
 #include "fusion/chain_nests.h"
 #include "fusion/planning.h"
 #include "fusion/scan_nests.h"
@@ -11,13 +12,16 @@
 #include "plait/ir/recurrence.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/nest.h"
+#include "plait/passes/sizes.h"
 
 namespace plait {
 namespace {
 
 Port port_for(const std::string& name, const Tensor& tensor, const Places& places) {
   const Place& place = places.at(tensor);
-  return {name, tensor->dtype, tensor->shape, {place.buffer, place.offset.constant()}};
+  Port port{name, tensor->dtype, tensor->shape, {place.buffer, place.offset.constant()}};
+  if (!tensor->dims.is_fixed()) port.free_dims = tensor->dims;
+  return port;
 }
 
 // An offset that is loaded for each point may repeat. One loaded once only shifts the update.
@@ -35,13 +39,18 @@ bool may_collide(const Tensor& update) {
 }
 
 // An Update waits for whatever can run without it, so that it may be the last reader of its base.
-std::vector<Tensor> with_updates_late(std::vector<Tensor> order) {
+std::vector<Tensor> with_updates_late(const Graph& graph) {
+  std::vector<Tensor> order = topological_order(graph);
+  std::unordered_set<Tensor> sizes;
+  for (size_t i = 0; i < graph.size_slots.size(); ++i) sizes.insert(graph.outputs[i].tensor);
   std::unordered_map<Tensor, int> updates_needed;
+  int needed_by_sizes = 0;  // Nothing moves ahead of a size.
   for (const Tensor& tensor : order) {
-    int needed = 0;
+    int needed = needed_by_sizes;
     for (const Tensor& producer : tensor->producers)
       needed = std::max(needed, updates_needed[producer]);
     updates_needed[tensor] = needed + (tensor->kind == TensorKind::Update ? 1 : 0);
+    if (sizes.contains(tensor)) needed_by_sizes = updates_needed[tensor];
   }
   std::ranges::stable_sort(order, {},
                            [&](const Tensor& tensor) { return updates_needed.at(tensor); });
@@ -82,8 +91,8 @@ Group group_of_scan(const Tensor& scan, const GroupedProgram& step, const Places
   return group;
 }
 
-Group group_of(const Chain& chain, const Places& places) {
-  Group group{chain.tensors.back()->name, {}, nests_of(chain, places)};
+Group group_of(const Chain& chain, const Places& places, const Demands& demands) {
+  Group group{chain.tensors.back()->name, {}, nests_of(chain, places, demands)};
   for (const Tensor& tensor : chain.tensors) add_ops(tensor, group.ops);
   for (Nest& nest : group.nests)
     nest.value = rewrite(nest.value, [&](const Expr& node) { return with_loads(node, places); });
@@ -91,6 +100,22 @@ Group group_of(const Chain& chain, const Places& places) {
 }
 
 }  // namespace
+
+Nest with_fixed_axes(Nest nest) {
+  Substitution fixing;
+  for (Var& axis : nest.axes) {
+    if (!axis.is_free()) continue;
+    const Var fixed(axis.name(), axis.extent());
+    nest.domain.push_back(below(fixed, axis.length()));
+    fixing.emplace_back(std::exchange(axis, fixed), fixed);
+  }
+  for (Index& condition : nest.domain) condition = substitute(condition, fixing);
+  nest.domain = undecided(nest.domain).value_or(Conditions{-1});
+  if (fixing.empty()) return nest;
+  nest.target.offset = substitute(nest.target.offset, fixing);
+  nest.value = substitute(nest.value, fixing);
+  return nest;
+}
 
 GroupedProgram form_groups(const Graph& graph, const Places& places,
                            const std::vector<Chain>& chains, const LayerNames& names,
@@ -111,12 +136,20 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
   for (const Tensor& input : graph.inputs) {
     program.inputs.push_back(port_for(input->name, input, places));
   }
-  for (const auto& [name, tensor] : graph.outputs) {
+  for (const auto& [name, tensor] : std::span(graph.outputs).subspan(graph.size_slots.size())) {
     program.outputs.push_back(port_for(name, tensor, places));
+    if (tensor->tag.op != kAppend) continue;
+    const auto input = std::ranges::find(graph.inputs, tensor->base) - graph.inputs.begin();
+    program.outputs.back().is_appended = program.inputs[input].is_appended = true;
   }
-  for (const Tensor& tensor : with_updates_late(topological_order(graph))) {
+  const Demands demands = find_demands(graph);
+  for (const Tensor& tensor : with_updates_late(graph)) {
     const auto add = [&](Group group, const std::string& schedule = "") {
       group.result = tensor;
+      for (Nest& nest : group.nests) {
+        std::ranges::copy(demand_for(tensor, demands), std::back_inserter(nest.domain));
+        nest = with_fixed_axes(std::move(nest));
+      }
       group.schedule += schedule;
       program.groups.push_back(std::move(group));
     };
@@ -128,7 +161,7 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
     if (!tensor->body || tensor->size() == 0) continue;
     if (const auto chain = chain_of.find(tensor); chain != chain_of.end()) {
       if (tensor == chain->second->tensors.back())
-        add(group_of(*chain->second, places), print(*chain->second));
+        add(group_of(*chain->second, places, demands), print(*chain->second));
       continue;
     }
     std::vector<std::string> ops;
@@ -144,7 +177,7 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
       add_group(tensor->axes, as_indices(tensor->axes), tensor->body, false);
       continue;
     }
-    const std::vector<Var> axes = make_axes(tensor->shape);
+    const std::vector<Var> axes = make_axes(tensor->dims);
     add_group(axes, as_indices(axes), read(tensor->base, as_indices(axes)), false);
     if (element_count(extents_of(tensor->axes)) > 0) {
       const Expr value =

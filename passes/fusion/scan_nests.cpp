@@ -43,7 +43,7 @@ Address operator+(const Address& start, const Index& offset) {
 }
 
 /// Copies `size` elements from `from`, or else fills them with `value`.
-void assign(const Address& to, int64_t size, const Address& from, const Expr& value,
+void assign(const Address& to, const Index& size, const Address& from, const Expr& value,
             std::vector<Nest>& nests) {
   if (size == 0) return;
   const Var i("i", size);
@@ -57,7 +57,7 @@ class ScanNests {
         recurrence_(*scan->recurrence),
         places_(places),
         layout_(lay_out(recurrence_)),
-        step_("step", recurrence_.steps) {
+        step_("step", Dims{recurrence_.steps}.room()[0]) {
     stores_[scan->dtype] = start_of(scan);
   }
 
@@ -70,8 +70,11 @@ class ScanNests {
       append(within({{-is_on}}, skipped_step()), body);
     }
     std::vector<Nest> nests = first_states();
-    const bool may_idle = recurrence_.is_conditional && recurrence_.steps > kMaxSkippedWaves;
-    append(within({.var = step_, .kind = may_idle ? LoopKind::Ordered : LoopKind::Wave},
+    const bool may_idle = recurrence_.steps.has_sizes() ||
+                          (recurrence_.is_conditional && step_.extent() > kMaxSkippedWaves);
+    append(within({.var = step_,
+                   .kind = may_idle ? LoopKind::Ordered : LoopKind::Wave,
+                   .end = recurrence_.steps},
                   std::move(body)),
            nests);
     return within({.locals = states_}, std::move(nests));
@@ -88,7 +91,7 @@ class ScanNests {
     Address& store = stores_[dtype];
     if (!store.buffer) {
       store.buffer = states_.emplace_back(
-          make_buffer("states", dtype, result_size(recurrence_, dtype), Space::Local));
+          make_buffer("states", dtype, result_size(recurrence_, dtype).range().max, Space::Local));
     }
     return store;
   }
@@ -121,7 +124,7 @@ class ScanNests {
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       const Buffer& buffer = step.inputs[i].place.buffer;
       const Role role = recurrence_.roles[i];
-      const Index row = role == Role::Sliced ? Index(step_) * buffer->size : 0;
+      const Index row = role == Role::Sliced ? Index(step_) * step.inputs[i].dims().count() : 0;
       homes[buffer] = is_carried(role) ? carried(i, step_) : start_of(scan_->operands[i]) + row;
     }
     std::vector<Nest> passed_through;

@@ -29,7 +29,7 @@ bool is_statistic(const Expr& statistic, Op reducer, const Expr& element, const 
   if (!statistic->tensor || statistic->tensor->kind != TensorKind::Compute) return false;
   const Expr definition = definition_of(statistic);
   return definition && definition->kind == ExprKind::Reduce && definition->op == reducer &&
-         definition->axes.size() == 1 && definition->axes[0].extent() == axis.extent() &&
+         definition->axes.size() == 1 && definition->axes[0].length() == axis.length() &&
          !depends_on(statistic, axis) &&
          substitute(definition->operands[0], {{definition->axes[0], axis}}) == element;
 }

@@ -25,15 +25,15 @@ class Canonicalizer {
     }
     Substitution renaming;
     for (const Var& axis : axes) {
-      const auto key = std::pair(renaming.size(), axis.extent());
-      renaming.emplace_back(axis, shared_.try_emplace(key, "i", axis.extent()).first->second);
-      digest.add(axis.extent());
+      const auto key = std::pair(renaming.size(), axis.length().digest());
+      renaming.emplace_back(axis, shared_.try_emplace(key, "i", axis.length()).first->second);
+      digest.add(key.second);
     }
     return digest.add(substitute(body, renaming)->digest);
   }
 
  private:
-  std::map<std::pair<size_t, int64_t>, Var> shared_;  // By position and extent.
+  std::map<std::pair<size_t, Digest>, Var> shared_;  // By position and length.
 };
 
 }  // namespace

@@ -64,11 +64,13 @@ class ChannelClasses {
       return;
     }
     pin_all_but_last(tensor->axes);
+    if (tensor->axes.back().is_free()) pin(tensor->axes);
     visit(tensor->body, [&](const Expr& node) {
       if (node->kind == ExprKind::Read) return survey_read(node);
       for (const Index& index : node->indices) pin(index.vars());
       if (node->kind != ExprKind::Reduce) return;
-      if (node->op != Op::Add || !is_integer(node->dtype)) return pin(node->axes);
+      if (node->op != Op::Add || !is_integer(node->dtype) || node->axes.back().is_free())
+        return pin(node->axes);
       pin_all_but_last(node->axes);
       summing_.push_back(tensor);
     });
@@ -79,7 +81,7 @@ class ChannelClasses {
     for (size_t axis = 0; axis < source->shape.size(); ++axis) {
       const Var var = element->indices[axis].as_var();
       const Var own = source->kind == TensorKind::Compute ? source->axes[axis] : Var();
-      const bool is_whole = var && var.extent() == source->shape[axis];
+      const bool is_whole = var && !var.is_free() && source->dims[axis] == var.extent();
       if (is_whole && own) {
         if (root(var) != root(own)) parents_[root(var)] = root(own);
       } else if (!is_whole || source->kind != TensorKind::Constant) {

@@ -31,7 +31,7 @@ Graph constant_frontier(const Graph& graph, const std::unordered_set<Tensor>& sp
   };
   const auto is_known = [&](const Tensor& tensor) { return known.contains(tensor); };
   for (const Tensor& tensor : topological_order(graph)) {
-    const bool folds = (tensor->body || tensor->recurrence) &&
+    const bool folds = (tensor->body || tensor->recurrence) && tensor->sizes.empty() &&
                        std::ranges::all_of(tensor->producers, is_known) && is_worth_storing(tensor);
     if (folds || tensor->kind == TensorKind::Constant) {
       known.insert(tensor);

@@ -16,7 +16,7 @@ Expr carry_guard(const Expr& expr, const Conditions& conditions, bool wanted) {
   return rewrite(expr, [&](const Expr& node) {
     if (node->kind != ExprKind::Reduce) return node;
     std::vector<Var> axes;  // Fresh, since the conditions may use the same ones.
-    for (const Var& axis : node->axes) axes.emplace_back(axis.name(), axis.extent());
+    for (const Var& axis : node->axes) axes.emplace_back(axis.name(), axis.length());
     const Expr term = substitute(node->operands[0], pair_up(node->axes, as_indices(axes)));
     const Expr nothing = literal(identity_of(node->op, node->dtype));
     return reduce(node->op, axes,

@@ -30,7 +30,7 @@ Expr mapped(const Expr& element, const std::function<Expr(const Expr&)>& functio
   const Tensor& source = element->tensor;
   if (!source) return function(element);
   const Tensor result =
-      compute(source->name, source->shape,
+      compute(source->name, source->dims,
               [&](const std::vector<Index>& at) { return function(read(source, at)); }, {"cast"});
   return read(result, element->indices);
 }

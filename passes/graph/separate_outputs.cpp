@@ -12,7 +12,7 @@ Graph separate_outputs(const Graph& graph) {
   std::unordered_set<Tensor> taken;
   for (auto& [name, tensor] : result.outputs) {
     if ((tensor->body || tensor->is_opaque()) && taken.insert(tensor).second) continue;
-    const std::vector<Var> axes = make_axes(tensor->shape);
+    const std::vector<Var> axes = make_axes(tensor->dims);
     tensor = compute(name, axes, read(tensor, as_indices(axes)), {"output"});
   }
   return result;

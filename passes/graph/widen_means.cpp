@@ -17,15 +17,21 @@ namespace {
 
 bool is_computed(const Tensor& tensor) { return tensor && tensor->kind == TensorKind::Compute; }
 
-int64_t count_terms(const Tensor& total) { return element_count(extents_of(total->body->axes)); }
+// The number of terms, if that is what `mean` divides by. With none, it may divide by 1.
+std::optional<Index> divisor_of(const Tensor& mean) {
+  const Index count = lengths_of(mean->body->operands[0]->tensor->body->axes).count();
+  for (const Index& divisor : {count, max(count, 1)}) {
+    if (mean->body->operands[1] == cast(DType::Float32, index_value(divisor))) return divisor;
+  }
+  return std::nullopt;
+}
 
 bool is_mean(const Tensor& tensor) {
   if (!is_computed(tensor) || tensor->dtype != DType::Float32 || !is_apply(tensor->body, Op::Div))
     return false;
   const Tensor& total = tensor->body->operands[0]->tensor;
   return is_computed(total) && total->body->kind == ExprKind::Reduce &&
-         total->body->op == Op::Add &&
-         tensor->body->operands[1] == literal(DType::Float32, count_terms(total));
+         total->body->op == Op::Add && divisor_of(tensor);
 }
 
 Tensor under_views(Tensor tensor) {
@@ -38,7 +44,8 @@ Tensor widened(const Tensor& mean) {
   const Expr& sum = element->tensor->body;
   const Tensor total = with_body(
       element->tensor, reduce(Op::Add, sum->axes, cast(DType::Float64, sum->operands[0])));
-  const Expr quotient = read(total, element->indices) / literal(DType::Float64, count_terms(total));
+  const Expr quotient = read(total, element->indices) /
+                        cast(DType::Float64, index_value(divisor_of(mean).value_or(1)));
   return with_body(mean, cast(DType::Float32, quotient));
 }
 

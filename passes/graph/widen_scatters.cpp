@@ -20,7 +20,7 @@ int64_t most_in_one_element(const Tensor& update) {
 }
 
 Tensor converted(const Tensor& tensor, DType type, const Tensor& update) {
-  return compute(update->name, tensor->shape,
+  return compute(update->name, tensor->dims,
                  [&](const std::vector<Index>& at) { return cast(type, read(tensor, at)); },
                  {"cast"});
 }

@@ -50,8 +50,8 @@ Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMa
   const Slide& across = conv.slides[1];
   const Var a("a", m + 2);
   const Var b("b", m + 2);
-  const Var p("p", ceil_div(down.axis.extent(), m));
-  const Var q("q", ceil_div(across.axis.extent(), m));
+  const Var p("p", ceil_div(down.axis.length(), m));
+  const Var q("q", ceil_div(across.axis.length(), m));
   const auto axes_with = [&](const Var& last) {
     std::vector<Var> axes{a, b};
     axes.insert(axes.end(), conv.batch.begin(), conv.batch.end());

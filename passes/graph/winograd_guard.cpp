@@ -149,8 +149,8 @@ Tensor safe_tiles(const std::string& name, const Convolution& conv, const Channe
                   int64_t m) {
   const Slide& down = conv.slides[0];
   const Slide& across = conv.slides[1];
-  const Var p("p", ceil_div(down.axis.extent(), m));
-  const Var q("q", ceil_div(across.axis.extent(), m));
+  const Var p("p", ceil_div(down.axis.length(), m));
+  const Var q("q", ceil_div(across.axis.length(), m));
   const auto define = [&](const char* part, const Var& row, const Var& column, const Expr& body) {
     std::vector<Var> axes = conv.batch;
     axes.insert(axes.end(), {row, column});
@@ -162,8 +162,8 @@ Tensor safe_tiles(const std::string& name, const Convolution& conv, const Channe
     return read(tensor, indices);
   };
 
-  const Var h("h", (p.extent() * m) + 2);
-  const Var w("w", (q.extent() * m) + 2);
+  const Var h("h", (p.length() * m) + 2);
+  const Var w("w", (q.length() * m) + 2);
   const GuardedTerm pixel = term_of(Op::Add, padded_input(conv, h, w));
   const auto over_channels = [&](const char* part, const Expr& term) {
     return define(part, h, w,
@@ -181,14 +181,14 @@ Tensor safe_tiles(const std::string& name, const Convolution& conv, const Channe
   Expr window = at(sizes, top + i, left + j);
   for (int64_t tap = 1; tap < static_cast<int64_t>(kTaps); ++tap)
     window = window + at(sizes, top + i + (tap / 3), left + j + (tap % 3));
-  const Conditions exists{below(top + i, down.axis.extent()),
-                          below(left + j, across.axis.extent())};
+  const Conditions exists{below(top + i, down.axis.length()),
+                          below(left + j, across.axis.length())};
   const Tensor emptiest = define(
       ".emptiest", p, q, reduce(Op::Min, {i, j}, if_then_else(exists, window, number(HUGE_VAL))));
 
   // Where all the windows along an axis overlap, the same few terms could fill each.
   const auto overlap = [&](const Index& first, const Slide& slide) {
-    return if_then_else({Index(m - 4), below(first + 3, slide.axis.extent())}, number(1),
+    return if_then_else({Index(m - 4), below(first + 3, slide.axis.length())}, number(1),
                         number(std::numbers::sqrt2));
   };
   const Var a("a", m + 2);

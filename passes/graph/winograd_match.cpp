@@ -14,7 +14,7 @@ namespace {
 std::optional<Slide> find_slide(Expr& input, const std::vector<Var>& axes, const Var& tap) {
   for (const Var& axis : axes) {
     if (!depends_on(input, axis) || !depends_on(input, tap)) continue;
-    const Var position("position", axis.extent() + 2);
+    const Var position("position", axis.length() + 2);
     const Expr padded = substitute(input, {{axis, position}, {tap, 0}});
     if (substitute(padded, {{position, Index(axis) + tap}}) != input) continue;
     input = padded;
@@ -41,7 +41,8 @@ bool narrow(Operands& product) {
 
 std::optional<Convolution> match_convolution(const Tensor& tensor) {
   const Expr sum = tensor->kind == TensorKind::Compute ? find_reduction(tensor->body) : Expr();
-  if (!sum || sum->op != Op::Add || sum->axes.size() != 3) return {};
+  if (!sum || sum->op != Op::Add || sum->axes.size() != 3 || !lengths_of(sum->axes).is_fixed())
+    return {};
   std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
   if (!product || std::ranges::any_of(indices_in(sum), &Index::is_checked)) return {};
   if (sum->dtype != DType::Float32 && !(sum->dtype == DType::Int32 && narrow(*product))) return {};
@@ -68,7 +69,7 @@ std::optional<Convolution> match_convolution(const Tensor& tensor) {
 Expr padded_input(const Convolution& conv, const Index& row, const Index& column) {
   const Var& down = conv.slides[0].position;
   const Var& across = conv.slides[1].position;
-  return if_then_else({below(row, down.extent()), below(column, across.extent())},
+  return if_then_else({below(row, down.length()), below(column, across.length())},
                       substitute(conv.input, {{down, row}, {across, column}}),
                       literal(conv.input->dtype, 0));
 }

@@ -51,9 +51,9 @@ struct Estimate {
 // An `m` of 1 is the convolution as it stands.
 Estimate estimate(const Convolution& conv, int64_t m, const Machine& machine) {
   const int64_t lanes = machine.vector_bytes / 4;
-  auto tiles = static_cast<double>(element_count(extents_of(conv.batch)));
+  auto tiles = static_cast<double>(usual_points(conv.batch));
   for (const Slide& slide : conv.slides) {
-    tiles *= static_cast<double>(ceil_div(slide.axis.extent(), m));
+    tiles *= static_cast<double>(ceil_div(usual_extent(slide.axis), m));
   }
   const auto points = static_cast<double>((m + 2) * (m + 2));
   const auto channels = static_cast<double>(conv.channel.extent());
@@ -93,7 +93,7 @@ std::unordered_map<Tensor, WinogradChoice> choose_winograd_sizes(const Graph& gr
   for (const Tensor& tensor : topological_order(graph)) {
     const std::optional<Convolution> conv = match_convolution(tensor);
     if (!conv) continue;
-    largest_result = std::max(largest_result, tensor->bytes());
+    largest_result = std::max(largest_result, usual_bytes(tensor));
     const Estimate direct = estimate(*conv, 1, machine);
     Estimate best = direct;
     std::optional<ChannelWeights> guard;

@@ -4,13 +4,16 @@
 //   =>  if task < 12 { let i = task / 3;  let j = task % 3;  A }
 //       if task >= 12 { let k = task - 12;  B }
 //
-// The Wave loops around those are numbered in the same way.
+// The Wave loops around those are numbered in the same way. Where sizes decide the number of
+// iterations, the kernel has a fixed number of tasks, and each takes its share of the live ones.
 #include <algorithm>
 
 #include "plait/passes/loops.h"
 
 namespace plait {
 namespace {
+
+constexpr int64_t kTasksForSizes = 128;
 
 // The parts of a statement that the loops of one kind make.
 class Numbering {
@@ -25,9 +28,11 @@ class Numbering {
             std::ranges::any_of(stmt->children, [&](const Stmt& child) { return divides(child); }));
   }
 
-  int64_t count(const Stmt& stmt) const {
+  Index count(const Stmt& stmt) const {
     if (!divides(stmt)) return 1;
-    return (stmt->var ? stmt->var.extent() : 1) * count(stmt->children);
+    if (!stmt->var) return count(stmt->children);
+    const bool is_known = stmt->end.vars().empty();
+    return (is_known ? max(stmt->end, 0) : stmt->var.extent()) * count(stmt->children);
   }
 
   // The part that has that `number`, as `finish` rewrites it.
@@ -36,15 +41,19 @@ class Numbering {
     if (stmt->kind == StmtKind::Block) return select_among(stmt->children, number, finish);
     if (stmt->kind == StmtKind::Guard)
       return guard(stmt->conditions, select(stmt->body(), number, finish));
-    const int64_t each = count(stmt->body());
+    const Index each = count(stmt->body());
+    const Var within(name_, each.range().max);
+    const Stmt body = each.is_constant() ? select(stmt->body(), floor_mod(number, each), finish)
+                                         : let(within, floor_mod(number, each),
+                                               select(stmt->body(), within, finish));
     return let(stmt->var, floor_div(number, each),
-               select(stmt->body(), floor_mod(number, each), finish));
+               stmt->end.vars().empty() ? body : guard({below(stmt->var, stmt->end)}, body));
   }
 
  private:
-  int64_t count(std::span<const Stmt> parts) const {
-    int64_t total = 0;
-    for (const Stmt& part : parts) total += count(part);
+  Index count(std::span<const Stmt> parts) const {
+    Index total;
+    for (const Stmt& part : parts) total = total + count(part);
     return total;
   }
 
@@ -53,13 +62,14 @@ class Numbering {
                     const Finisher& finish) const {
     if (parts.size() == 1) return select(parts[0], number, finish);
     std::vector<Stmt> halves;
-    int64_t first = 0;
+    Index first;
     for (const std::span<const Stmt> half :
          {parts.first(parts.size() / 2), parts.subspan(parts.size() / 2)}) {
-      const Var within(name_, count(half));
-      halves.push_back(guard({number - first, below(number, first + within.extent())},
+      const Index length = count(half);
+      const Var within(name_, length.range().max);
+      halves.push_back(guard({number - first, below(number, first + length)},
                              let(within, number - first, select_among(half, within, finish))));
-      first += within.extent();
+      first = first + length;
     }
     return block(halves);
   }
@@ -73,11 +83,10 @@ constexpr Numbering kWaves(LoopKind::Wave, "wave");
 
 // A wave with fewer tasks than the kernel has spreads them evenly among those.
 Stmt select_task(const Stmt& wave, const Var& task) {
-  const Var own("task", kTasks.count(wave));
-  if (own.extent() == task.extent()) return kTasks.select(wave, task, std::identity());
-  const auto first_of = [&](const Index& each) {
-    return -floor_div(each * -own.extent(), task.extent());
-  };
+  const Index count = kTasks.count(wave);
+  const Var own("task", count.range().max);
+  if (count == task.extent()) return kTasks.select(wave, task, std::identity());
+  const auto first_of = [&](const Index& each) { return -floor_div(each * -count, task.extent()); };
   return loop(own, first_of(task), first_of(Index(task) + 1), LoopKind::Serial,
               kTasks.select(wave, own, std::identity()));
 }
@@ -106,10 +115,18 @@ bool uses_threads(const Stmt& stmt) {
 }
 
 Kernel distribute_tasks(Kernel kernel) {
+  if (const Stmt load = kernel.body; load->var && load->var.size() != nullptr) {
+    kernel.body = load->body();
+    kernel = distribute_tasks(std::move(kernel));
+    kernel.body = rebuild(load, {kernel.body});
+    return kernel;
+  }
   int64_t tasks = 1;
-  kernel.wave = Var("wave", kWaves.count(kernel.body));
+  kernel.wave = Var("wave", kWaves.count(kernel.body).constant());
   kWaves.select(kernel.body, kernel.wave, [&](const Stmt& wave) {
-    tasks = std::max(tasks, kTasks.count(wave));
+    const Index count = kTasks.count(wave);
+    tasks = std::max(tasks,
+                     std::min(count.range().max, count.is_constant() ? INT64_MAX : kTasksForSizes));
     return wave;
   });
   kernel.task = Var("task", tasks);

@@ -7,6 +7,7 @@
 #include <map>
 #include <unordered_map>
 
+#include <ranges>
 #include "plait/ir/text.h"
 #include "plait/passes/copies.h"
 #include "plait/passes/loops.h"
@@ -127,6 +128,23 @@ std::vector<Touched> find_touched(const Stmt& body) {
   return touched;
 }
 
+// A size past its bound makes the kernel fail.
+Stmt with_sizes_loaded(Stmt body, const SizeTable& table) {
+  if (table.empty()) return body;
+  VarSet used;
+  visit(body, [&](const Stmt& stmt) {
+    for (const Index* index : {&stmt->begin, &stmt->end, &stmt->index})
+      insert_all(used, index->sizes());
+    for (const Index& condition : stmt->conditions) insert_all(used, condition.sizes());
+    if (stmt->value) insert_all(used, stmt->value->sizes);
+  });
+  for (const Var& size : std::views::reverse(used)) {
+    const auto slot = static_cast<int64_t>(table.slot_of(size));
+    body = let(size, to_index(load(table.buffer, slot), size.extent()), body);
+  }
+  return body;
+}
+
 Buffer parameter_for(const Touched& touched, size_t position) {
   const bool is_constant = touched.buffer->space == Space::Constant;
   Space space = touched.is_written ? Space::Output : Space::Input;
@@ -142,14 +160,15 @@ Buffer parameter_for(const Touched& touched, size_t position) {
 }  // namespace
 
 Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,
-                        int threads) {
-  Program program;
+                        int threads, const SizeTable& sizes) {
+  Program program{.sizes = sizes};
   std::unordered_map<std::string, size_t> kernels_by_text;
   for (const LoweredGroup& group : groups) {
     Kernel kernel{.name = "kernel"};
     Call call{.tensor = group.tensor, .ops = group.ops};
-    const Stmt body =
-        ScratchMaker(group.body, machine).with_scratch_in_arena(group.body, kernel, threads);
+    const Stmt body = with_sizes_loaded(
+        ScratchMaker(group.body, machine).with_scratch_in_arena(group.body, kernel, threads),
+        sizes);
     std::unordered_map<Buffer, size_t> positions;
     for (const Touched& touched : find_touched(body)) {
       positions[touched.buffer] = call.arguments.size();

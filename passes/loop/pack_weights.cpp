@@ -82,8 +82,8 @@ class Packer {
     const Buffer& source = original->buffer;
     const Index& offset = original->indices[0];
     const Var& lane = loops_.back()->var;
-    if (source->space != Space::Constant || offset.is_checked() || !offset.depends_on(lane) ||
-        (!store->combine && offset.stride(lane) == 1)) {
+    if (source->space != Space::Constant || offset.is_checked() || offset.has_sizes() ||
+        !offset.depends_on(lane) || (!store->combine && offset.stride(lane) == 1)) {
       return original;
     }
     std::vector<Var> order;

@@ -58,7 +58,7 @@ std::set<int64_t> find_boundaries(const Var& var, const Conditions& conditions) 
   std::set<int64_t> boundaries{0, var.extent()};
   for (const Index& condition : conditions) {
     const int64_t stride = condition.stride(var).value_or(0);
-    if (stride == 0) continue;
+    if (stride == 0 || condition.has_sizes()) continue;
     // Between these two, the answer depends on the other variables.
     const Interval rest = (condition - Index(var) * stride).range();
     const int64_t one = std::clamp<int64_t>(crossing(stride, rest.min), 0, var.extent());
@@ -81,7 +81,8 @@ Stmt partition_children(const Stmt& stmt, int64_t copies) {
 
 // Conditions and divisions on this variable alone, as views bring.
 std::optional<Stmt> split_at_pieces(const Stmt& whole, const Contents& contents, int64_t copies) {
-  if (whole->loop == LoopKind::Ordered || whole->loop == LoopKind::Wave) return std::nullopt;
+  if (whole->loop == LoopKind::Ordered || whole->loop == LoopKind::Wave || whole->end.has_sizes())
+    return std::nullopt;
   const std::vector<Piece> pieces = decompose({whole->var}, contents.exprs, kMaxCopies / copies);
   if (pieces.size() == 1 && pieces[0].vars.size() <= 1) return std::nullopt;
   std::vector<Stmt> parts;
@@ -117,7 +118,7 @@ Stmt partition(const Stmt& stmt, int64_t copies) {
   if (stmt->kind == StmtKind::Let) return partition_let(stmt, copies);
   if (stmt->kind != StmtKind::For || stmt->loop == LoopKind::Vector ||
       stmt->loop == LoopKind::Unrolled || stmt->loop == LoopKind::Dot || stmt->var.extent() == 1 ||
-      stmt->begin != 0 || stmt->end != stmt->var.extent()) {
+      stmt->begin != 0 || (stmt->end != stmt->var.extent() && !stmt->end.has_sizes())) {
     return partition_children(stmt, copies);
   }
   const Contents contents = contents_of(stmt->body());
@@ -131,7 +132,8 @@ Stmt partition(const Stmt& stmt, int64_t copies) {
   for (auto first = boundaries.begin(); *first < stmt->var.extent(); ++first) {
     const auto [var, value] = progression(stmt->var, *first, *std::next(first) - *first);
     const Stmt body = substitute(stmt->body(), {{stmt->var, value}});
-    parts.push_back(loop(var, stmt->loop, partition(body, copies * count)));
+    const Index end = min(stmt->end - *first, var.extent());
+    parts.push_back(loop(var, 0, end, stmt->loop, partition(body, copies * count)));
   }
   return block(parts);
 }

@@ -9,6 +9,7 @@
 // would wait for all of it while the memory idles during the others.
 #include <algorithm>
 
+#include <map>
 #include "plait/ir/rewrite.h"
 #include "plait/passes/loops.h"
 
@@ -85,6 +86,9 @@ class Prefetcher {
       return block({hints_for_lines(stmt), without_hints(stmt)});
     const bool is_loop = stmt->kind == StmtKind::For && stmt->var.extent() > 1;
     if (is_loop) loops_.push_back(stmt->var);
+    if (is_loop && stmt->end.has_sizes())
+      usual_[stmt->var] =
+          std::clamp<int64_t>(as_usual(stmt->end).range().max, 1, stmt->var.extent());
     std::vector<Stmt> children;
     for (const Stmt& child : stmt->children) {
       Stmt weights;
@@ -115,7 +119,11 @@ class Prefetcher {
     std::erase_if(varying, [&](const Var& var) { return contains(outside, var); });
     const Span panel = span_of(offset, varying);
     int64_t sharers = 1;
-    for (const Var& var : sweep) sharers *= moves(var) ? 1 : var.extent();
+    Shape shape;
+    for (const Var& var : sweep) {
+      shape.push_back(usual_.contains(var) ? usual_.at(var) : var.extent());
+      sharers *= moves(var) ? 1 : shape.back();
+    }
     const int64_t bytes = panel.extent * byte_size(weights->buffer->dtype);
     const bool is_dense = panel.extent <= 2 * element_count(extents_of(varying));
     // A larger panel would push the one that is in use out of the cache. After the only one come
@@ -124,7 +132,6 @@ class Prefetcher {
     if (!is_dense || sharers > kMaxSharers || bytes < kMinPanelBytes || bytes > room)
       return block({});
 
-    const Shape shape = extents_of(sweep);
     const int64_t share = ceil_div(panel.extent, element_count(shape));
     const Index first = panel.min + panel.extent + flatten(as_indices(sweep), shape) * share;
     std::vector<Stmt> hints;
@@ -135,7 +142,8 @@ class Prefetcher {
   }
 
   const Machine& machine_;
-  std::vector<Var> loops_;  // Outermost first.
+  std::vector<Var> loops_;        // Outermost first.
+  std::map<Var, int64_t> usual_;  // The iterations of those that sizes end.
 };
 
 }  // namespace

@@ -12,15 +12,14 @@ namespace plait {
 GroupedProgram move_ports_to_arena(GroupedProgram program, size_t variables) {
   std::unordered_map<Buffer, Buffer> moved;
   for (const std::vector<Port>* ports : {&program.inputs, &program.outputs}) {
-    for (const Port& port : std::span(*ports).last(variables)) {
-      moved[port.place.buffer] = port.place.buffer;
+    for (const Port& port : std::span(*ports).first(ports->size() - variables)) {
+      const Buffer& buffer = port.place.buffer;
+      moved.try_emplace(buffer,
+                        make_buffer(buffer->name, buffer->dtype, buffer->size, Space::Arena));
     }
   }
   return replace_buffers(std::move(program), [&](const Buffer& buffer) {
-    if (buffer->space != Space::Input && buffer->space != Space::Output) return buffer;
-    Buffer& twin = moved[buffer];
-    if (!twin) twin = make_buffer(buffer->name, buffer->dtype, buffer->size, Space::Arena);
-    return twin;
+    return moved.contains(buffer) ? moved.at(buffer) : buffer;
   });
 }
 

@@ -13,6 +13,7 @@
 #include "plait/ir/program.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/placement.h"
+#include "plait/passes/sizes.h"
 
 namespace plait {
 namespace {
@@ -22,6 +23,12 @@ constexpr int64_t kMinAlignedLines = 32;
 Place row_major(const Tensor& tensor, const Buffer& buffer, int64_t start = 0) {
   const std::vector<Var> axes = make_axes(tensor->shape);
   return {buffer, axes, flatten(as_indices(axes), tensor->shape) + start};
+}
+
+// With no gaps at any lengths, as the caller's arrays are.
+Place dense(const Tensor& tensor, const Buffer& buffer) {
+  const std::vector<Var> axes = make_axes(tensor->shape);
+  return {buffer, axes, flatten(as_indices(axes), tensor->dims)};
 }
 
 Buffer buffer_for(const Tensor& tensor, Space space) {
@@ -69,7 +76,9 @@ bool gives_views(const std::string& op) {
 std::optional<Place> within_input(const Tensor& output, const Places& places) {
   if (output->kind != TensorKind::Compute || output->body->kind != ExprKind::Read) return {};
   const Tensor& source = output->body->tensor;
-  if (source->kind != TensorKind::Input || output->size() == 0) return {};
+  if (source->kind != TensorKind::Input || output->size() == 0 || !output->sizes.empty() ||
+      !source->sizes.empty())
+    return {};
   if (!gives_views(output->tag.op) || !std::ranges::all_of(output->merged, gives_views)) return {};
   const Address address = places.at(source).at(output->body->indices);
   const Index start = address.offset - flatten(as_indices(output->axes), output->shape);
@@ -80,7 +89,7 @@ std::optional<Place> within_input(const Tensor& output, const Places& places) {
 // Whether a kernel can write there with linear offsets, at least once its axes are split.
 bool is_strided(const Place& place) {
   const Piece piece = decompose(place.axes, {index_value(place.offset)}, 1).front();
-  return to_index(piece.exprs[0], 0).is_affine();
+  return at_bounds(to_index(piece.exprs[0], 0)).is_affine();
 }
 
 // What the opaque tensors need of the places of their operands and results.
@@ -106,7 +115,7 @@ class OpaqueNeeds {
   bool allow(const Tensor& tensor, const Place& place) const {
     const auto alignment = alignments_.find(tensor);
     if (alignment == alignments_.end()) return true;
-    const Index start = place.offset - flatten(as_indices(place.axes), tensor->shape);
+    const Index start = place.offset - flatten(as_indices(place.axes), tensor->dims);
     return start.is_constant() &&
            start.constant() * byte_size(tensor->dtype) % alignment->second == 0;
   }
@@ -146,7 +155,7 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
   Places places;
   for (const Tensor& tensor : order) {
     if (tensor->kind == TensorKind::Input) {
-      places[tensor] = row_major(tensor, buffer_for(tensor, Space::Input));
+      places[tensor] = dense(tensor, buffer_for(tensor, Space::Input));
     } else if (tensor->kind == TensorKind::Constant) {
       places[tensor] = row_major(tensor, constant_buffer(tensor->name, tensor->data));
     }
@@ -154,15 +163,22 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
   // Hidden state is in no memory that the caller sees.
   const size_t variables = graph.initial_state.size();
   const std::span<const Tensor> state = std::span(graph.inputs).last(variables);
+  for (const auto& [name, tensor] : graph.outputs) {
+    if (tensor->tag.op != kAppend) continue;
+    places[tensor] = places[tensor->base] = row_major(tensor, places.at(tensor->base).buffer);
+  }
   for (size_t i = 0; i < graph.outputs.size(); ++i) {
     const Tensor& tensor = graph.outputs[i].tensor;
+    if (i < graph.size_slots.size())
+      places[tensor] = row_major(tensor, graph.sizes.buffer, graph.size_slots[i]);
+    if (i < graph.size_slots.size() || tensor->tag.op == kAppend) continue;
     const bool is_hidden = i + variables >= graph.outputs.size() ||
                            std::ranges::find_first_of(state, tensor->producers) != state.end();
     const std::optional<Place> view =
         alias_views && !is_hidden ? within_input(tensor, places) : std::nullopt;
     places[tensor] = view && needs.allow(tensor, *view)
                          ? *view
-                         : row_major(tensor, buffer_for(tensor, Space::Output));
+                         : dense(tensor, buffer_for(tensor, Space::Output));
   }
   // What stays inside a chain is part of nothing else.
   for (const Tensor& tensor : order) {
@@ -170,7 +186,10 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
       places[tensor] = laid_out(tensor, layouts);
   }
   for (const Tensor& tensor : std::views::reverse(order)) {
-    if (!places.contains(tensor)) places[tensor] = laid_out(tensor, layouts);
+    if (!places.contains(tensor)) {
+      places[tensor] = needs.concern(tensor) ? dense(tensor, buffer_for(tensor, Space::Arena))
+                                             : laid_out(tensor, layouts);
+    }
     if (alias_views) place_parts(tensor, needs, places);
   }
   return places;

@@ -101,6 +101,11 @@ class Reuser {
       }
     }
     for (const Port& output : program.outputs) last_use_[output.place.buffer] = turns.size();
+    for (const std::vector<Port>* ports : {&program.inputs, &program.outputs}) {
+      for (const Port& port : *ports) {
+        if (!port.free_dims.empty()) free_ports_.insert(port.place.buffer);
+      }
+    }
     for (const Port& input : program.inputs) {
       if (std::ranges::count(donated, input.name) > 0) donated_.insert(input.place.buffer);
       if (input.place.buffer->space == Space::Arena) arena_inputs_.insert(input.place.buffer);
@@ -110,12 +115,12 @@ class Reuser {
   void consider(const std::vector<Nest>& nests, size_t time) {
     const Buffer& result = nests.back().target.buffer;
     if (result->space == Space::Input || result->space == Space::Local ||
-        first_use_.at(result) != time)
+        first_use_.at(result) != time || free_ports_.contains(result))
       return;
     Buffer chosen;
     for (const Buffer& operand : read_in_step(nests)) {
       if (last_use_.at(operand) != time || operand->dtype != result->dtype ||
-          operand->size != result->size)
+          operand->size != result->size || free_ports_.contains(operand))
         continue;
       // The caller writes such an input at its offset, so it cannot move into hidden state.
       if (result->space == Space::Output && arena_inputs_.contains(resolve(operand))) continue;
@@ -143,6 +148,7 @@ class Reuser {
  private:
   std::unordered_map<Buffer, size_t> first_use_, last_use_;
   std::unordered_set<Buffer> donated_, arena_inputs_;
+  std::unordered_set<Buffer> free_ports_;  // The caller gives these less than their room.
   std::unordered_map<Buffer, Buffer> replacements_;
 };
 

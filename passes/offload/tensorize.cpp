@@ -29,7 +29,7 @@ Stmt tensorize(const InnerLoops& loops, const accelerator::Accelerator& accelera
     fail(ErrorKind::Unsupported,
          "the primitive has its own memory, so its tiles are planned, not scheduled");
   }
-  const auto& [axes, target, value, is_ordered, scopes, tensor] = loops.nest;
+  const auto& [axes, target, value, is_ordered, scopes, tensor, domain] = loops.nest;
   try {
     const Match matched = match(*found, {axes, target.offset, value, std::identity{}});
     Destination destination{.address = {target.buffer, substitute(target.offset, matched.to_axes)},

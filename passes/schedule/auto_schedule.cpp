@@ -30,7 +30,7 @@ constexpr int64_t kMinPrefetchedWeights = 1024;
 struct OuterLoop {
   std::string name;
   Var axis;
-  int64_t extent;
+  int64_t extent;  // The usual one.
 };
 
 class Scheduler {
@@ -74,9 +74,9 @@ class Scheduler {
       if (!tile_.row_axis || depends_on(value, tile_.row_axis) ||
           !depends_on(value, tile_.vector_axis))
         continue;
-      const int64_t bytes =
-          element_count(extents_of(pattern_.axes_of(value))) * byte_size(value->dtype);
-      if (is_staged(operand) || bytes > options_.machine.caches.l2_bytes / 2) return value;
+      const double bytes = pattern_.points(pattern_.axes_of(value)) * byte_size(value->dtype);
+      if (is_staged(operand) || 2 * bytes > static_cast<double>(options_.machine.caches.l2_bytes))
+        return value;
     }
     return {};
   }
@@ -99,8 +99,9 @@ class Scheduler {
       if (axis == tile_.vector_axis) size = tile_.vectors * tile_.lanes;
       const std::string& name = axis.name();
       if (size > 0) steps_.emplace_back(step::Split{"out", name, name + ".o", name + ".i", size});
-      outer_.push_back(size > 0 ? OuterLoop{name + ".o", axis, ceil_div(axis.extent(), size)}
-                                : OuterLoop{name, axis, axis.extent()});
+      const int64_t extent = pattern_.extent(axis);
+      outer_.push_back(size > 0 ? OuterLoop{name + ".o", axis, ceil_div(extent, size)}
+                                : OuterLoop{name, axis, extent});
     }
     if (const Expr kept = operand_to_keep_in_cache()) {
       std::ranges::stable_partition(
@@ -187,8 +188,10 @@ class Scheduler {
         std::max({depth_of(tile_.banded->vars), depth_of(pattern_.gated_axes()), parallel_depth_});
     size_t depth = outer_.size();
     int64_t room = kTilesInBand;
-    for (; depth > least && outer_[depth - 1].extent <= room; --depth)
-      room /= outer_[depth - 1].extent;
+    const auto fits = [&](const OuterLoop& loop) {
+      return loop.extent <= room && !pattern_.is_free(loop.axis);
+    };
+    for (; depth > least && fits(outer_[depth - 1]); --depth) room /= outer_[depth - 1].extent;
     if (depth > least && room > 1) {
       const int64_t extent = outer_[depth - 1].extent;
       split_outer(depth - 1, ".band", ".tile", ceil_div(extent, ceil_div(extent, room)));
@@ -270,7 +273,7 @@ class Scheduler {
     }
     finish_with_tile(stage, names, tile_.row_axis ? tile_.row_axis.name() : "", columns, terms);
     if (!reduced.empty()) prefetch_weights(stage);
-    if (!reduced.empty() && !is_fallback(pattern_.gate))
+    if (!reduced.empty() && !is_fallback(pattern_.gate) && lengths_of(pattern_.reduced).is_fixed())
       unroll_steps(stage, names.back(), reduced.back().extent() / pattern_.terms);
   }
 
@@ -318,7 +321,7 @@ class Scheduler {
     const int64_t width = std::max<int64_t>(tile_.vectors * tile_.lanes, 2);
     steps_.emplace_back(step::RFactor{"acc", axis.name(), "partial", "lane", width});
     std::vector<Var> remaining = in_reduction_order(pattern_.reduced);
-    std::ranges::replace(remaining, axis, Var(axis.name(), ceil_div(axis.extent(), width)));
+    std::ranges::replace(remaining, axis, runs_of(axis, width));
     std::erase_if(remaining, [](const Var& loop) { return loop.extent() == 1; });
     accumulate({"partial", remaining}, "lane");
     accumulate({"acc", {}}, "lane");

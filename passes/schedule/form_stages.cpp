@@ -28,7 +28,7 @@ std::vector<Var> used_by(const Expr& value, std::vector<Var> axes, const std::ve
 
 Expr stage_reduction(Stages& stages, const std::vector<Var>& axes, const Expr& reduction,
                      VectorDot dot) {
-  const std::vector<Var> reduced = make_axes(extents_of(reduction->axes), "r");
+  const std::vector<Var> reduced = make_axes(lengths_of(reduction->axes), "r");
   Expr term = substitute(reduction->operands[0], pair_up(reduction->axes, as_indices(reduced)));
   if (reduction->op == Op::Add && is_apply(term, Op::Mul)) {
     const bool stays_narrow = dot_terms(term, dot) > 1;
@@ -68,8 +68,9 @@ Stages form_stages(const Nest& nest, VectorDot dot) {
   std::vector<Var> order = nest.axes;
   std::erase_if(order, [](const Var& axis) { return axis.extent() == 1; });
   if (!nest.is_ordered) {
+    const Index offset = at_bounds(nest.target.offset);
     std::ranges::stable_sort(order, std::greater{}, [&](const Var& axis) {
-      return std::abs(nest.target.offset.stride(axis).value_or(1));
+      return std::abs(offset.stride(axis).value_or(1));
     });
   }
   const std::vector<Var> axes = make_axes(extents_of(order));
@@ -77,6 +78,8 @@ Stages form_stages(const Nest& nest, VectorDot dot) {
 
   Stages stages{.target = {nest.target.buffer, substitute(nest.target.offset, renaming)},
                 .is_ordered = nest.is_ordered};
+  for (const Index& condition : nest.domain)
+    stages.domain.push_back(substitute(condition, renaming));
   Expr value = substitute(nest.value, renaming);
   if (value->kind == ExprKind::If && std::ranges::all_of(value->indices, &Index::is_checked) &&
       value->operands[1] == load(stages.target.buffer, stages.target.offset)) {

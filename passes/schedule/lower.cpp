@@ -2,7 +2,8 @@
 //
 // Stages are bound from the last to the first, since a stage covers the footprint of its readers.
 // Every loop comes out rectangular. Where a split does not divide, or a footprint overhangs, the
-// store gets a guard, which partition_loops and clip_loops remove again.
+// store gets a guard, which partition_loops and clip_loops remove again. A free axis ends its
+// loops, and leaves a guard for version_tiles.
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -11,6 +12,7 @@
 #include "analysis/access.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
+#include "plait/ir/sizes.h"
 #include "plait/passes/footprint.h"
 #include "schedule/stage_plan.h"
 
@@ -25,7 +27,8 @@ struct BoundStage {
   StagePlan plan;
   std::vector<Var> around;   // The loops outside the stage, outermost first.
   std::vector<Var> loops;    // One for each of plan.loops.
-  std::vector<Index> point;  // The stage's axes, in terms of those.
+  std::vector<Index> ends;   // Of those.
+  std::vector<Index> point;  // The stage's axes, in terms of its loops.
   Conditions in_region, contributes;
   Expr value;  // The body, or one term of it.
 
@@ -80,6 +83,10 @@ class LoopTree {
   Conditions in_range_;
 };
 
+Index at_first(const Index& index, const std::vector<Var>& vars) {
+  return substitute(index, pair_up(vars, std::vector<Index>(vars.size())));
+}
+
 bool starts_with(const std::vector<Var>& loops, const std::vector<Var>& outer) {
   return outer.size() <= loops.size() && std::equal(outer.begin(), outer.end(), loops.begin());
 }
@@ -87,7 +94,10 @@ bool starts_with(const std::vector<Var>& loops, const std::vector<Var>& outer) {
 class Lowering {
  public:
   Lowering(const Stages& stages, const Schedule& schedule, const Tensorizer& tensorize)
-      : target_(stages.target), tensorize_(tensorize) {
+      : target_(stages.target),
+        tensorize_(tensorize),
+        axes_(stages.tensors.back()->axes),
+        domain_(stages.domain) {
     for (StagePlan& plan : apply_steps(stages, schedule)) stages_.push_back({std::move(plan)});
     BoundStage& last = stages_.back();
     require(last, !last.plan.reduces(), "the last stage must not reduce");
@@ -99,7 +109,10 @@ class Lowering {
   }
 
   Stmt build() const {
-    return with_gate(0, with_stages_at(std::nullopt, build_loops(stages_.back(), 0)));
+    Conditions has_points;
+    for (const Index& condition : domain_) has_points.push_back(at_first(condition, axes_));
+    return guard(has_points,
+                 with_gate(0, with_stages_at(std::nullopt, build_loops(stages_.back(), 0))));
   }
 
  private:
@@ -128,7 +141,7 @@ class Lowering {
          site->loop);
   }
 
-  static void bind(BoundStage& stage, const Box& region) {
+  void bind(BoundStage& stage, const Box& region) const {
     const StagePlan& plan = stage.plan;
     const LoopTree tree(plan, region);
     VarSet reducing;
@@ -154,11 +167,48 @@ class Lowering {
       values[i] = values[i] + region[i].min;
       stage.point.push_back(values[i]);
       stage.in_region.insert(stage.in_region.end(),
-                             {values[i], below(values[i], axes[i].extent())});
+                             {values[i], below(values[i], axes[i].length())});
     }
+    for (size_t i = 0; i < plan.body->axes.size(); ++i) {
+      const Var& axis = plan.body->axes[i];
+      if (axis.is_free())
+        stage.contributes.push_back(below(values[axes.size() + i], axis.length()));
+    }
+    for (const Index& condition : domain_) {
+      if (std::ranges::find_first_of(condition.vars(), axes) == condition.vars().end()) continue;
+      stage.in_region.push_back(at_first(substitute(condition, pair_up(axes, stage.point)), axes_));
+    }
+    end_loops(stage);
     axes.insert(axes.end(), plan.body->axes.begin(), plan.body->axes.end());
     stage.value =
         substitute(plan.reduces() ? plan.body->operands[0] : plan.body, pair_up(axes, values));
+  }
+
+  // Stops each loop after its last iteration that has a point within the sizes. A condition is then
+  // needed only inside the loops of a tile.
+  static void end_loops(BoundStage& stage) {
+    const Shape extents = extents_of(stage.loops);
+    stage.ends.assign(extents.begin(), extents.end());
+    const auto is_settled = [&](const Index& condition) {
+      if (!condition.has_sizes() || condition.is_checked() || stage.plan.tensorized) return false;
+      std::vector<Var> inner;
+      bool settles = false;
+      for (size_t i = stage.loops.size(); i-- > 0;) {
+        const Var& var = stage.loops[i];
+        const int64_t stride = condition.stride(var).value_or(1);
+        if (stride > 0) break;
+        if (stride == 0) continue;
+        const LoopKind kind = stage.plan.loops[i].kind;
+        inner.push_back(var);
+        if (kind == LoopKind::Unrolled || kind == LoopKind::Vector || kind == LoopKind::Dot)
+          continue;
+        stage.ends[i] = min(stage.ends[i], floor_div(at_first(condition, inner), -stride) + 1);
+        settles |= inner.size() == 1;
+      }
+      return settles;
+    };
+    std::erase_if(stage.in_region, is_settled);
+    std::erase_if(stage.contributes, is_settled);
   }
 
   // As far out as it can be tested, but inside the loops that threads share.
@@ -340,7 +390,7 @@ class Lowering {
     Stmt stmt = guard(stage.in_region, guard(where, store(buffer, offset, value)));
     for (size_t i = stage.loops.size(); i-- > first;) {
       const PlannedLoop& planned = stage.plan.loops[i];
-      if (!planned.reduces) stmt = loop(stage.loops[i], planned.kind, stmt);
+      if (!planned.reduces) stmt = loop(stage.loops[i], 0, stage.ends[i], planned.kind, stmt);
     }
     return stmt;
   }
@@ -382,7 +432,7 @@ class Lowering {
     const Site inside{stage.plan.name, loops[first].name};
     Stmt body = with_stages_at(inside, build_loops(stage, first + 1));
     if (&stage == &stages_.back()) body = with_gate(first + 1, body);
-    Stmt nest = loop(stage.loops[first], loops[first].kind, body);
+    Stmt nest = loop(stage.loops[first], 0, stage.ends[first], loops[first].kind, body);
     const bool starts_reduction =
         std::ranges::find_if(loops, &PlannedLoop::reduces) - loops.begin() ==
         static_cast<int64_t>(first);
@@ -406,7 +456,7 @@ class Lowering {
         if (stage.plan.loops[i].kind != LoopKind::Serial) return false;
         ++plain;
       }
-      return plain <= 1 && condition.is_affine();
+      return plain <= 1 && at_bounds(condition).is_affine();
     };
     const Expr& value = stage.value;
     const auto is_fixed = [&](const Index& condition) { return !moves(stage, condition); };
@@ -451,6 +501,8 @@ class Lowering {
 
   Address target_;
   const Tensorizer& tensorize_;
+  std::vector<Var> axes_;  // The nest's.
+  Conditions domain_;
   std::vector<BoundStage> stages_;
   Conditions gate_;
   size_t gate_depth_ = 0;

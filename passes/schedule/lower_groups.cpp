@@ -20,9 +20,11 @@ ScheduledStages schedule(const Nest& nest, const std::optional<ScheduleOptions>&
   const Stages stages = form_stages(nest, options ? options->machine.vector_dot : VectorDot::None);
   if (!options) return {stages, plain_schedule(stages)};
   if (!stages.gate.empty()) return {stages, auto_schedule(stages, *options)};
-  if (auto dots = schedule_for_dot_unit(stages, options->machine)) return *dots;
+  const bool is_fixed = nest.domain.empty() && nest.value->sizes.empty();
+  if (auto dots = is_fixed ? schedule_for_dot_unit(stages, options->machine) : std::nullopt)
+    return *dots;
   if (auto squares = schedule_transposition(stages, *options)) return *squares;
-  if (auto pixels = schedule_pixels(stages, *options)) return *pixels;
+  if (auto pixels = is_fixed ? schedule_pixels(stages, *options) : std::nullopt) return *pixels;
   return {stages, auto_schedule(stages, *options)};
 }
 
@@ -98,8 +100,10 @@ class ScopeBuilder {
     LoopKind kind = scope.kind;
     if (kind == LoopKind::Parallel && !shares) kind = LoopKind::Serial;
     if (kind == LoopKind::Wave && !uses_threads(body)) kind = LoopKind::Ordered;
-    if (scope.var)
-      body = scope.value ? let(scope.var, *scope.value, body) : loop(scope.var, kind, body);
+    if (scope.var) {
+      body = scope.value ? let(scope.var, *scope.value, body)
+                         : loop(scope.var, 0, scope.end.value_or(scope.var.extent()), kind, body);
+    }
     return guard(scope.conditions, body);
   }
 

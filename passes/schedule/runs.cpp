@@ -32,9 +32,11 @@ SumLevel take_run(SumLevel& whole, int64_t length, const std::string& name, Sche
     outer.pop_back();
   }
   const Var next = outer.back();
-  if (const int64_t part = steps_in_run(next.extent(), length / count_terms(inner)); part > 1) {
+  if (const int64_t most = length / count_terms(inner),
+      part = next.is_free() ? most : steps_in_run(next.extent(), most);
+      part > 1) {
     inner.emplace(inner.begin(), next.name(), part);
-    outer.back() = Var(next.name(), ceil_div(next.extent(), part));
+    outer.back() = runs_of(next, part);
   }
   steps.emplace_back(step::Subtotal{whole.stage, inner[0].name(), name, inner[0].extent()});
   return {name, inner};

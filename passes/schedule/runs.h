@@ -20,6 +20,12 @@ struct SumLevel {
   std::vector<Var> loops;
 };
 
+/// An axis of the same name that counts the runs of `length` along `axis`.
+inline Var runs_of(const Var& axis, int64_t length) {
+  // One run has room for all, and its terms stop at the axis's length.
+  return {axis.name(), axis.extent() <= length ? Index(1) : ceil_div(axis.length(), length)};
+}
+
 /// Whether one accumulator for all of `loops` could lose too much of `reduction`.
 bool needs_runs(const Expr& reduction, const std::vector<Var>& loops);
 

@@ -7,6 +7,7 @@
 // Axes that are contiguous in every operand merge, so a 1x1 convolution is a matrix product.
 #include <algorithm>
 
+#include <numeric>
 #include "analysis/access.h"
 #include "analysis/decompose.h"
 #include "analysis/parts.h"
@@ -70,9 +71,31 @@ Piece merged(Piece piece) {
 // A reduction has one accumulator, so its axes are split only where that leaves one piece.
 // partition_loops cuts the rest.
 Expr with_linear_axes(const Expr& node) {
-  if (node->kind != ExprKind::Reduce) return node;
+  if (node->kind != ExprKind::Reduce || !lengths_of(node->axes).is_fixed()) return node;
   const Piece piece = merged(decompose(node->axes, node->operands, 1).front());
   return reduce(node->op, piece.vars, piece.exprs[0]);
+}
+
+// An axis that the domain ends may have any room. With whole periods, it needs no piece for the
+// rest.
+void round_up_free_axes(Piece& piece, const Conditions& domain) {
+  for (Var& axis : piece.vars) {
+    const auto ends = [&](const Index& condition) {
+      return condition.stride(axis).value_or(0) < 0 &&
+             substitute(condition, {{axis, axis.extent()}}).range().max < 0;
+    };
+    if (std::ranges::none_of(domain, ends)) continue;
+    int64_t period = 1;
+    for (const Index& index : indices_in(piece)) {
+      for_each_atom(index, [&](const AtomNode& atom) {
+        if (atom.left == axis && atom.bound > 0) period = std::lcm(period, atom.bound);
+        period = std::min(period, axis.extent());
+      });
+    }
+    const Var longer(axis.name(), round_up(axis.extent(), period));
+    for (Expr& expr : piece.exprs) expr = substitute(expr, {{axis, longer}});
+    axis = longer;
+  }
 }
 
 void split_into(const Nest& nest, std::vector<Nest>& nests) {
@@ -82,14 +105,22 @@ void split_into(const Nest& nest, std::vector<Nest>& nests) {
   }
   Piece whole{.vars = nest.axes, .exprs = {index_value(nest.target.offset), nest.value}};
   std::erase_if(whole.vars, [](const Var& axis) { return axis.extent() == 1; });
+  std::ranges::transform(nest.domain, std::back_inserter(whole.exprs), index_value);
+  round_up_free_axes(whole, nest.domain);
   whole = merged(std::move(whole));
   for (const Piece& cut : decompose(whole.vars, whole.exprs, piece_limit(nest.value))) {
     const Piece piece = merged(cut);
+    Conditions conditions;
+    for (const Expr& condition : std::span(piece.exprs).subspan(2))
+      conditions.push_back(to_index(condition, 0));
+    const std::optional<Conditions> domain = undecided(conditions);
+    if (!domain) continue;
     nests.push_back({.axes = piece.vars,
                      .target = {nest.target.buffer, to_index(piece.exprs[0], 0)},
                      .value = rewrite(piece.exprs[1], with_linear_axes),
                      .scopes = nest.scopes,
-                     .tensor = nest.tensor});
+                     .tensor = nest.tensor,
+                     .domain = *domain});
   }
 }
 

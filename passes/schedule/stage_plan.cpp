@@ -4,6 +4,7 @@
 
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
+#include "schedule/runs.h"
 #include "schedule/schedule_text.h"
 
 namespace plait {
@@ -21,7 +22,7 @@ StagePlan default_plan(const std::string& name, const std::vector<Var>& axes, co
 
 // The term of `reduction` with `position` for `axis`. Past the axis's end it adds nothing.
 Expr term_at(const Expr& reduction, const Var& axis, const Index& position) {
-  return if_then_else({below(position, axis.extent())},
+  return if_then_else({below(position, axis.length())},
                       substitute(reduction->operands[0], {{axis, position}}),
                       literal(identity_of(reduction->op, reduction->dtype)));
 }
@@ -166,7 +167,7 @@ class Planner {
     Var& axis = *std::ranges::find(reduced, factoring.loop, &Var::name);
     const Var whole = axis;
     const Var inner(factoring.inner, std::min(factoring.factor, whole.extent()));
-    axis = Var(whole.name(), ceil_div(whole.extent(), inner.extent()));
+    axis = runs_of(whole, inner.extent());
     const Expr term = term_at(plan.body, whole, Index(axis) * inner.extent() + inner);
 
     std::vector<Var> axes = plan.axes;
@@ -196,8 +197,8 @@ class Planner {
     std::vector<Var> inner(cut, reduced.end());
     const int64_t length = std::min(runs.factor, cut->extent());
     inner.front() = Var(runs.loop, length);
-    outer.back() = Var(runs.loop, ceil_div(cut->extent(), length));
-    const Var run(runs.loop + ".run", outer.back().extent());
+    outer.back() = runs_of(*cut, length);
+    const Var run(runs.loop + ".run", outer.back().length());
     require_unused(plan, run.name());
 
     std::vector<Var> axes = outer;
@@ -235,6 +236,8 @@ class Planner {
 
     const Expr first = elements[0];
     const bool is_per_point = elements.size() == 1 && !may_be_outside;
+    require(is_per_point || (stages_.domain.empty() && plan.body->sizes.empty()),
+            "with free dimensions, it must read one element at each point");
     std::vector<Var> axes = plan.axes;
     axes.insert(axes.end(), plan.body->axes.begin(), plan.body->axes.end());
     std::erase_if(axes, [&](const Var& axis) { return !depends_on(first, axis); });

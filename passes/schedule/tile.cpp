@@ -28,6 +28,11 @@ constexpr double kNoDotPenalty = 8;
 constexpr double kUngatedPenalty = 100;
 constexpr int64_t kMaxVectors = 8;
 constexpr int64_t kMaxRows = 14;
+// Along a free axis, each smaller tile is compiled too.
+constexpr int64_t kMaxFreeVectors = 4;
+constexpr int64_t kMaxFreeRows = 8;
+// How much the runs with far more rows than usual count.
+constexpr double kShareOfLongRuns = 0.25;
 // A step of a load, an operation or two and a store costs no more than counting it and moving its
 // pointers. A long loop of those takes several vectors at a time.
 constexpr double kLightCycles = 2.5;
@@ -53,12 +58,6 @@ double count_operations(const Expr& expr) {
 
 bool uses(const Expr& value, const Var& axis) { return axis && depends_on(value, axis); }
 
-double points(const std::vector<Var>& axes) {
-  double count = 1;
-  for (const Var& axis : axes) count *= static_cast<double>(axis.extent());
-  return count;
-}
-
 // Whether only the constant factor varies along `axis`, so that the other is one broadcast word.
 bool is_weights_axis(const Pattern& pattern, const Var& axis) {
   return contains(pattern.axes, axis) &&
@@ -74,7 +73,7 @@ Var axis_to_group(const Pattern& pattern, int64_t terms) {
   std::vector<Var> whole = pattern.reduced;
   std::erase_if(whole, [&](const Var& axis) {
     const auto is_tested = [&](const Index& condition) { return condition.depends_on(axis); };
-    return axis.extent() % terms != 0 || !depends_on(input->value, axis) ||
+    return axis.is_free() || axis.extent() % terms != 0 || !depends_on(input->value, axis) ||
            std::ranges::any_of(pattern.conditions, is_tested);
   });
   return whole.empty() ? Var() : cheapest_axis(input->value, whole, 16);
@@ -107,7 +106,7 @@ class TileChooser {
     // The first of equal tiles wins, and inner axes keep neighbouring tiles close in memory.
     std::vector<Var> axes(pattern_.axes.rbegin(), pattern_.axes.rend());
     std::vector<Var> row_axes = pattern_.reduced.empty() ? std::vector<Var>() : axes;
-    row_axes.emplace_back();
+    if (!has_free_rows()) row_axes.emplace_back();
     axes.insert(axes.end(), pattern_.reduced.begin(), pattern_.reduced.end());
     if (axes.empty()) return {};
     for (const Var& vector_axis : axes) {
@@ -120,6 +119,16 @@ class TileChooser {
   }
 
  private:
+  // Whether weights are shared by a number of rows that may be anything, whatever it usually is.
+  bool has_free_rows() const {
+    return pattern_.axes.size() > 1 &&
+           std::ranges::any_of(pattern_.operands, is_constant, &Operand::value) &&
+           std::ranges::any_of(pattern_.axes,
+                               [&](const Var& axis) { return pattern_.is_free(axis); }) &&
+           std::ranges::any_of(pattern_.axes,
+                               [&](const Var& axis) { return is_weights_axis(pattern_, axis); });
+  }
+
   Price price_of(const Expr& value, const Var& axis) const {
     Price price{.operations = count_operations(value)};
     for (const Expr& load : find_all(value, ExprKind::Load)) {
@@ -153,8 +162,8 @@ class TileChooser {
     if (pattern_.grouped) return needs_staging(operand.value) && !operand.stage.empty();
     const bool varies_both_ways =
         uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
-    const double reuse =
-        points(pattern_.axes) * points(pattern_.reduced) / points(pattern_.axes_of(operand.value));
+    const double reuse = pattern_.points(pattern_.axes) * pattern_.points(pattern_.reduced) /
+                         pattern_.points(pattern_.axes_of(operand.value));
     const bool is_dear =
         price.operations > 0 || (price.loads > 1 && uses(operand.value, tile.vector_axis));
     return !operand.stage.empty() && !sums_lanes(tile) && is_dear && !varies_both_ways &&
@@ -163,7 +172,7 @@ class TileChooser {
 
   int64_t panel_bytes(const Expr& value, const Tile& tile) const {
     int64_t bytes = byte_size(value->dtype);
-    for (const Var& axis : pattern_.reduced) bytes *= uses(value, axis) ? axis.extent() : 1;
+    for (const Var& axis : pattern_.reduced) bytes *= uses(value, axis) ? pattern_.extent(axis) : 1;
     if (uses(value, tile.vector_axis)) bytes *= tile.vectors * tile.lanes;
     return bytes * (uses(value, tile.row_axis) ? tile.rows : 1);
   }
@@ -180,7 +189,7 @@ class TileChooser {
                      (sums_lanes(tile) ? costs_.horizontal_sum : 0);
     if (pattern_.reduced.empty()) {
       if (options_.shuffles && finish_cycles_ <= kLightCycles &&
-          tile.vector_axis.extent() >= kMinLightSteps * kLightVectors * lanes_) {
+          pattern_.extent(tile.vector_axis) >= kMinLightSteps * kLightVectors * lanes_) {
         tile.vectors = kLightVectors;
       }
       return consider(tile);
@@ -192,8 +201,13 @@ class TileChooser {
           return uses(operand.value, tile.vector_axis) && uses(operand.value, tile.row_axis);
         });
     const int64_t registers = options_.machine.vector_registers - (adds_separately() ? 1 : 0);
-    const int64_t max_vectors = std::min(kMaxVectors, ceil_div(tile.vector_axis.extent(), lanes_));
-    const int64_t max_rows = tile.row_axis ? std::min(kMaxRows, tile.row_axis.extent()) : 1;
+    const int64_t max_vectors =
+        std::min(pattern_.is_free(tile.vector_axis) ? kMaxFreeVectors : kMaxVectors,
+                 ceil_div(tile.vector_axis.extent(), lanes_));
+    int64_t max_rows = 1;
+    if (tile.row_axis)
+      max_rows = std::min(pattern_.is_free(tile.row_axis) ? kMaxFreeRows : kMaxRows,
+                          tile.row_axis.extent());
     for (tile.vectors = 1; tile.vectors <= max_vectors; ++tile.vectors) {
       for (tile.rows = tile.row_axis ? 2 : 1; tile.rows <= max_rows; ++tile.rows) {
         const int64_t sums = tile.vectors * tile.rows;
@@ -241,7 +255,7 @@ class TileChooser {
   Expr operand_to_band(const Tile& tile) const {
     if (!options_.shuffles || !tile.staged.empty() || sums_lanes(tile) ||
         pattern_.operands.size() != 2 || !is_float(pattern_.reduction->dtype) ||
-        points(pattern_.reduced) <= kTermsInRun) {
+        pattern_.points(pattern_.reduced) <= kTermsInRun) {
       return {};
     }
     for (const auto& [stage, value] : pattern_.operands) {
@@ -288,8 +302,9 @@ class TileChooser {
       if (is_worth_staging(operand, prices[i], tile) &&
           panel_bytes(operand.value, tile) <= kMaxScratchBytes) {
         tile.staged.push_back(operand);
-        tile.cycles += points(pattern_.axes_of(operand.value)) / static_cast<double>(lanes_) *
-                       (prices[i].loads + prices[i].operations) / costs_.issue_width;
+        tile.cycles += pattern_.points(pattern_.axes_of(operand.value)) /
+                       static_cast<double>(lanes_) * (prices[i].loads + prices[i].operations) /
+                       costs_.issue_width;
         prices[i] = {.loads = 1};
       } else if (needs_staging(operand.value)) {
         penalty = kNoDotPenalty;
@@ -300,11 +315,14 @@ class TileChooser {
     tile.banded = operand_to_band(tile);
     for (const Expr& value : in_place) penalty *= cache_penalty(value, tile);
 
-    const int64_t all_vectors = ceil_div(tile.vector_axis.extent(), lanes_);
-    const int64_t all_rows = tile.row_axis ? tile.row_axis.extent() : 1;
-    const double tiled_points = static_cast<double>(tile.vector_axis.extent() * all_rows);
-    const double repeats = points(pattern_.axes) * points(pattern_.reduced) / tiled_points /
-                           static_cast<double>(pattern_.terms);
+    const int64_t columns = pattern_.extent(tile.vector_axis);
+    const int64_t all_vectors = ceil_div(columns, lanes_);
+    const int64_t all_rows = tile.row_axis ? pattern_.extent(tile.row_axis) : 1;
+    const double tiled_points = static_cast<double>(columns * all_rows);
+    const double long_runs =
+        tile.row_axis && pattern_.is_free(tile.row_axis) ? kShareOfLongRuns : 0;
+    const double repeats = pattern_.points(pattern_.axes) * pattern_.points(pattern_.reduced) /
+                           tiled_points / static_cast<double>(pattern_.terms);
     // Whole tiles, then the narrower ones at the edges.
     using Run = std::pair<int64_t, int64_t>;
     for (const auto& [vectors, across] :
@@ -312,14 +330,19 @@ class TileChooser {
       for (const auto& [rows, down] :
            {Run{tile.rows, all_rows / tile.rows}, Run{all_rows % tile.rows, 1}}) {
         if (vectors == 0 || rows == 0 || pattern_.reduced.empty()) continue;
-        tile.cycles += penalty * repeats * static_cast<double>(across * down) *
-                       step_cycles(tile, prices, vectors, rows);
+        double step = step_cycles(tile, prices, vectors, rows);
+        if (long_runs > 0) {
+          const double in_whole_tile = step_cycles(tile, prices, vectors, tile.rows) *
+                                       static_cast<double>(rows) / static_cast<double>(tile.rows);
+          step += long_runs * (in_whole_tile - step);
+        }
+        tile.cycles += penalty * repeats * static_cast<double>(across * down) * step;
       }
     }
-    const double results = sums_lanes(tile) ? static_cast<double>(tile.vectors)
-                                            : static_cast<double>(all_vectors) /
-                                                  static_cast<double>(tile.vector_axis.extent());
-    tile.cycles += points(pattern_.axes) * results * finish_cycles_;
+    const double results = sums_lanes(tile)
+                               ? static_cast<double>(tile.vectors)
+                               : static_cast<double>(all_vectors) / static_cast<double>(columns);
+    tile.cycles += pattern_.points(pattern_.axes) * results * finish_cycles_;
     if (tile.cycles < best_.cycles * 0.9999) best_ = std::move(tile);
   }
 
@@ -339,7 +362,8 @@ Pattern::Pattern(const Stages& stages, VectorDot dot)
     : axes(stages.tensors.back()->axes),
       target(stages.target),
       epilogue(stages.tensors.back()->body),
-      gate(stages.gate) {
+      gate(stages.gate),
+      domain(stages.domain) {
   if (stages.tensors.size() == 1) return;
   reduction = stages.tensors.back()->producers.front()->body;
   reduced = reduction->axes;
@@ -366,6 +390,25 @@ VarSet Pattern::gated_axes() const {
   VarSet tested;
   for (const Index& condition : gate) insert_all(tested, condition.vars());
   return tested;
+}
+
+bool Pattern::is_free(const Var& axis) const {
+  return axis.is_free() || std::ranges::any_of(domain, [&](const Index& condition) {
+           return condition.depends_on(axis);
+         });
+}
+
+int64_t Pattern::extent(const Var& axis) const {
+  if (!is_free(axis)) return axis.extent();
+  const auto [known, is_new] = usual_.try_emplace(axis);
+  if (is_new) known->second = usual_extent(axis, domain);
+  return known->second;
+}
+
+double Pattern::points(const std::vector<Var>& axes) const {
+  double count = 1;
+  for (const Var& axis : axes) count *= static_cast<double>(extent(axis));
+  return count;
 }
 
 Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options) {

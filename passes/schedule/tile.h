@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "plait/passes/schedule.h"
 
 namespace plait {
@@ -20,7 +21,7 @@ struct Pattern {
   Address target;
   Expr epilogue;
   Expr reduction;  // May be null.
-  Conditions gate;
+  Conditions gate, domain;
   std::vector<Operand> operands;
   Conditions conditions;  // Under which a term contributes.
 
@@ -33,6 +34,13 @@ struct Pattern {
   /// The axes that `value` uses, without the variables of loops around the nest.
   std::vector<Var> axes_of(const Expr& value) const;
   VarSet gated_axes() const;
+  bool is_free(const Var& axis) const;
+  /// The usual one, if it is free.
+  int64_t extent(const Var& axis) const;
+  double points(const std::vector<Var>& axes) const;
+
+ private:
+  mutable std::map<Var, int64_t> usual_;
 };
 
 /// `rows` by `vectors` registers of `lanes` each. Either axis may be null.

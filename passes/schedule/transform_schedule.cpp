@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "analysis/access.h"
 #include "plait/ir/rewrite.h"
 #include "schedule/parallel_loops.h"
 #include "schedule/tile.h"
@@ -54,7 +55,7 @@ Schedule schedule_transform(const Stages& stages, const ScheduleOptions& options
   std::ranges::stable_partition(others, [&](const Var& axis) { return axis.name() != lane; });
   for (const Var& axis : others) {
     outer.push_back(axis.name() == lane ? lane + ".o" : axis.name());
-    extents.push_back(ceil_div(axis.extent(), axis.name() == lane ? lanes : 1));
+    extents.push_back(ceil_div(usual_extent(axis, stages.domain), axis.name() == lane ? lanes : 1));
   }
   const auto unroll = [&](const char* stage, const std::vector<std::string>& loops,
                           const std::string& vector, const std::vector<std::string>& around = {}) {

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "analysis/access.h"
 #include "analysis/subexpressions.h"
 #include "plait/ir/rewrite.h"
 #include "schedule/parallel_loops.h"
@@ -89,13 +90,16 @@ std::optional<ScheduledStages> schedule_transposition(const Stages& stages,
                              step::Vectorize{"out", column + ".i"},
                              step::ComputeAt{"square", "out", column + ".s"},
                              step::Unroll{"square", column}, step::Vectorize{"square", row}});
-  Shape extents = extents_of(others);
-  extents.insert(extents.end(),
-                 {ceil_div(stored.extent(), block), ceil_div(loaded.extent(), width)});
+  Shape extents;
+  for (const Var& axis : others) extents.push_back(usual_extent(axis, stages.domain));
+  extents.insert(extents.end(), {ceil_div(usual_extent(stored, stages.domain), block),
+                                 ceil_div(usual_extent(loaded, stages.domain), width)});
   share_outer_loops(steps, order, extents, kCyclesToMove * static_cast<double>(result->size()),
                     options);
 
-  const Stages squares{{square, make_stage("out", result->axes, body)}, stages.target};
+  const Stages squares{.tensors = {square, make_stage("out", result->axes, body)},
+                       .target = stages.target,
+                       .domain = stages.domain};
   // Along the second loop from the inside, of those that repeat.
   extents.push_back(std::min(block / height, ceil_div(stored.extent(), height)));
   std::string along;

@@ -95,7 +95,7 @@ py::array view_for(py::handle source, const Slot& slot) {
          std::string(py::str(received)), std::string(py::str(slot.dtype)));
   }
   const std::span extents(array.shape(), array.ndim());
-  if (!std::ranges::equal(extents, slot.shape)) {
+  if (!slot.is_free && !std::ranges::equal(extents, slot.shape)) {
     fail(ErrorKind::Value, "{}: received shape {}, expected {}", slot.label,
          to_string(Shape(extents.begin(), extents.end())), to_string(slot.shape));
   }
@@ -104,7 +104,7 @@ py::array view_for(py::handle source, const Slot& slot) {
 
 py::array make_dense(py::array array, const Slot& slot) {
   if (obstacle(array, slot).empty()) return array;
-  py::array dense = allocate_output(slot);
+  py::array dense = allocate_output(slot.with_shape({array.shape(), array.shape() + array.ndim()}));
   numpy("copyto")(dense, array);
   return dense;
 }
@@ -130,6 +130,15 @@ bool overlap(const py::array& first, const py::array& second) {
   // NumPy is exact, but too slow to ask about every pair in a call.
   return first_begin < second_end && second_begin < first_end &&
          numpy("shares_memory")(first, second).cast<bool>();
+}
+
+py::array allocate_room(const Slot& slot) {
+  return allocating([&] { return py::array(slot.dtype, slot.shape); });
+}
+
+py::array cut_to(py::array room, const Shape& shape) {
+  room.resize(shape, false);
+  return room;
 }
 
 py::array allocate_output(const Slot& slot) {

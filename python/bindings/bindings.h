@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "lengths.h"
 #include "plait/ir/array.h"
 
 namespace plait {
@@ -22,6 +23,7 @@ namespace plait::python {
 namespace py = pybind11;
 
 void bind_ir(py::module_& module);
+void bind_sizes(py::module_& module);
 void bind_ops(py::module_& parent);
 void bind_layers(py::module_& module);
 void bind_quantized(py::module_& parent);
@@ -44,6 +46,9 @@ auto fields_of() {
   }(function);
 }
 
+/// The given sizes that these are, or are computed from.
+std::vector<std::string> given_names(const VarSet& sizes);
+
 /// Each port's name, shape, dtype and bytes.
 py::list describe(const std::vector<Port>& ports);
 /// The documented dict.
@@ -63,6 +68,15 @@ struct Slot {
   int64_t bytes = 0;
   bool is_donated = false;
   int64_t alignment = 1;  // What an accelerator needs.
+  bool is_free = false;   // Each run then has its own shape and bytes.
+
+  Slot with_shape(Shape actual) const {
+    Slot slot = *this;
+    slot.bytes = element_count(actual) * dtype.itemsize();
+    slot.shape = std::move(actual);
+    slot.is_free = false;
+    return slot;
+  }
 };
 
 /// The memory of `source`, never a copy. Throws Error unless it has the slot's type and shape.
@@ -76,6 +90,9 @@ void require_writable(const py::array& array, const Slot& slot);
 bool overlap(const py::array& first, const py::array& second);
 /// Uninitialized. All but small ones start on a cache line.
 py::array allocate_output(const Slot& slot);
+/// For an output whose shape the run decides: all the room that it may need, and then its own part.
+py::array allocate_room(const Slot& slot);
+py::array cut_to(py::array room, const Shape& shape);
 
 }  // namespace plait::python
 

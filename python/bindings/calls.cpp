@@ -19,7 +19,8 @@ std::vector<Slot> slots_for(const std::vector<Port>& ports, const char* role,
   for (const Port& port : ports) {
     const bool is_donated = std::ranges::count(donated, port.name) > 0;
     slots.push_back({fmt::format("{}{} '{}'", is_donated ? "donated " : "", role, port.name),
-                     to_numpy(port.dtype), port.shape, port.bytes(), is_donated, port.alignment});
+                     to_numpy(port.dtype), port.shape, port.bytes(), is_donated, port.alignment,
+                     !port.free_dims.empty()});
   }
   return slots;
 }
@@ -43,6 +44,14 @@ void check_donations(std::span<const py::array> arrays, const std::vector<Slot>&
            slots[i].label, slots[j].label);
     }
   }
+}
+
+RunSizes measure(const Module& module, std::span<const py::array> arrays) {
+  if (module.sizes().empty()) return {module.sizes(), {}, {}};
+  std::vector<Shape> shapes;
+  for (const py::array& array : arrays)
+    shapes.emplace_back(array.shape(), array.shape() + array.ndim());
+  return {module.sizes(), module.inputs(), shapes};
 }
 
 const void* address_of(const Alias& alias, std::span<const void* const> inputs) {
@@ -85,31 +94,43 @@ py::tuple Callable::run(const py::tuple& arguments, Variables& state,
   for (size_t i = 0; i < inputs.size(); ++i) {
     arrays.push_back(view_of_port(arguments[i], inputs[i], inputs[i].is_donated));
   }
+  RunSizes sizes = measure(module, arrays);
   check_donations(arrays, inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
     arrays[i] = make_dense(std::move(arrays[i]), inputs[i]);
     sources[i] = arrays[i].data();
   }
   const py::tuple results(outputs.size());
+  std::vector<size_t> undecided;  // The outputs whose shapes the run computes.
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Slot& slot = outputs[i];
     const std::optional<Alias>& alias = module.alias(i);
+    const auto allocate = [&] {
+      if (!slot.is_free) return allocate_output(slot);
+      const Dims& dims = module.outputs()[i].free_dims;
+      if (sizes.knows(dims)) return allocate_output(slot.with_shape(sizes.shape_of(dims)));
+      undecided.push_back(i);
+      return allocate_room(slot.with_shape(sizes.shape_of(dims)));
+    };
     // A view takes its base's flags, so it is read-only if the input is.
     py::array array =
         alias ? py::array(slot.dtype, slot.shape, address_of(*alias, sources), arrays[alias->input])
-              : allocate_output(slot);
+              : allocate();
     destinations[i] = const_cast<void*>(array.data());
     results[i] = std::move(array);
   }
   {
     const Unlocked unlocked;
-    state.run(sources, destinations, seconds);
+    state.run(sources, destinations, sizes, seconds);
   }
+  for (const size_t i : undecided)
+    results[i] =
+        cut_to(results[i].cast<py::array>(), sizes.shape_of(module.outputs()[i].free_dims));
   return results;
 }
 
 Binding::Binding(const Callable& callable, const py::tuple& inputs, const py::tuple& outputs)
-    : state_(callable.module) {
+    : state_(callable.module), sizes_(callable.module.sizes(), {}, {}) {
   ensure(inputs.size() == callable.inputs.size() && outputs.size() == callable.outputs.size(),
          "a binding has a buffer for each port");
   const auto pin = [&](py::handle source, const Slot& slot, bool is_written) {
@@ -125,11 +146,18 @@ Binding::Binding(const Callable& callable, const py::tuple& inputs, const py::tu
     inputs_.push_back(array.data());
     occupied.emplace_back(array, &slot);
   }
+  sizes_ = measure(callable.module, pinned_);
   check_donations(pinned_, callable.inputs);
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Slot& slot = callable.outputs[i];
-    const py::array array = pin(outputs[i], slot, true);
+    const Dims dims = callable.module.outputs()[i].dims();
+    if (!sizes_.knows(dims)) {
+      fail(ErrorKind::Unsupported,
+           "{}: its shape {} depends on the data, so only a call can allocate it", slot.label,
+           to_string(dims));
+    }
+    const py::array array = pin(outputs[i], slot.with_shape(sizes_.shape_of(dims)), true);
     outputs_.push_back(const_cast<void*>(array.data()));
     const std::optional<Alias>& alias = callable.module.alias(i);
     if (alias && array.data() == address_of(*alias, inputs_)) {

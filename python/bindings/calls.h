@@ -31,11 +31,12 @@ class Binding {
   Binding(const Callable& callable, const py::tuple& inputs, const py::tuple& outputs);
 
   /// These need no GIL. A run that fails leaves the state as it was.
-  void run() { state_.run(inputs_, outputs_); }
+  void run() { state_.run(inputs_, outputs_, sizes_); }
   void reset() { state_.reset(); }
 
  private:
   Variables state_;
+  RunSizes sizes_;
   /// An exporter may neither free nor move a buffer while an array views it.
   std::vector<py::array> pinned_;
   std::vector<const void*> inputs_;

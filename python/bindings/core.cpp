@@ -4,6 +4,7 @@
 #include "gil.h"
 #include "plait/driver/emit.h"
 #include "plait/ir/error.h"
+#include "plait/ir/sizes.h"
 #include "source_digest.h"
 
 namespace plait::python {
@@ -20,6 +21,7 @@ const char* class_for(ErrorKind kind) {
     case ErrorKind::Unsupported: return "UnsupportedError";
     case ErrorKind::Copy: return "CopyError";
     case ErrorKind::Device: return "DeviceError";
+    case ErrorKind::Size: return "SizeError";
     default: return "InvalidValueError";
   }
 }
@@ -31,6 +33,17 @@ void translate(std::exception_ptr thrown) {
     const py::object type = py::module_::import("plait._errors").attr("UnwritableFileError");
     const py::object raised = type(error.what());
     raised.attr("errno") = error.code().value();
+    py::set_error(type, raised);
+  } catch (const BoundError& error) {
+    const py::object type = py::module_::import("plait._errors").attr("BoundError");
+    const py::object raised = type(error.what());
+    raised.attr("name") = error.name;
+    raised.attr("value") = error.value;
+    py::set_error(type, raised);
+  } catch (const NotFreeError& error) {
+    const py::object type = py::module_::import("plait._errors").attr("NotFreeError");
+    const py::object raised = type(error.what());
+    raised.attr("names") = given_names(error.sizes);
     py::set_error(type, raised);
   } catch (const Error& error) {
     raise(class_for(error.kind()), error.what());
@@ -52,6 +65,7 @@ PYBIND11_MODULE(_core, module) {
   module.attr("source_digest") = kSourceDigest;
   plait::python::bind_ir(module);
   plait::python::bind_ops(module);
+  plait::python::bind_sizes(module);
   plait::python::bind_quantized(module);
   plait::python::bind_accelerator(module);
   plait::python::bind_preprocess(module);

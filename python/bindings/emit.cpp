@@ -26,6 +26,8 @@ void bind_emit(py::module_& module) {
                        .no_copies = no_copies,
                        .weight_store = std::make_shared<WeightStore>()};
       }))
+      .def_readwrite("bounds", &Options::bounds)
+      .def_readwrite("seed", &Options::seed)
       .def_readwrite("io_in_arena", &Options::io_in_arena)
       .def_readwrite("ram_limit", &Options::ram_limit)
       .def_readwrite("accelerator", &Options::accelerator)

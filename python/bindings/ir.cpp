@@ -15,7 +15,7 @@ Expr element(const Tensor& tensor, const std::vector<Expr>& subscripts) {
   std::vector<Index> indices(subscripts.size());
   // `read` refuses the wrong number of subscripts.
   for (size_t axis = 0; axis < std::min(subscripts.size(), tensor->shape.size()); ++axis) {
-    indices[axis] = to_index(subscripts[axis], tensor->shape[axis]);
+    indices[axis] = to_index(subscripts[axis], tensor->dims[axis]);
   }
   return read(tensor, indices);
 }
@@ -41,7 +41,8 @@ std::optional<std::pair<double, int64_t>> quantization_of(const TensorNode& tens
 }
 
 std::vector<Tensor> inputs_of(const Tensor& tensor) {
-  std::vector<Tensor> tensors = topological_order({{}, {{tensor->name, tensor}}});
+  std::vector<Tensor> tensors =
+      topological_order(with_size_outputs({{}, {{tensor->name, tensor}}}));
   std::erase_if(tensors, [](const Tensor& used) { return used->kind != TensorKind::Input; });
   return tensors;
 }
@@ -68,7 +69,7 @@ void bind_expressions(py::module_& module) {
       .def("__str__", [](const Expr& self) { return to_string(self); });
 
   py::class_<Var>(module, "Var")
-      .def(py::init<std::string, int64_t>())
+      .def(py::init<std::string, Index>())
       .def_property_readonly("value", [](const Var& self) { return index_value(self); });
 
   module.def("literal", [](const py::array& value) { return literal(from_numpy(value).get(0)); });
@@ -80,7 +81,10 @@ void bind_tensors(py::module_& module) {
   py::classh<TensorNode>(module, "Tensor")
       .def_readonly("id", &TensorNode::id)
       .def_readonly("name", &TensorNode::name)
-      .def_readonly("shape", &TensorNode::shape)
+      .def_property_readonly("shape", [](const TensorNode& self) { return self.dims; })
+      .def_property_readonly(
+          "is_of_sizes",
+          [](const TensorNode& self) { return self.depends_on_input && !self.reads_input; })
       .def_property_readonly("dtype", [](const TensorNode& self) { return to_numpy(self.dtype); })
       .def_property_readonly("quantization", &quantization_of)
       .def_property_readonly("is_input",
@@ -114,6 +118,12 @@ void bind_ir(py::module_& module) {
              self.inputs.push_back(current);
              self.outputs.push_back({current->name + ".next", next});
              self.initial_state.push_back(from_numpy(initial));
+           })
+      .def("outputs",
+           [](const Graph& self) {
+             std::map<std::string, Tensor> named;
+             for (const auto& [name, tensor] : self.outputs) named[name] = tensor;
+             return named;
            })
       .def("__str__", [](const Graph& self) { return to_string(self, Constants::Abridged); });
   module.def("interpret", &interpret_arrays);

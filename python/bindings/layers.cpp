@@ -74,9 +74,10 @@ void bind_resize(py::module_& module) {
            "precision"_a = usual.precision, "excludes_outside"_a = usual.excludes_outside,
            "cubic_slope"_a = usual.cubic_slope, "outside_value"_a = usual.outside_value);
   py::class_<Stretch>(module, "Stretch")
-      .def(py::init<int64_t, Real, double, double>(), "extent"_a, "scale"_a = py::none(),
+      .def(py::init<Index, Real, double, double>(), "extent"_a, "scale"_a = py::none(),
            "start"_a = 0, "end"_a = 1);
 
+  module.def("scaled_length", &scaled_length);
   module.def("resample", &resample).def("resize", &resize).def("resize_by", &resize_by);
 }
 
@@ -98,7 +99,7 @@ void bind_sampling(py::module_& module) {
 void bind_attention(py::module_& module) {
   using Reach = std::optional<int64_t>;
   py::class_<AttentionOptions>(module, "AttentionOptions")
-      .def(py::init<Real, double, Reach, Reach, int64_t, bool>(), "scale"_a, "soft_cap"_a = 0,
+      .def(py::init<Real, double, Reach, Reach, Index, bool>(), "scale"_a, "soft_cap"_a = 0,
            "behind"_a = py::none(), "ahead"_a = py::none(), "first_position"_a = 0,
            "has_double_softmax"_a = false);
 

@@ -3,6 +3,7 @@
 #include "gil.h"
 #include "plait/driver/peak.h"
 #include "plait/driver/weights.h"
+#include "plait/ir/text.h"
 #include "plait/target/chips.h"
 
 namespace plait::python {
@@ -34,8 +35,17 @@ py::list describe_work(const Callable& callable) {
 py::list describe(const std::vector<Port>& ports) {
   py::list list;
   for (const Port& port : ports) {
-    list.append(py::make_tuple(port.name, py::tuple(py::cast(port.shape)), to_numpy(port.dtype),
-                               port.bytes()));
+    py::list shape;
+    for (const Index& length : port.dims()) {
+      const VarSet& sizes = length.sizes();
+      if (sizes.empty()) {
+        shape.append(length.constant());
+      } else {
+        shape.append(length == sizes[0] ? sizes[0].name() : to_string(length));
+      }
+    }
+    const auto bytes = port.free_dims.empty() ? std::optional(port.bytes()) : std::nullopt;
+    list.append(py::make_tuple(port.name, py::tuple(shape), to_numpy(port.dtype), bytes));
   }
   return list;
 }
@@ -71,10 +81,23 @@ void bind_module(py::module_& module) {
       .def("inputs", [](const Callable& self) { return describe(self.module.inputs()); })
       .def("outputs", [](const Callable& self) { return describe(self.module.outputs()); })
       .def("state", [](const Callable& self) { return describe(self.module.state()); })
+      .def("bounds",
+           [](const Callable& self) {
+             std::map<std::string, int64_t> bounds;
+             for (const Var& size : self.module.sizes().sizes) {
+               if (size.name() != draw_number().name())
+                 bounds[size.name()] = std::max(bounds[size.name()], size.extent() - 1);
+             }
+             return bounds;
+           })
+      .def_property(
+          "next_draw_number", [](const Callable& self) { return self.module.next_draw_number(); },
+          [](const Callable& self, int64_t number) { self.module.set_next_draw_number(number); })
       .def("report", [](const Callable& self) { return describe(self.module.report()); })
       .def("peak_live_bytes",
            [](const Callable& self) { return self.module.report().peak_live_bytes; })
       .def("schedule", [](const Callable& self) { return self.module.schedule(); })
+      .def("has_sizes", [](const Callable& self) { return !self.module.sizes().empty(); })
       .def("threads", [](const Callable& self) { return self.module.threads(); })
       .def(
           "source",
@@ -95,6 +118,7 @@ void bind_module(py::module_& module) {
   py::class_<PeakProbe>(module, "PeakProbe").def("measure", &PeakProbe::measure);
   py::class_<Variables>(module, "Variables")
       .def(py::init([](const Callable& callable) { return Variables(callable.module); }))
+      .def("move_to", [](Variables& self, const Callable& other) { self.move_to(other.module); })
       .def("reset", &Variables::reset);
   py::class_<Binding>(module, "Binding")
       .def(py::init<const Callable&, const py::tuple&, const py::tuple&>())

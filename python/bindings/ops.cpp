@@ -34,14 +34,15 @@ void bind_elementwise(py::module_& module) {
 void bind_reductions(py::module_& module) {
   module.def("sum", &sum).def("prod", &prod).def("mean", &mean).def("var", &var);
   module.def("min", &ops::min).def("max", &ops::max).def("argmin", &argmin).def("argmax", &argmax);
+  module.def("least", &least).def("greatest", &greatest).def("mean_or_zero", &mean_or_zero);
   module.def("any", &any).def("all", &all).def("truncated_mean", &truncated_mean);
   module.def("norm", &norm).def("log_sum_exp", &log_sum_exp);
   module.def("einsum", &einsum).def("determinant", &determinant);
 }
 
 void bind_views(py::module_& module) {
-  using Bound = std::optional<int64_t>;
-  py::class_<Slice>(module, "Slice").def(py::init<Bound, Bound, int64_t>());
+  using End = std::optional<Index>;
+  py::class_<Slice>(module, "Slice").def(py::init<End, End, int64_t>());
   py::class_<NewAxis>(module, "NewAxis").def(py::init());
   py::class_<Ellipsis>(module, "Ellipsis").def(py::init());
   py::class_<Padding>(module, "Padding").def(py::init<int64_t, int64_t>());
@@ -59,13 +60,15 @@ void bind_views(py::module_& module) {
   using Widths = const std::vector<Padding>&;
   module.def("pad", py::overload_cast<const Tensor&, Widths, const Tensor&>(&pad));
   module.def("pad", py::overload_cast<const Tensor&, Widths, Border>(&pad));
+  module.def("pad_by",
+             py::overload_cast<const Tensor&, const Dims&, const Dims&, const Tensor&>(&pad));
 }
 
 void bind_positions(py::module_& module) {
   module.def("take", &take).def("take_along_axis", &take_along_axis).def("gather", &gather);
   module.def("strided_set", &strided_set).def("scatter", &scatter).def("scatter_at", &scatter_at);
   module.def("scatter_mean", &scatter_mean).def("reverse_sequences", &reverse_sequences);
-  module.def("arange", py::overload_cast<int64_t, int64_t, int64_t, DType>(&arange));
+  module.def("arange", py::overload_cast<const Index&, const Index&, int64_t, DType>(&arange));
   module.def("arange", py::overload_cast<double, double, double, DType>(&arange));
   module.def("eye", &eye).def("tril", &tril).def("triu", &triu).def("one_hot", &one_hot);
 }

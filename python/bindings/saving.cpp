@@ -76,16 +76,18 @@ void bind_saving(py::module_& module) {
       .def(py::init<const std::string&>())
       .def("__enter__", [](const Folder& self) { return py::bytes((*self.folder / "").native()); })
       .def("__exit__", [](Folder& self, const py::args&) { self.folder.reset(); });
-  module.def("store", [](const Graph& graph, const Callable& callable) {
-    const auto code = unlocked([&] { return SavedCode::of(callable.module); });
+  module.def("store", [](const Graph& graph, const Callable* callable) {
+    const auto code = unlocked(
+        [&] { return callable != nullptr ? SavedCode::of(callable->module) : std::nullopt; });
     const auto [text, arrays] =
         unlocked([&] { return store_text(graph, code ? code->weights : std::vector<Array>()); });
     return py::make_tuple(py::bytes(text), py::bytes(code ? code->bytes : ""), as_bytes(arrays));
   });
   module.def("restore_graph", [](const std::string& text, const std::vector<py::array>& views) {
     const StoredText stored{text, borrow(views)};
-    return unlocked([&] { return unpack_weights(restore_graph(stored)); });
+    return unlocked([&] { return restore_graph(stored); });
   });
+  module.def("unpack_weights", &unpack_weights, py::call_guard<Interruptible>());
   module.def("restore_code", [](const std::string& bytes, const std::vector<py::array>& views,
                                 const std::vector<std::string>& donated, bool has_default_threads) {
     const SavedCode saved{bytes, borrow(views)};

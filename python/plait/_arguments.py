@@ -12,6 +12,8 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
+from plait import _core
+from plait._dim import Dim
 from plait._errors import InvalidTypeError, InvalidValueError
 
 T = TypeVar("T")
@@ -76,6 +78,30 @@ def one_or_many(value: Any, count: int = 1) -> list[Any]:
 def integers(op: str, what: str, value: object, count: int = 1) -> list[int]:
     """A sequence of integers, or a single one repeated `count` times."""
     return [integer(op, what, item) for item in one_or_many(value, count)]
+
+
+def length(op: str, what: str, value: object) -> Any:
+    """An integer that fits int64, or a free dimension."""
+    return value if isinstance(value, Dim) else integer(op, what, value)
+
+
+def lengths(op: str, what: str, value: object) -> list[Any]:
+    return [length(op, what, item) for item in one_or_many(value)]
+
+
+def named_lengths(op: str, what: str, value: object) -> list[Any]:
+    """The same, where a string is the free dimension of that name."""
+
+    def convert(item: object) -> Any:
+        if not isinstance(item, str):
+            return length(op, what, item)
+        if not text(op, what, item) or item.startswith("#") or item.strip().isdecimal():
+            raise InvalidValueError(
+                f"{op}: received {item!r} for {what}, expected a number or a dimension's name"
+            )
+        return _core.lengths.given(item)
+
+    return list(map(convert, one_or_many(value)))
 
 
 def axes(op: str, axis: object) -> list[int] | None:

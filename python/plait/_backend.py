@@ -10,14 +10,15 @@ import onnx
 import onnx.backend.base
 from numpy.typing import NDArray
 
+from plait import _ops as ops
 from plait._compile import compile
 from plait._errors import InvalidTypeError, UnsupportedError
+from plait._free.module import CACHED_PROGRAMS
 from plait._module import Module, in_order
 from plait._onnx.importer import check_operators, import_model
 from plait._onnx.model import read_model
 from plait._onnx.node import NotConstantError
 from plait._onnx.ports import declared_input, true_inputs
-from plait._specializing import CACHED_SHAPES
 
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -27,11 +28,13 @@ class _Prepared(onnx.backend.base.BackendRep):
         check_operators(model)
         ports = {name: declared_input(value) for name, value in true_inputs(model.graph).items()}
 
-        @lru_cache(CACHED_SHAPES)
+        @lru_cache(CACHED_PROGRAMS)
         def specialize(extents: _Shapes, values: tuple[tuple[str, bytes], ...]) -> Module:
             shapes = dict(zip(ports, extents, strict=True))
             known = {
-                name: np.frombuffer(data, ports[name].dtype).reshape(shapes[name])
+                name: ops.constant(
+                    np.frombuffer(data, ports[name].dtype).reshape(shapes[name]), name=name
+                )
                 for name, data in values
             }
             return compile(import_model(model, shapes, None, known), **options)

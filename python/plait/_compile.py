@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from plait import _arguments as check
 from plait import _core, _vulkan
 from plait._accelerator.load import AcceleratorLike
+from plait._dim import is_fixed
 from plait._errors import UnsupportedError
+from plait._free.module import Build, FreeModule
+from plait._free.sources import GraphSource, OnnxSource
 from plait._graph import Graph
-from plait._load import is_tflite
+from plait._importing import Shapes, blaming_file, checked_shapes
+from plait._load import is_tflite, open_onnx
 from plait._module import Module
-from plait._options import Recipe, Settings, as_graph, make_options, portable
-from plait._specializing import compile_onnx
+from plait._options import (
+    Recipe,
+    Settings,
+    as_graph,
+    checked_bounds,
+    checked_seed,
+    make_options,
+    portable,
+    set_sizes,
+)
 from plait._state import checked_state, hiding_state
 
 if TYPE_CHECKING:
@@ -32,7 +45,9 @@ def compile(
     *,
     cpu: str = "native",
     threads: int | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    bounds: Mapping[str, int] | None = None,
+    seed: int | None = None,
     state: Mapping[str, str] | None = None,
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
@@ -50,9 +65,13 @@ def compile(
         threads: How many share the work of a call; by default, one for each available CPU. The
             results do not depend on it.
         shapes: The shapes of a model file's inputs, by name, where it leaves dimensions free.
-            An ONNX model that still has some is compiled at the first call with each shape.
-        state: Pairs of an input and an output, by name, to turn into hidden state that starts as
-            zeros. `*` stands for the same text in both. `Module.stream` carries the state on.
+            A number fixes one, and a string names it.
+        bounds: The most that a free dimension may be, by its name. One with no bound gets a
+            generous one at the first call, and the model is compiled again if a call passes that.
+        seed: Fixes the sequence of the random operators, which is otherwise new each time.
+        state: Pairs of an input and an output, by name, to turn into hidden state. It starts
+            as zeros, and empty along an axis that grows. `*` stands for the same text in both.
+            `Module.stream` carries the state on.
         disable: Passes to leave out, from `plait.passes()`.
         donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
             is read-only, would have to be copied, or overlaps another input.
@@ -62,21 +81,55 @@ def compile(
         schedule: Steps to take the place of the automatic ones, in the form of `Module.schedule`.
     """
     passes_off, donated = check.one_or_many(disable), check.one_or_many(donate)
-    settings = Settings(target, cpu, threads, passes_off, donated, no_copies, accelerator, schedule)
-    build = builder(settings)
-    patterns = checked_state("compile", state)
-    if patterns or isinstance(model, Graph) or is_tflite(model):
-        module = build(hiding_state(as_graph("compile", model, shapes), patterns)._node)
+    settings = Settings(
+        *(target, cpu, threads, passes_off, donated, no_copies, accelerator, schedule),
+        checked_bounds("compile", bounds),
+        secrets.randbits(64) if seed is None else checked_seed("compile", seed),
+    )
+    build, patterns = builder(settings), checked_state("compile", state)
+    if isinstance(model, Graph) or is_tflite(model):
+        graph = hiding_state(as_graph("compile", model, shapes), patterns)
+        module = compile_graph(graph._node, portable(settings), build)
+        del graph
     else:
-        module = compile_onnx(model, shapes, portable(settings), build)
+        module = compile_onnx(model, shapes, patterns, portable(settings), build)
     _core.release_freed_memory()  # The model's own copy of the weights is gone by now.
     return module
 
 
-def builder(settings: Settings) -> Callable[[_core.Graph], Module]:
+def compile_graph(graph: _core.Graph, settings: Settings, build: Build) -> Module:
+    if all(name in settings.bounds or not is_open for name, _, is_open in _core.sizes_in(graph)):
+        return build(graph, None)
+    return FreeModule(GraphSource(graph), settings, build).prepared()
+
+
+def compile_onnx(
+    source: object,
+    shapes: Shapes | None,
+    patterns: Mapping[str, str],
+    settings: Settings,
+    build: Build,
+) -> Module:
+    model = open_onnx(source)
+    with blaming_file(source):
+        given = checked_shapes(shapes, list(model.declared_shapes()))
+        if any(
+            not is_fixed(*given[port.name]) if port.name in given else port.is_free
+            for port in model.inputs()
+        ):
+            kept = OnnxSource.taking(model, given, patterns)
+            return FreeModule(kept, settings, build).prepared()
+        graph = model.graph(given, None)
+    del model  # It holds the weights once more.
+    _core.release_freed_memory()
+    return compile_graph(hiding_state(graph, patterns)._node, settings, build)
+
+
+def builder(settings: Settings) -> Build:
     """Checks the settings, and returns what compiles graphs with them, on one set of weights."""
     op = "compile"
-    options = make_options(op, *settings, generator="llvm" if settings.target == "vulkan" else None)
+    generator = "llvm" if settings.target == "vulkan" else None
+    options = make_options(op, *settings[:8], generator=generator)
     if options.runtime == "vulkan":
         options.include_dirs = [os.fspath(folder) for folder in _vulkan.prepare()]
     elif options.runtime:
@@ -86,8 +139,11 @@ def builder(settings: Settings) -> Callable[[_core.Graph], Module]:
         )
     kept = portable(settings)
 
-    def build(graph: _core.Graph) -> Module:
+    def build(graph: _core.Graph, chosen: Mapping[str, _core.Bound] | None) -> Module:
+        set_sizes(options, settings.bounds, settings.seed)
+        if chosen is not None:
+            options.bounds = dict(chosen)
         compiled = _core.Module(graph, options)
-        return Module(compiled, Recipe(compiled.sharing_weights(graph), None, kept))
+        return Module(compiled, Recipe(compiled.sharing_weights(graph), kept))
 
     return build

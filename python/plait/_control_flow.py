@@ -61,18 +61,26 @@ def scan(
     return library.scan(count, bound, _tensors(initial), sequences, _in_doubt(starts))
 
 
-def branch(flag: Tensor, run: Callable[[bool], list[Tensor]], evaluate: Evaluate) -> list[Tensor]:
-    """Only the side that `flag` picks is computed."""
+def branch(
+    flag: Tensor, run: Callable[[bool], list[Tensor]], evaluate: Evaluate, name: str = "branch"
+) -> list[Tensor]:
+    """Only the side that `flag` picks is computed. Lengths that differ are sizes called `name`."""
 
     def guarded(side: bool, runs: Tensor) -> list[Tensor]:
         _, outputs = scan(lambda *_: Step([], run(side)), 1, [], starts=runs)
         return [output[0] for output in outputs]
 
     if constant_value(flag) is None:
-        then, otherwise = guarded(True, flag), guarded(False, ops.logical_not(flag))
-        if [x.shape for x in then] == [x.shape for x in otherwise]:
-            return [ops.where(flag, a, b) for a, b in zip(then, otherwise, strict=True)]
-    return run(bool(evaluate(flag, "condition, which decides its results' shapes,")))
+        # A scan needs no size, so it suits a loop's body too. It refuses a side that makes one.
+        with suppress(UnsupportedError):
+            then, otherwise = guarded(True, flag), guarded(False, ops.logical_not(flag))
+            if [x.shape for x in then] == [x.shape for x in otherwise]:
+                return [ops.where(flag, a, b) for a, b in zip(then, otherwise, strict=True)]
+        taken = library.computed_size(f"{name}.taken", flag.astype("int64"), 1)
+        then, otherwise = run(True), run(False)
+        if [x.ndim for x in then] == [x.ndim for x in otherwise]:
+            return library.choose(taken, then, otherwise, name)
+    return run(bool(evaluate(flag, "condition, which decides its results' ranks,")))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,15 @@ from plait import _core
 from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._options import as_graph, make_options, set_device_dtype, set_memory
+from plait._options import (
+    as_graph,
+    checked_bounds,
+    checked_seed,
+    make_options,
+    set_device_dtype,
+    set_memory,
+    set_sizes,
+)
 from plait._state import checked_state, hiding_state
 
 if TYPE_CHECKING:
@@ -36,7 +44,9 @@ def emit(
     name: str = "net",
     cpu: str = "generic",
     threads: int | None = 1,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
+    bounds: Mapping[str, int] | None = None,
+    seed: int = 0,
     state: Mapping[str, str] | None = None,
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
@@ -61,6 +71,8 @@ def emit(
             "nnapi", "hailo" and "sophon" write a stub that calls that runtime, with a CMake file
             and a README.
         name: A C identifier that starts the names in the header, such as `net_run`.
+        bounds: The most that each free dimension can be. Every one needs a bound, unless the
+            model itself gives it one.
         io_in_arena: Keeps the inputs and outputs in the arena, at offsets that the header gives.
             A run then overwrites the inputs.
         ram_limit: The most bytes that the arena may have. The fastest plan that fits is taken. If
@@ -86,6 +98,7 @@ def emit(
     set_device_dtype(op, options, device_dtype)
     options.weights_file = check.flag(op, "weights_file", weights_file)
     options.write_onnx = _write_onnx
+    set_sizes(options, checked_bounds(op, bounds), checked_seed(op, seed))
     set_memory(op, options, io_in_arena, ram_limit)
     patterns = checked_state(op, state)
     graph = hiding_state(as_graph(op, model, shapes), patterns)

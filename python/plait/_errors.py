@@ -1,6 +1,6 @@
 """Plait's exceptions. Each is a `plait.Error`, and the built-in that Python would raise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 
@@ -8,10 +8,23 @@ class Error(Exception):
     """Plait refused something. The message says what it received and what it expected."""
 
     __module__ = "plait"
+    # The free dimensions that would have to be fixed for the request to be met, if any.
+    names: Sequence[str] = ()
 
 
 class InvalidValueError(Error, ValueError):
     """An argument has the right type but a value, such as a shape, that does not fit."""
+
+
+class SizeError(InvalidValueError):
+    """A run's sizes do not meet what an operator needs of them."""
+
+
+class BoundError(InvalidValueError):
+    """A run's size is past its bound."""
+
+    name: str
+    value: int
 
 
 class InvalidTypeError(Error, TypeError):
@@ -24,6 +37,10 @@ class OutOfRangeError(Error, IndexError):
 
 class UnsupportedError(Error, NotImplementedError):
     """The request makes sense, but Plait cannot do it."""
+
+
+class NotFreeError(UnsupportedError):
+    """Something needs a number where it received a free dimension."""
 
 
 class CopyError(Error, ValueError):

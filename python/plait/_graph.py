@@ -2,13 +2,14 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from plait import _arguments as check
 from plait import _core
+from plait._dim import Dim
 from plait._errors import InvalidValueError
 from plait._notebook import graph_summary
 from plait._tensor import Tensor
@@ -106,12 +107,19 @@ class Graph:
         return str(self._node)
 
 
+def may_follow(before: Sequence[Any], after: Sequence[Any]) -> bool:
+    """Whether a state may have the second shape after the first. A run checks what is free."""
+    return len(before) == len(after) and all(
+        isinstance(old, Dim) or old == new for old, new in zip(before, after, strict=True)
+    )
+
+
 def with_state(graph: Graph, state: Iterable[Variable]) -> Graph:
     """A graph with the inputs and outputs of `graph`, which may read the variables."""
     result = Graph(graph.inputs, graph.outputs)
     result._state = tuple(state)
     for current, following, initial in result._state:
-        if (following.shape, following.dtype) != (current.shape, current.dtype):
+        if following.dtype != current.dtype or not may_follow(current.shape, following.shape):
             raise InvalidValueError(
                 f"variable {current.name!r}: received {following.dtype} of shape "
                 f"{following.shape}, expected {current.dtype} of shape {current.shape}"

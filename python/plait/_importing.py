@@ -2,6 +2,7 @@
 
 import operator
 import os
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +10,10 @@ from io import BufferedReader
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from plait import _arguments as check
+from plait._dim import is_fixed
 from plait._errors import (
+    Error,
     InvalidTypeError,
     InvalidValueError,
     MissingFileError,
@@ -20,9 +24,11 @@ from plait._errors import (
 from plait._internal import inputs_of
 from plait._tensor import Tensor
 
-Shapes: TypeAlias = Mapping[str, Sequence[int]]
+Shapes: TypeAlias = Mapping[str, Sequence[Any]]  # A string or a Dim is a free dimension.
 # A free dimension is its name, or "?". A shape of unknown rank is None.
 DeclaredShapes: TypeAlias = dict[str, tuple[int | str, ...] | None]
+
+_UNNAMED = re.compile(r"\s*(\?|\*|-?\d*|None|#.*)\s*")
 
 MAX_NODES = 1_000_000
 HOW_TO_CUT = "plait.load's outputs= or --outputs"
@@ -38,6 +44,16 @@ class Declared(NamedTuple):
     @property
     def is_free(self) -> bool:
         return self.shape is None or any(isinstance(extent, str) for extent in self.shape)
+
+    @property
+    def named_shape(self) -> tuple[int | str, ...]:
+        """A dimension with no real name is like no other, and is named for its place."""
+        return tuple(
+            f"{self.name}[{axis}]"
+            if _UNNAMED.fullmatch(str(extent)) and isinstance(extent, str)
+            else extent
+            for axis, extent in enumerate(self.shape or ())
+        )
 
 
 @contextmanager
@@ -64,7 +80,7 @@ def check_node_count(count: int) -> None:
 
 def check_constant_size(tensor: Tensor) -> None:
     """A few bytes of a file can ask for a constant that no time or memory would suffice for."""
-    if tensor.size > 2**32 and not inputs_of(tensor):
+    if is_fixed(tensor.size) and tensor.size > 2**32 and not inputs_of(tensor):
         raise UnsupportedError(
             f"it makes a constant of shape {tensor.shape}; expected at most 2^32 elements"
         )
@@ -75,6 +91,20 @@ def blaming_file(source: object) -> AbstractContextManager[None]:
     if isinstance(source, str | os.PathLike):
         return blaming(repr(os.fsdecode(source)))
     return nullcontext()
+
+
+@contextmanager
+def asking_for_shapes() -> Iterator[None]:
+    """Says what to do about a node that cannot take free dimensions."""
+    try:
+        yield
+    except Error as error:
+        if error.names:
+            error.args = (
+                f"{error}; fix {', '.join(map(repr, error.names))} with shapes={{'input': (...)}} "
+                "or --shape NAME=AxBxC",
+            )
+        raise
 
 
 def choose_outputs(
@@ -109,14 +139,27 @@ def refuse_unsupported(
         )
 
 
-def checked_shapes(shapes: Shapes | None, inputs: list[str]) -> dict[str, list[int]]:
+def _items(shape: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(shape, str):
+        raise TypeError(shape)
+    return shape
+
+
+def _extent(item: Any) -> Any:
+    if isinstance(item, str):
+        return check.named_lengths("shapes", "an extent", item)[0]
+    return operator.index(item) if is_fixed(item) else item
+
+
+def checked_shapes(shapes: Shapes | None, inputs: list[str]) -> dict[str, list[Any]]:
     if shapes is None:
         return {}
     try:
-        checked = {name: list(map(operator.index, shape)) for name, shape in shapes.items()}
+        checked = {name: list(map(_extent, _items(shape))) for name, shape in shapes.items()}
     except (AttributeError, TypeError):
         raise InvalidTypeError(
-            f"shapes is {shapes!r}; expected a dict from inputs' names to tuples of integers"
+            f"shapes is {shapes!r}; expected a dict from inputs' names to tuples of integers "
+            "and dimensions' names"
         ) from None
     for name in checked:
         if name not in inputs:

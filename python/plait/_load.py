@@ -11,7 +11,7 @@ from plait import _arguments as check
 from plait._errors import InvalidValueError
 from plait._file_kinds import starts_as_onnx, starts_as_tflite
 from plait._graph import Graph
-from plait._importing import blaming_file, opened
+from plait._importing import asking_for_shapes, blaming_file, opened
 
 if TYPE_CHECKING:
     import onnx
@@ -57,17 +57,18 @@ def open_model(source: object, signature: str | None = None) -> OnnxModel | TFLi
 
 def load(
     source: str | os.PathLike[str] | onnx.ModelProto,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | str]] | None = None,
     outputs: Sequence[str] | None = None,
     *,
     signature: str | None = None,
 ) -> Graph:
     """Reads an ONNX or a TFLite file, whatever its extension, or an ONNX model in memory.
 
-    `shapes` gives the whole shape of each input that has free dimensions. `outputs` cuts the graph
-    at the named tensors, and drops the nodes and inputs that they do not need. `signature` picks
-    one of a TFLite file's, whose names the inputs and outputs then have.
+    `shapes` gives the whole shape of an input that has free dimensions: a number fixes one, and a
+    string names it. `outputs` cuts the graph at the named tensors, and drops the nodes and inputs
+    that they do not need. `signature` picks one of a TFLite file's, whose names the inputs and
+    outputs then have.
     """
     model = open_model(source, signature)
-    with blaming_file(source):
+    with blaming_file(source), asking_for_shapes():
         return model.graph(shapes, outputs)

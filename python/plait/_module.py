@@ -18,6 +18,7 @@ from plait import _core
 from plait._errors import Error, InvalidTypeError, InvalidValueError
 from plait._files import replacing
 from plait._notebook import module_summary
+from plait._options import Recipe
 from plait._saved.write import Origin, write_module
 
 
@@ -109,19 +110,37 @@ class _Runnable:
         return dict(zip(self._output_names, results, strict=True))
 
 
+class Carried:
+    """The state of one stream, and the program that it is laid out for."""
+
+    def __init__(self) -> None:
+        self._program: _core.Module | None = None
+        self._variables: _core.Variables | None = None
+
+    def for_program(self, program: _core.Module) -> _core.Variables:
+        if self._variables is None:
+            self._variables = _core.Variables(program)
+        elif program is not self._program:
+            self._variables.move_to(program)
+        self._program = program
+        return self._variables
+
+    def reset(self) -> None:
+        if self._variables is not None:
+            self._variables.reset()
+
+
 class Stream(_Runnable):
     """A module with a state of its own, from `Module.stream`. Calls from threads take turns."""
 
     def __init__(self, module: Module) -> None:
         self._describe(module.inputs, module.outputs)
-        self._variables = variables = _core.Variables(module._compiled) if module.state else None
+        self._carried = carried = Carried()
         self._turn = turn = Lock()
 
         def run(arrays: tuple[object, ...]) -> Any:
             with turn:
-                if variables is None:
-                    return module._run(arrays)
-                return module._compiled.run_on(variables, arrays)
+                return module._run_on(carried, arrays)
 
         self._run = run
 
@@ -131,15 +150,14 @@ class Stream(_Runnable):
     def reset(self) -> None:
         """Returns the state to the initial one."""
         with self._turn:
-            if self._variables is not None:
-                self._variables.reset()
+            self._carried.reset()
 
 
 class Module(_Runnable):
     """A compiled graph, from `plait.compile`. Several threads may call one at the same time.
 
-    An input is anything with the buffer protocol or DLPack, of exactly the expected shape and
-    dtype. It is not copied if it is contiguous, aligned and in native byte order, and is never
+    An input is anything with the buffer protocol or DLPack, of exactly the expected dtype and
+    fixed extents. It is not copied if it is contiguous, aligned and in native byte order, and is never
     written unless it was donated.
 
     Each call returns fresh NumPy arrays, with two exceptions. An output that is only a reshape or
@@ -157,7 +175,11 @@ class Module(_Runnable):
         self._compiled = compiled
         self._run = compiled.run
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
-        self._state = tuple(starmap(Port, compiled.state()))
+        # The rest only carry the lengths of these.
+        self._state = tuple(Port(*port) for port in compiled.state() if not port[0].startswith("#"))
+
+    def _run_on(self, carried: Carried, arrays: tuple[object, ...]) -> Any:
+        return self._compiled.run_on(carried.for_program(self._compiled), arrays)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -185,7 +207,8 @@ class Module(_Runnable):
 
         The names of kernels may change between versions.
         """
-        return self._compiled.report()
+        bounds = self._compiled.bounds()
+        return self._compiled.report() | ({"bounds": bounds} if bounds else {})
 
     @property
     def schedule(self) -> str:
@@ -222,7 +245,12 @@ class Module(_Runnable):
             self._write(file)
 
     def _write(self, file: BinaryIO) -> None:
-        write_module(self._origin, lambda: self._compiled, file)
+        if isinstance(self._origin, Recipe):
+            write_module(*self._origin, self._compiled, file)
+        else:
+            file.writelines(
+                self._origin
+            )  # With its checksums, which may not all have been checked.
 
     def __repr__(self) -> str:
         return f"Module(inputs={list(self._input_names)}, outputs={list(self._output_names)})"

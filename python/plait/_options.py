@@ -19,9 +19,8 @@ from plait._load import load
 if TYPE_CHECKING:
     import onnx
 
-    from plait._onnx.source import OnnxModel
-
 _MAX_THREADS = 256
+MAX_BOUND = 2**31 - 2
 GENERATORS = ("c", "llvm")
 RUNTIMES = ("vulkan", "nnapi", "hailo", "sophon")
 
@@ -37,26 +36,27 @@ class Settings(NamedTuple):
     no_copies: bool
     accelerator: AcceleratorLike | None
     schedule: str | None
+    bounds: Mapping[str, int] = {}
+    seed: int = 0
 
 
 class Recipe(NamedTuple):
-    """All that it takes to compile a module again. An ONNX model is one with free dimensions."""
+    """All that it takes to compile a module again."""
 
-    model: _core.Graph | OnnxModel
-    shapes: Mapping[str, Sequence[int]] | None
+    graph: _core.Graph
     settings: Settings
 
 
 def as_graph(
     op: str,
     model: Graph | str | os.PathLike[str] | onnx.ModelProto,
-    shapes: Mapping[str, Sequence[int]] | None,
+    shapes: Mapping[str, Sequence[int | str]] | None,
 ) -> Graph:
     if not isinstance(model, Graph):
         return load(model, shapes)
     if shapes:
         raise InvalidValueError(
-            f"{op}: received shapes with a Graph, expected none, since its shapes are already fixed"
+            f"{op}: received shapes with a Graph, expected none, since its inputs have their shapes"
         )
     return model
 
@@ -122,6 +122,31 @@ def make_options(
     if schedule is not None:
         options.set_schedule(check.text(op, "schedule", schedule))
     return options
+
+
+def checked_bounds(op: str, bounds: object) -> dict[str, int]:
+    if bounds is None:
+        return {}
+    if not isinstance(bounds, Mapping):
+        check.refuse_type(op, "bounds", bounds, "a dict from a dimension's name to its most")
+    checked = {
+        check.text(op, "bounds", x): check.integer(op, "bounds", y) for x, y in bounds.items()
+    }
+    for name, most in checked.items():
+        if not 1 <= most <= MAX_BOUND:
+            raise InvalidValueError(
+                f"{op}: received the bound {most} for {name!r}, expected 1 to {MAX_BOUND}"
+            )
+    return checked
+
+
+def checked_seed(op: str, seed: object) -> int:
+    return check.any_integer(op, "seed", seed) % 2**64
+
+
+def set_sizes(options: _core.Options, bounds: Mapping[str, int], seed: int) -> None:
+    options.bounds = {name: _core.Bound(most, 0) for name, most in bounds.items()}
+    options.seed = seed
 
 
 def set_memory(op: str, options: _core.Options, io_in_arena: bool, ram_limit: int | None) -> None:

@@ -4,20 +4,22 @@ import copyreg
 import io
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
 
 from plait import _arguments as check
 from plait import _core
-from plait._compile import builder
+from plait._compile import builder, compile_onnx
 from plait._errors import Error, UnsupportedError, blaming
+from plait._free.module import Build, FreeModule
+from plait._free.sources import GraphSource, OnnxSource
 from plait._importing import opened
+from plait._load import open_onnx
 from plait._module import Module
 from plait._options import Settings
 from plait._saved.container import Container
 from plait._saved.fetch import copying_bytes, copying_file, mapping_file
-from plait._specializing import SpecializingModule, compile_onnx
 
 _log = logging.getLogger("plait")
 
@@ -70,7 +72,7 @@ def _reduce(module: Module) -> tuple[Callable[[bytes], Module], tuple[bytes]]:
 
 # Users' pickles hold this name, so it is one that no move of this file changes.
 _unpickle_module.__module__ = "plait"
-for _kind in (Module, SpecializingModule):
+for _kind in (Module, FreeModule):
     copyreg.pickle(_kind, _reduce)
 
 
@@ -80,22 +82,24 @@ def _read(label: str, saved: Container, check_weights: bool) -> Module:
             if check_weights or not part.endswith("weights"):
                 saved.check(part)
         settings = _settings(saved.about["options"])
+        compiled = None
         if "code" in saved:
             try:
-                return _restore_code(saved, settings)
+                compiled = _restore_code(saved, settings)
             except UnsupportedError as reason:
                 _log.warning("Compiling %s again: %s", label, reason)
-        return _compile_again(label, saved, settings)
+        if compiled is not None and "free" not in saved.about:
+            return Module(compiled, saved.pieces())
+        return _from_source(label, saved, settings, compiled)
 
 
-def _restore_code(saved: Container, settings: Settings) -> Module:
+def _restore_code(saved: Container, settings: Settings) -> _core.Module:
     if saved.about["sources"] != _core.source_digest:
         raise UnsupportedError(f"another build of Plait ({saved.about['plait']}) made its code")
     (code,) = saved.blobs("code")
-    compiled = _core.restore_code(
+    return _core.restore_code(
         code.tobytes(), saved.blobs("graph weights"), settings.donate, settings.threads is None
     )
-    return Module(compiled, saved.pieces())
 
 
 def _settings(options: dict[str, Any]) -> Settings:
@@ -105,26 +109,44 @@ def _settings(options: dict[str, Any]) -> Settings:
     return settings._replace(disable=[name for name in settings.disable if name in known])
 
 
-def _compile_again(label: str, saved: Container, settings: Settings) -> Module:
+def _lenient_builder(label: str, settings: Settings) -> Build:
     """Drops whatever option cannot be met here. None of those changes what the module computes."""
-    if not _core.can_run(settings.cpu):
-        settings = settings._replace(cpu="native")
     relaxed = settings._replace(schedule=None, no_copies=False)
-    build_relaxed, strict_builder = builder(relaxed), cache(partial(builder, settings))
+    relaxed_builder, strict_builder = (cache(partial(builder, x)) for x in (relaxed, settings))
 
-    def build(graph: _core.Graph) -> Module:
+    def build(graph: _core.Graph, bounds: Mapping[str, _core.Bound] | None) -> Module:
         if settings != relaxed:
             try:
-                return strict_builder()(graph)
+                return strict_builder()(graph, bounds)
             except Error as reason:
                 _log.warning("Compiling %s without its schedule and no_copies: %s", label, reason)
-        return build_relaxed(graph)
+        return relaxed_builder()(graph, bounds)
 
-    if "onnx" in saved:
-        import onnx  # It is slow to import.
+    return build
 
-        model = onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
-        return compile_onnx(model, saved.about["shapes"], settings, build)
-    saved.check("graph weights")  # Compiling reads them all anyway.
+
+def _onnx_model(saved: Container) -> object:
+    import onnx  # It is slow to import.
+
+    return onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
+
+
+def _from_source(
+    label: str, saved: Container, settings: Settings, compiled: _core.Module | None
+) -> Module:
+    if not _core.can_run(settings.cpu):
+        settings = settings._replace(cpu="native")
+    build, about = _lenient_builder(label, settings), saved.about
+    if "graph" not in saved:  # Format 1 holds a model with free dimensions whole.
+        return compile_onnx(_onnx_model(saved), about["shapes"], {}, settings, build)
+    if compiled is None:
+        saved.check("graph weights")  # Compiling reads them all anyway.
     (text,) = saved.blobs("graph")
-    return build(_core.restore_graph(text.tobytes(), saved.blobs("graph weights")))
+    graph = _core.restore_graph(text.tobytes(), saved.blobs("graph weights"))
+    if "free" not in about:
+        return build(_core.unpack_weights(graph), None)
+    source: GraphSource | OnnxSource = GraphSource(graph)
+    if "onnx" in saved:
+        source = OnnxSource(open_onnx(_onnx_model(saved)), graph, about["shapes"], about["state"])
+    program = None if compiled is None else Module(compiled)
+    return FreeModule(source, settings, build).restore(about["free"], program)

@@ -75,7 +75,7 @@ def scan(
     sequences = _leaves(xs)
     if length is None and not (sequences and sequences[0].ndim):
         raise InvalidValueError(f"{_OP}: received no rows in xs, expected some or a length")
-    steps = sequences[0].shape[0] if length is None else check.integer(_OP, "length", length)
+    steps = sequences[0].shape[0] if length is None else check.length(_OP, "length", length)
     is_reversed = check.flag(_OP, "reverse", reverse)
     kept = None
 

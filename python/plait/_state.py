@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
 from plait import _arguments as check
+from plait._dim import is_fixed
 from plait._errors import InvalidValueError, UnsupportedError
-from plait._graph import Graph, Variable, with_state
+from plait._graph import Graph, Variable, may_follow, with_state
 from plait._internal import inputs_of
 from plait._ops import library
 from plait._tensor import Tensor
@@ -47,18 +49,21 @@ def paired(inputs: Collection[str], patterns: Mapping[str, str]) -> dict[str, st
 
 def _variable(current: Tensor, output: str, following: Tensor) -> Variable:
     """It starts as zeros, which a quantized tensor holds as its zero point."""
+    before: Any
+    after: Any
     for what, before, after in [
         ("shape", current.shape, following.shape),
         ("dtype", current.dtype, following.dtype),
         ("scale and zero point", current._node.quantization, following._node.quantization),
     ]:
-        if before != after:
+        if not (may_follow(before, after) if what == "shape" else before == after):
             raise UnsupportedError(
                 f"state: input {current.name!r} has {what} {before}, and output {output!r} has "
                 f"{after}; expected a state that keeps its {what}"
             )
     _, zero = current._node.quantization or (1, 0)
-    return Variable(current, library.fresh(following), np.full(current.shape, zero, current.dtype))
+    initial = np.full(current.shape if is_fixed(*current.shape) else (), zero, current.dtype)
+    return Variable(current, library.fresh(following), initial)
 
 
 def hiding_state(graph: Graph, patterns: Mapping[str, str]) -> Graph:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plait._dim import is_fixed
 from plait._internal import folded
 from plait._ops import library
 from plait._tensor import Tensor, TensorLike, as_tensor
@@ -11,7 +12,12 @@ from plait._tensor import Tensor, TensorLike, as_tensor
 
 def every_position(shape: Sequence[int]) -> list[TensorLike]:
     """For each axis, subscripts that count along it. Using one costs no table."""
-    return list(np.indices(shape, np.int64, sparse=True))
+    if is_fixed(*shape):
+        return list(np.indices(shape, np.int64, sparse=True))
+    return [
+        library.arange(0, length, 1, "int64").reshape(length, *[1] * (len(shape) - 1 - axis))
+        for axis, length in enumerate(shape)
+    ]
 
 
 def subscripts(indices: Sequence[TensorLike]) -> list[Tensor]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Sequence
-from typing import SupportsIndex
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy.typing as npt
 
 from plait import _arguments as check
 from plait import _core
-from plait._arguments import Ints
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._tensor import Expr, Tensor, Value, expr_nodes
+
+_Shape: TypeAlias = SupportsIndex | str | Iterable[SupportsIndex | str]
 
 _unnamed_inputs = itertools.count()
 
@@ -28,15 +29,19 @@ class ReduceAxis(Expr):
         self._var = var
 
 
-def _extents(op: str, shape: object) -> list[int]:
-    extents = check.integers(op, "an extent", shape)
-    if any(extent < 0 for extent in extents):
+def _extents(op: str, shape: object) -> list[Any]:
+    extents = check.named_lengths(op, "an extent", shape)
+    if any(isinstance(extent, int) and extent < 0 for extent in extents):
         raise InvalidValueError(f"{op}: received {shape}, expected no negative extent")
     return extents
 
 
-def placeholder(shape: Ints, dtype: npt.DTypeLike = "float32", name: str | None = None) -> Tensor:
-    """An input of a graph. `Module.run` knows it by `name`."""
+def placeholder(shape: _Shape, dtype: npt.DTypeLike = "float32", name: str | None = None) -> Tensor:
+    """An input of a graph. `Module.run` knows it by `name`.
+
+    A string in `shape` is a free dimension: it may differ from call to call, and is the same
+    wherever that name is used.
+    """
     op = "placeholder"
     name = f"input{next(_unnamed_inputs)}" if name is None else check.text(op, "name", name)
     return Tensor(_core.placeholder(name, check.dtype(op, dtype), _extents(op, shape)))
@@ -60,7 +65,7 @@ def axis_names(function: Callable[..., object], rank: int) -> list[str]:
     return named + numbered[len(named) :]
 
 
-def compute(shape: Ints, function: Callable[..., Value], name: str | None = None) -> Tensor:
+def compute(shape: _Shape, function: Callable[..., Value], name: str | None = None) -> Tensor:
     """The tensor whose element `[i, j, ...]` is `function(i, j, ...)`.
 
     The function is called once, with an int64 `Expr` for each axis. The tensor takes the dtype of
@@ -77,7 +82,7 @@ def compute(shape: Ints, function: Callable[..., Value], name: str | None = None
 
 def reduce_axis(extent: SupportsIndex, name: str = "k") -> Expr:
     """An int64 axis over `range(extent)`, for `sum`, `prod`, `min` and `max` to reduce."""
-    (size,) = _extents("reduce_axis", check.integer("reduce_axis", "extent", extent))
+    (size,) = _extents("reduce_axis", check.length("reduce_axis", "extent", extent))
     return ReduceAxis(_core.Var(check.text("reduce_axis", "name", name), size))
 
 

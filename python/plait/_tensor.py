@@ -14,6 +14,7 @@ import numpy.typing as npt
 from plait import _arguments as check
 from plait import _core
 from plait._arguments import Ints
+from plait._dim import Dim
 from plait._errors import InvalidTypeError, InvalidValueError
 
 Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
@@ -163,8 +164,8 @@ class Tensor(_Arithmetic):
         return self._node.name
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The extent of each axis."""
+    def shape(self) -> tuple[Any, ...]:
+        """The extent of each axis: an integer, or a `te.Dim` where it is free."""
         return tuple(self._node.shape)
 
     @property
@@ -178,7 +179,7 @@ class Tensor(_Arithmetic):
         return len(self._node.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Any:
         """The number of elements."""
         return math.prod(self._node.shape)
 
@@ -193,7 +194,7 @@ class Tensor(_Arithmetic):
 
     def reshape(self, *shape: Ints) -> Tensor:
         """`ops.reshape`. The extents may also be separate arguments."""
-        extents = check.integers("reshape", "shape", shape[0] if len(shape) == 1 else shape)
+        extents = check.lengths("reshape", "shape", shape[0] if len(shape) == 1 else shape)
         return Tensor(_core.ops.reshape(self._node, extents))
 
     def transpose(self, *axes: Ints | None) -> Tensor:
@@ -249,10 +250,11 @@ class Tensor(_Arithmetic):
                 f"{op}: received a tensor of shape {subscript.shape}, expected a scalar; "
                 "ops.take selects by a tensor of indices"
             )
-        if not isinstance(subscript, Expr | Tensor):
+        if not isinstance(subscript, Expr | Tensor | Dim):
             position = check.integer(op, f"axis {axis} of an element", subscript)
-            if axis < self.ndim and -self.shape[axis] <= position < 0:
-                position += self.shape[axis]
+            extent = self.shape[axis] if axis < self.ndim else 0
+            if position < 0 and (isinstance(extent, Dim) or -extent <= position):
+                position += extent
             subscript = position
         return expr_nodes(op, subscript)[0]
 
@@ -266,7 +268,7 @@ class Tensor(_Arithmetic):
         return f"Tensor({self.name!r}, shape={self.shape}, dtype={self.dtype})"
 
 
-TensorLike: TypeAlias = Tensor | npt.NDArray[Any] | Number
+TensorLike: TypeAlias = Tensor | npt.NDArray[Any] | Number | Dim
 Value: TypeAlias = Expr | TensorLike
 
 
@@ -278,17 +280,17 @@ def _basic(subscript: object) -> object:
     if not isinstance(subscript, slice):
         if check.is_sequence(subscript):
             check.refuse_type("slice", "a subscript", subscript, "an integer; see ops.take")
-        return check.integer("slice", "a subscript", subscript)
+        return check.length("slice", "a subscript", subscript)
 
-    def clamped(bound: object) -> int | None:
-        if bound is None:
-            return None
+    def clamped(bound: object) -> Any:
+        if bound is None or isinstance(bound, Dim):
+            return bound
         value = check.any_integer("slice", "a bound", bound)
         return max(-check.INT64_MAX, min(value, check.INT64_MAX))
 
     step = clamped(subscript.step)
     return _core.ops.Slice(
-        clamped(subscript.start), clamped(subscript.stop), 1 if step is None else step
+        clamped(subscript.start), clamped(subscript.stop), 1 if step is None else int(step)
     )
 
 
@@ -329,6 +331,8 @@ def as_tensors(op: str, *operands: object) -> list[Tensor]:
     def convert(operand: object) -> Tensor:
         if isinstance(operand, Tensor):
             return operand
+        if isinstance(operand, Dim):
+            return Tensor(_core.ops.from_lengths([operand], [], _shared_dtype(op, operands).name))
         if isinstance(operand, _NUMBERS):
             operand = _fit(op, operand, _shared_dtype(op, operands))
         if not isinstance(operand, np.ndarray):
@@ -353,6 +357,8 @@ def expr_nodes(op: str, *operands: object) -> list[_core.Expr]:
     def convert(operand: object) -> _core.Expr:
         if isinstance(operand, Expr):
             return operand._node
+        if isinstance(operand, Dim):
+            return _core.lengths.as_expr(operand).cast(_shared_dtype(op, operands).name)
         if isinstance(operand, _NUMBERS):
             return _core.literal(_fit(op, operand, _shared_dtype(op, operands)))
         if not isinstance(operand, Tensor | np.ndarray):

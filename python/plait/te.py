@@ -12,6 +12,7 @@ Only a subscript that is a plain negative integer counts from the end.
 Every element-wise function in `ops` takes expressions too; the common ones are repeated here.
 """
 
+from plait._dim import Dim
 from plait._ops.elementwise import (
     abs,
     cast,
@@ -34,6 +35,7 @@ from plait._te import compute, if_then_else, max, min, placeholder, prod, reduce
 from plait._tensor import Expr
 
 __all__ = [
+    "Dim",
     "Expr", "abs", "cast", "ceil", "compute", "cos", "erf", "exp", "floor", "if_then_else", "log",
     "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce_axis", "round", "scan",
     "sigmoid", "sin", "sqrt", "sum", "tanh",

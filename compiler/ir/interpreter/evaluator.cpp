@@ -108,8 +108,8 @@ std::function<int64_t()> Evaluator::translate(const Index& index) {
   std::vector<std::pair<int64_t, const Variable*>> linear;
   std::vector<std::pair<int64_t, Formula<int64_t>*>> nested;
   for (const auto& [coefficient, atom] : index.terms()) {
-    if (atom->kind == AtomKind::Var) {
-      linear.emplace_back(coefficient, variable(atom->var));
+    if (atom->var || atom->size) {
+      linear.emplace_back(coefficient, variable(atom->var ? atom->var : atom->size));
     } else {
       nested.emplace_back(coefficient, find_or_translate(atoms_, atom->digest, atom->vars, *atom));
     }
@@ -125,11 +125,11 @@ std::function<int64_t()> Evaluator::translate(const Index& index) {
 std::function<int64_t()> Evaluator::translate(const AtomNode& atom) {
   const int64_t bound = atom.bound;
   if (atom.kind == AtomKind::Checked) {
-    return [this, bound, formula = prepare(Expr(atom.value))] {
+    return [this, length = prepare(atom.right), formula = prepare(Expr(atom.value))] {
       const int64_t value = (*formula)().as_int();
-      if (value < 0 || value >= bound) {
+      if (value < 0 || value >= (*length)()) {
         fail(ErrorKind::Index, "{}: the index {} is out of range, expected one in [0, {})",
-             subject_, value, bound);
+             subject_, value, (*length)());
       }
       return value;
     };
@@ -139,7 +139,10 @@ std::function<int64_t()> Evaluator::translate(const AtomNode& atom) {
   if (atom.kind == AtomKind::Mod) return [left, bound] { return floor_mod((*left)(), bound); };
   Formula<int64_t>* right = prepare(atom.right);
   if (atom.kind == AtomKind::Min) return [left, right] { return std::min((*left)(), (*right)()); };
-  return [left, right] { return std::max((*left)(), (*right)()); };
+  if (atom.kind == AtomKind::Max) return [left, right] { return std::max((*left)(), (*right)()); };
+  if (atom.kind == AtomKind::Product) return [left, right] { return (*left)() * (*right)(); };
+  return
+      [left, right] { return std::max<int64_t>((*left)(), 0) / std::max<int64_t>((*right)(), 1); };
 }
 
 void require_input_count(size_t received, size_t expected) {

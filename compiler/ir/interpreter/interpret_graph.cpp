@@ -62,7 +62,7 @@ Array evaluate_scan(const Tensor& scan, const Values& values) {
   std::vector<Array> inputs;
   for (const Tensor& operand : scan->operands) inputs.push_back(values.at(operand));
   for (size_t i = 0; i < carried; ++i) keep(inputs[i], layout[i].before(0));
-  for (int64_t t = 0; t < steps; ++t) {
+  for (int64_t t = 0; t < steps.constant(); ++t) {
     for (size_t i = 0; i < roles.size(); ++i) {
       if (roles[i] != Role::Sliced) continue;
       const Tensor& row = step.inputs[i];
@@ -118,10 +118,30 @@ Array evaluate(const Tensor& tensor, const Values& values) {
 }
 
 }  // namespace
+/// Puts the value of each size in its place, which leaves a graph of fixed shapes.
+std::vector<Array> interpret_at_sizes(const Graph& graph, const std::vector<Array>& inputs) {
+  Substitution given{{draw_number(), 0}, {seed_number(), 0}};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Dims& dims = graph.inputs[i]->dims;
+    for (size_t axis = 0; axis < std::min(dims.size(), inputs[i].shape.size()); ++axis) {
+      const VarSet& sizes = dims[axis].sizes();
+      if (sizes.size() == 1 && dims[axis] == sizes[0])
+        given.emplace_back(sizes[0], inputs[i].shape[axis]);
+    }
+  }
+  const Graph fixed = replace_sizes(graph, given);
+  if (const std::vector<Var> left = sizes_in(fixed); !left.empty()) {
+    fail(ErrorKind::Unsupported, "the interpreter needs an input to give the size '{}'",
+         left[0].name());
+  }
+  return interpret(fixed, inputs);
+}
+
 }  // namespace interpreter
 
 std::vector<Array> interpret(const Graph& graph, const std::vector<Array>& inputs) {
   interpreter::require_input_count(inputs.size(), graph.inputs.size());
+  if (!sizes_in(graph).empty()) return interpreter::interpret_at_sizes(graph, inputs);
   interpreter::Values values;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& input = graph.inputs[i];

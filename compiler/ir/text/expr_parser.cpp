@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include "plait/ir/text.h"
 
 namespace plait::text {
 namespace {
@@ -30,16 +31,17 @@ Expr apply_function(std::string_view function, const std::vector<Expr>& argument
   return arity == 1 ? apply(*op, arguments[0]) : apply(*op, arguments[0], arguments[1]);
 }
 
+bool is_length(const Index& index) { return index.vars().empty() && !index.is_checked(); }
+
 Index multiply_or_divide(std::string_view symbol, const Index& left, const Index& right) {
   if (symbol == "*") {
-    if (right.is_constant()) return left * right.constant();
-    if (left.is_constant()) return right * left.constant();
+    if (left.vars().empty() || right.vars().empty()) return left * right;
     fail(ErrorKind::Value, "expected a constant on one side of '*' in an index");
   }
-  if (!right.is_constant() || right.constant() <= 0) {
+  if (right.is_constant() ? right.constant() <= 0 : !is_length(right)) {
     fail(ErrorKind::Value, "expected a positive constant after '{}' in an index", symbol);
   }
-  return symbol == "/" ? floor_div(left, right.constant()) : floor_mod(left, right.constant());
+  return symbol == "/" ? floor_div(left, right) : floor_mod(left, right);
 }
 
 Index require_shallow(Index index) {
@@ -184,10 +186,18 @@ void ExprParser::declare_axis(std::vector<Var>& axes) {
     fail(ErrorKind::Value, "the axis {} is defined twice", spell_name(name));
   }
   scanner_.expect(":");
-  const int64_t extent = scanner_.integer();
+  const Index extent = length();
   // Reductions that name an axis alike share it, so a label may be used under both.
-  axes.push_back(axes_.try_emplace({name, extent}, name, extent).first->second);
+  axes.push_back(axes_.try_emplace({name, extent.digest()}, name, extent).first->second);
   variables_.push(name, axes.back());
+}
+
+Index ExprParser::length() {
+  ExprParser own(scanner_, variables_, storage_);
+  own.depth_ = depth_;
+  Index result = own.index();
+  if (!is_length(result)) fail(ErrorKind::Value, "expected a length of sizes and constants");
+  return result;
 }
 
 Index ExprParser::index() {
@@ -249,9 +259,9 @@ Index ExprParser::index_call() {
       fail(ErrorKind::Type, "checked: expected an integer, got {}", name_of(value->dtype));
     }
     scanner_.expect(",");
-    const int64_t extent = scanner_.integer();
-    if (extent < 0)
-      fail(ErrorKind::Value, "checked: expected an extent of 0 or more, got {}", extent);
+    const Index extent = index();
+    if (!is_length(extent) || extent.range().max < 0)
+      fail(ErrorKind::Value, "checked: expected an extent of 0 or more, got {}", to_string(extent));
     result = checked(cast(DType::Int64, value).node(), extent);
   } else {
     const Index left = index();

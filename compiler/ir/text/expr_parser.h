@@ -21,6 +21,8 @@ class ExprParser {
 
   Expr expression(Precedence least = Precedence::Any);
   Index index();
+  /// An index of sizes, with labels of its own.
+  Index length();
   Conditions conditions();
   /// "[i, j + 1]".
   std::vector<Index> subscripts();
@@ -57,7 +59,7 @@ class ExprParser {
   Storage storage_;
   Labels<Expr> expr_labels_;
   Labels<Index> index_labels_;
-  std::map<std::pair<std::string, int64_t>, Var> axes_;
+  std::map<std::pair<std::string, Digest>, Var> axes_;
   int depth_ = 0;
 };
 

@@ -75,11 +75,15 @@ Phrase ExprPrinter::subscripts(std::span<const Index> indices) {
   return make_phrase(Precedence::Primary, std::move(pieces));
 }
 
+std::string ExprPrinter::length(const Index& index) {
+  return render({ExprPrinter(variables_, storage_)(index)}).text;
+}
+
 std::string ExprPrinter::declare(std::span<const Var> vars) {
   std::string text;
   for (const Var& var : vars) {
     if (!text.empty()) text += ", ";
-    text += fmt::format("{}: {}", variables_.of(var.id(), var.name()), var.extent());
+    text += fmt::format("{}: {}", variables_.of(var.id(), var.name()), length(var.length()));
   }
   return text;
 }
@@ -140,6 +144,17 @@ Phrase ExprPrinter::application(const Expr& expr) {
 Phrase ExprPrinter::describe(const AtomNode& atom) {
   switch (atom.kind) {
     case AtomKind::Var: return word(variables_.of(atom.var.id(), atom.var.name()));
+    case AtomKind::Size: return word(variables_.of(atom.size.id(), atom.size.name()));
+    case AtomKind::Product: {
+      std::vector operands{(*this)(atom.left), (*this)(atom.right)};
+      if (comes_before(operands[1], operands[0])) std::swap(operands[0], operands[1]);
+      return make_phrase(Precedence::Product,
+                         {{operands[0], Precedence::Unary}, "*", {operands[1], Precedence::Unary}});
+    }
+    case AtomKind::Quotient:
+      return make_phrase(Precedence::Product, {{(*this)(atom.left), Precedence::Product},
+                                               " / ",
+                                               {(*this)(atom.right), Precedence::Unary}});
     case AtomKind::Div:
     case AtomKind::Mod:
       return make_phrase(
@@ -156,7 +171,9 @@ Phrase ExprPrinter::describe(const AtomNode& atom) {
       return call(atom.kind == AtomKind::Min ? "min" : "max", operands);
     }
     case AtomKind::Checked:
-      return call("checked", {(*this)(Expr(atom.value)), word(std::to_string(atom.bound))});
+      return call("checked", {(*this)(Expr(atom.value)), atom.right.is_constant()
+                                                             ? word(std::to_string(atom.bound))
+                                                             : (*this)(atom.right)});
   }
   throw InternalError("unknown kind of atom");
 }

@@ -22,6 +22,8 @@ class ExprPrinter {
   Phrase subscripts(std::span<const Index> indices);
   /// "i: 4, j: 8".
   std::string declare(std::span<const Var> vars);
+  /// "n + 1", with labels of its own.
+  std::string length(const Index& index);
 
  private:
   using Memo = std::unordered_map<Digest, Phrase, Digest::Hash>;

@@ -5,6 +5,7 @@
 #include "plait/ir/recurrence.h"
 #include "plait/ir/stored_text.h"
 #include "plait/ir/text.h"
+#include "size_parser.h"
 
 namespace plait {
 namespace text {
@@ -14,7 +15,8 @@ constexpr int kMaxScanNesting = 64;
 
 class GraphParser {
  public:
-  explicit GraphParser(Scanner& scanner, int depth = 0) : scanner_(scanner), depth_(depth) {}
+  explicit GraphParser(Scanner& scanner, int depth = 0, SizeParser sizes = {})
+      : scanner_(scanner), depth_(depth), sizes_(std::move(sizes)) {}
 
   Graph graph() {
     Graph graph;
@@ -24,6 +26,8 @@ class GraphParser {
         const std::string name = is_renamed ? scanner_.name() : read_name(scanner_.peek().text);
         if (is_renamed) scanner_.take();
         graph.outputs.push_back({name, tensors_.take(scanner_)});
+      } else if (accept_keyword("size")) {
+        sizes_.declare(scanner_, [this] { return tensors_.take(scanner_); });
       } else if (accept_keyword("state")) {
         graph.initial_state.push_back(scanner_.typed_values());
       } else if (const Tensor tensor = definition(); tensor->kind == TensorKind::Input) {
@@ -59,6 +63,7 @@ class GraphParser {
       declaration(node);
     }
     tag(node);
+    if (scanner_.accept("?")) node.requirements = sizes_.dims(scanner_);
     if (accept_keyword("as")) node.name = scanner_.name();
     node.quantization = scanner_.accept_quantization();
     scanner_.blame(start);
@@ -69,7 +74,10 @@ class GraphParser {
 
   void declaration(TensorNode& node) {
     scanner_.expect(":");
-    std::tie(node.dtype, node.shape) = scanner_.type();
+    std::tie(node.dtype, node.dims) = sizes_.type(scanner_);
+    node.shape = node.dims.room();
+    if (!node.dims.is_fixed() && node.kind != TensorKind::Input && node.kind != TensorKind::Scan)
+      fail(ErrorKind::Value, "expected a fixed shape");
     if (node.kind == TensorKind::Input) return;
     scanner_.expect("=");
     if (node.kind == TensorKind::Constant) {
@@ -86,7 +94,7 @@ class GraphParser {
 
   Recurrence recurrence(std::vector<Tensor>& operands) {
     const Nesting nesting(depth_, kMaxScanNesting);
-    Recurrence loop{.steps = scanner_.integer()};
+    Recurrence loop{.steps = sizes_.length(scanner_)};
     loop.is_conditional = scanner_.accept("conditional");
     scanner_.expect("steps");
     scanner_.list("(", ")", [&] {
@@ -97,13 +105,13 @@ class GraphParser {
       operands.push_back(tensors_.take(scanner_));
     });
     scanner_.expect("{");
-    loop.step = GraphParser(scanner_, depth_).graph();
+    loop.step = GraphParser(scanner_, depth_, sizes_).graph();
     scanner_.expect("}");
     return loop;
   }
 
   void formula(TensorNode& node) {
-    Scope<Var> variables("axis");
+    Scope<Var> variables = sizes_.scope();
     ExprParser parser(scanner_, variables, [this] { return tensors_.take(scanner_); });
     const auto axis = [&] { parser.declare_axis(node.axes); };
     if (scanner_.accept("=")) {
@@ -139,6 +147,7 @@ class GraphParser {
 
   Scanner& scanner_;
   int depth_;
+  SizeParser sizes_;
   Scope<Tensor> tensors_{"tensor"};
 };
 

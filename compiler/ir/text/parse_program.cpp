@@ -4,6 +4,7 @@
 #include "parse_kernel.h"
 #include "plait/ir/stored_text.h"
 #include "plait/ir/text.h"
+#include "size_parser.h"
 
 namespace plait {
 namespace text {
@@ -86,7 +87,9 @@ class KernelParser {
   Stmt statement() {
     if (scanner_.at("{")) return braced();
     if (scanner_.accept("for")) return for_loop();
-    if (scanner_.accept("let")) return binding();
+    if (scanner_.accept("let")) return binding(false);
+    if (scanner_.at("size") && scanner_.peek_second().is_name() && scanner_.accept("size"))
+      return binding(true);
     if (scanner_.accept("local")) return allocation();
     if (scanner_.accept("invoke")) return invocation();
     if (scanner_.accept("prefetch")) {
@@ -121,12 +124,13 @@ class KernelParser {
     return loop(var, begin, end, kind, body);
   }
 
-  Stmt binding() {
+  Stmt binding(bool is_size) {
     const std::string name = scanner_.name();
     const std::optional<int64_t> extent = optional_extent();
     scanner_.expect("=");
     const Index value = expressions().index();
-    const Var var(name, extent ? *extent : (value + 1).range().max);
+    const int64_t room = extent ? *extent : (value + 1).range().max;
+    const Var var = is_size ? Var(name, room, {.usual = room - 1}) : Var(name, room);
     variables_.push(name, var);
     const Stmt body = rest_of_block();
     variables_.pop(name);
@@ -188,6 +192,13 @@ class ProgramParser {
         program_.kernels.push_back(KernelParser(scanner_).kernel(name));
       } else if (scanner_.accept("arena")) {
         program_.arena_bytes = byte_count();
+      } else if (scanner_.accept("size")) {
+        sizes_.declare(scanner_);
+        program_.sizes.sizes = sizes_.declared();
+      } else if (scanner_.accept("sizes")) {
+        size_buffer();
+      } else if (scanner_.accept("require")) {
+        requirement();
       } else if (scanner_.accept("buffer")) {
         buffer();
       } else if (scanner_.accept("input")) {
@@ -217,6 +228,21 @@ class ProgramParser {
     buffers_.push(buffer->name, buffer);
   }
 
+  void size_buffer() {
+    program_.sizes.given = element_count({scanner_.integer()});
+    scanner_.expect("=");
+    program_.sizes.buffer = buffers_.take(scanner_);
+  }
+
+  void requirement() {
+    scanner_.expect("[");
+    Requirement& added =
+        program_.sizes.requirements.emplace_back(Requirement{sizes_.length(scanner_)});
+    scanner_.expect("]");
+    added.op = scanner_.name();
+    added.wanted = scanner_.name();
+  }
+
   Argument argument() {
     Argument argument{buffers_.take(scanner_)};
     if (scanner_.accept("+")) argument.offset = scanner_.integer();
@@ -226,7 +252,10 @@ class ProgramParser {
   Port port() {
     Port port{.name = scanner_.name()};
     scanner_.expect(":");
-    std::tie(port.dtype, port.shape) = scanner_.type();
+    std::tie(port.dtype, port.free_dims) = sizes_.type(scanner_);
+    port.is_appended = scanner_.accept("within");
+    port.shape = port.is_appended ? scanner_.type().second : port.free_dims.room();
+    if (port.free_dims.is_fixed()) port.free_dims.clear();
     scanner_.expect("=");
     port.place = argument();
     port.quantization = scanner_.accept_quantization();
@@ -243,6 +272,7 @@ class ProgramParser {
 
   Scanner& scanner_;
   Program program_;
+  SizeParser sizes_;
   Scope<size_t> kernels_{"kernel"};
   Scope<Buffer> buffers_{"buffer"};
 };

@@ -22,11 +22,37 @@ std::string spell_type(DType dtype, const Shape& shape) {
 struct Style {
   Constants constants = Constants::Whole;
   std::vector<Array>* stored = nullptr;  // Set for the stored form.
+  Names sizes;                           // Those that have been declared.
 };
 
-std::string spell_graph(const Graph& graph, Style style);
+std::string spell_length(const Index& length, const Style& style) {
+  Names variables = style.sizes;
+  Names none;
+  return ExprPrinter(variables, none).length(length);
+}
 
-std::string spell_values(const Array& array, Style style) {
+std::string spell_dims(const Dims& dims, const Style& style) {
+  std::vector<std::string> lengths;
+  for (const Index& length : dims) lengths.push_back(spell_length(length, style));
+  return fmt::format("[{}]", fmt::join(lengths, ", "));
+}
+
+std::string spell_type(DType dtype, const Dims& dims, const Style& style) {
+  return std::string(name_of(dtype)) + spell_dims(dims, style);
+}
+
+/// "size n" or "size n: 513".
+std::string declare_size(const Var& size, Style& style) {
+  const std::string& label = style.sizes.of(size.id(), size.name());
+  std::string text = "size " + label;
+  if (label != spell_name(size.name())) text += " as " + spell_name(size.name());
+  if (size.extent() == kUnbounded || size.size()->source) return text;
+  return fmt::format("{}: {}", text, size.extent());
+}
+
+std::string spell_graph(const Graph& graph, Style style, std::span<const Var> sizes);
+
+std::string spell_values(const Array& array, const Style& style) {
   if (style.stored != nullptr) {
     std::vector<Array>& stored = *style.stored;
     const auto is_same = [&](const Array& other) {
@@ -46,14 +72,15 @@ std::string spell_values(const Array& array, Style style) {
   return text + '}';
 }
 
-std::string spell_quantization(const std::optional<Quantization>& quantization, Style style) {
+std::string spell_quantization(const std::optional<Quantization>& quantization,
+                               const Style& style) {
   if (!quantization || style.stored == nullptr) return "";
   return fmt::format("  ~ ({}, {})",
                      spell_number(Scalar::from_float(DType::Float64, quantization->scale)),
                      quantization->zero_point);
 }
 
-std::string spell_state(const std::vector<Array>& initial_state, Style style) {
+std::string spell_state(const std::vector<Array>& initial_state, const Style& style) {
   if (style.stored == nullptr) return "";
   std::string text;
   for (const Array& initial : initial_state) {
@@ -88,8 +115,7 @@ std::string spell_assignment(std::optional<Op> combine) {
 }
 
 /// The line of a Compute or an Update, between its name and its tag.
-Rendered spell_definition(const Tensor& tensor, Names& tensors) {
-  Names variables;
+Rendered spell_definition(const Tensor& tensor, Names& tensors, Names variables = {}) {
   ExprPrinter print(variables, tensors);
   const std::string axes = print.declare(tensor->axes);
   if (tensor->kind == TensorKind::Compute)
@@ -101,7 +127,7 @@ Rendered spell_definition(const Tensor& tensor, Names& tensors) {
 }
 
 /// The same for a Scan.
-std::string spell_scan(const TensorNode& scan, Names& tensors, Style style) {
+std::string spell_scan(const TensorNode& scan, Names& tensors, const Style& style) {
   const auto& [steps, roles, step, is_conditional] = *scan.recurrence;
   std::vector<std::string> operands;
   for (const Tensor& operand : scan.operands) {
@@ -109,10 +135,10 @@ std::string spell_scan(const TensorNode& scan, Names& tensors, Style style) {
                                    kRoleNames.at(static_cast<size_t>(roles[operands.size()])),
                                    tensors.of(operand->id, operand->name)));
   }
-  std::string text =
-      fmt::format(": {} = {} {}steps ({}) {{\n", spell_type(scan.dtype, scan.shape), steps,
-                  is_conditional ? "conditional " : "", fmt::join(operands, ", "));
-  for (const char letter : spell_graph(step, style)) {
+  std::string text = fmt::format(
+      ": {} = {} {}steps ({}) {{\n", spell_type(scan.dtype, scan.dims, style),
+      spell_length(steps, style), is_conditional ? "conditional " : "", fmt::join(operands, ", "));
+  for (const char letter : spell_graph(step, style, {})) {
     if (text.back() == '\n') text += "  ";
     text += letter;
   }
@@ -238,7 +264,9 @@ class StmtPrinter {
       case StmtKind::For: write_loop(stmt, print, depth); break;
       case StmtKind::Let: {
         const Phrase value = print(stmt->index);
-        write_line({"let " + declare(stmt->var) + " = ", value}, depth);
+        write_line(
+            {(stmt->var.size() != nullptr ? "size " : "let ") + declare(stmt->var) + " = ", value},
+            depth);
         write(stmt->body(), depth);
         variables_.release(stmt->var.id(), stmt->var.name());
         break;
@@ -281,6 +309,7 @@ std::vector<Buffer> buffers_of(const Program& program) {
   const auto add = [&](const Buffer& buffer) {
     if (seen.insert(buffer).second) buffers.push_back(buffer);
   };
+  if (program.sizes.buffer) add(program.sizes.buffer);
   for (const Port& port : program.inputs) add(port.place.buffer);
   for (const Port& port : program.outputs) add(port.place.buffer);
   for (const Call& call : program.calls) {
@@ -295,13 +324,25 @@ std::vector<Buffer> buffers_of(const Program& program) {
   return buffers;
 }
 
-std::string spell_graph(const Graph& graph, Style style) {
+/// It declares `sizes`, each as soon as it can.
+std::string spell_graph(const Graph& graph, Style style, std::span<const Var> sizes) {
   Names names;
   std::string out;
-  for (const Tensor& tensor : listing_order(graph)) {
+  std::unordered_set<Tensor> listed{nullptr};
+  const auto declare_sizes = [&] {
+    for (; !sizes.empty() && listed.contains(sizes[0].size()->source); sizes = sizes.subspan(1)) {
+      out += declare_size(sizes[0], style);
+      const SizeInfo& info = *sizes[0].size();
+      if (info.source) out += " = " + names.of(info.source->id, info.source->name);
+      if (info.source && info.most) out += ", " + spell_length(*info.most, style);
+      out += '\n';
+    }
+  };
+  declare_sizes();
+  for (const Tensor& tensor : listing_order(sizes.empty() ? graph : with_size_outputs(graph))) {
     const std::string& name = names.of(tensor->id, tensor->name);
     if (tensor->kind == TensorKind::Input) {
-      out += fmt::format("input {}: {}", name, spell_type(tensor->dtype, tensor->shape));
+      out += fmt::format("input {}: {}", name, spell_type(tensor->dtype, tensor->dims, style));
     } else if (tensor->kind == TensorKind::Constant) {
       out += fmt::format("constant {}: {} = {}", name, spell_type(tensor->dtype, tensor->shape),
                          spell_values(tensor->data, style));
@@ -316,14 +357,17 @@ std::string spell_graph(const Graph& graph, Style style) {
     } else if (tensor->kind == TensorKind::Scan) {
       out += "scan " + name + spell_scan(*tensor, names, style);
     } else {
-      out += name + spell_definition(tensor, names).text;
+      out += name + spell_definition(tensor, names, style.sizes).text;
     }
     out += spell_tag(*tensor, style.constants);
+    if (!tensor->requirements.empty()) out += "  ? " + spell_dims(tensor->requirements, style);
     // A schedule by hand finds its nests by their tensors' names.
     if (style.stored != nullptr && name != spell_name(tensor->name)) {
       out += "  as " + spell_name(tensor->name);
     }
     out += spell_quantization(tensor->quantization, style) + '\n';
+    listed.insert(tensor);
+    declare_sizes();
   }
   for (const Output& output : graph.outputs) {
     const std::string name = spell_name(output.name);
@@ -343,6 +387,12 @@ std::string spell_program(const Program& program, Style style) {
 
   Names buffers;
   out += fmt::format("arena {}\n", program.arena_bytes);
+  const SizeTable& table = program.sizes;
+  for (const Var& size : table.sizes) out += declare_size(size, style) + '\n';
+  for (const auto& [condition, op, wanted] : table.requirements) {
+    out += fmt::format("require {} {} {}\n", spell_dims({condition}, style), spell_name(op),
+                       spell_name(wanted));
+  }
   for (const Buffer& buffer : buffers_of(program)) {
     out += "buffer " + declare_buffer(buffer, buffers);
     if (buffer->data.data) out += " = " + spell_values(buffer->data, style);
@@ -351,15 +401,18 @@ std::string spell_program(const Program& program, Style style) {
     out += '\n';
   }
 
+  if (const Buffer& buffer = program.sizes.buffer)
+    out += fmt::format("sizes {} = {}\n", table.given, buffers.of(buffer->id, buffer->name));
   const auto spell_argument = [&](const Argument& argument) {
     const std::string& name = buffers.of(argument.buffer->id, argument.buffer->name);
     return argument.offset == 0 ? name : fmt::format("{} + {}", name, argument.offset);
   };
   const auto write_ports = [&](std::string_view keyword, const std::vector<Port>& ports) {
     for (const Port& port : ports) {
-      out += fmt::format("{} {}: {} = {}{}\n", keyword, spell_name(port.name),
-                         spell_type(port.dtype, port.shape), spell_argument(port.place),
-                         spell_quantization(port.quantization, style));
+      out += fmt::format("{} {}: {}{} = {}{}\n", keyword, spell_name(port.name),
+                         spell_type(port.dtype, port.dims(), style),
+                         port.is_appended ? " within " + spell_type(port.dtype, port.shape) : "",
+                         spell_argument(port.place), spell_quantization(port.quantization, style));
     }
   };
   write_ports("input", program.inputs);
@@ -397,7 +450,7 @@ std::string to_string(const Kernel& kernel) {
 }
 
 std::string to_string(const Graph& graph, Constants constants) {
-  return text::spell_graph(graph, {constants});
+  return text::spell_graph(graph, {constants}, sizes_in(graph));
 }
 
 std::string to_string(const Program& program, Constants constants) {
@@ -406,7 +459,7 @@ std::string to_string(const Program& program, Constants constants) {
 
 StoredText store_text(const Graph& graph, std::vector<Array> shared) {
   StoredText stored{.arrays = std::move(shared)};
-  stored.text = text::spell_graph(graph, {.stored = &stored.arrays});
+  stored.text = text::spell_graph(graph, {.stored = &stored.arrays}, sizes_in(graph));
   return stored;
 }
 

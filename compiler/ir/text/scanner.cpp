@@ -9,7 +9,7 @@ namespace plait::text {
 namespace {
 
 constexpr auto kPairs = std::to_array<std::string_view>({"..", "->", "==", "<=", ">=", "<<", ">>"});
-constexpr std::string_view kSymbols = "()[]{},:=<>+-*/%&|^~@";
+constexpr std::string_view kSymbols = "()[]{},:=<>+-*/%&|^~@?";
 
 bool is_digit_at(std::string_view text, size_t at) {
   return at < text.size() && text[at] >= '0' && text[at] <= '9';
@@ -121,13 +121,17 @@ Scalar Scanner::number(DType type) {
   return read_number(type, sign + std::string(take().text));
 }
 
-std::pair<DType, Shape> Scanner::type() {
+DType Scanner::dtype() {
   if (next_.kind != TokenKind::Word) unexpected("a type");
-  const DType dtype = parse_dtype(take().text);
+  return parse_dtype(take().text);
+}
+
+std::pair<DType, Shape> Scanner::type() {
+  const DType element = dtype();
   Shape shape;
   list("[", "]", [&] { shape.push_back(integer()); });
   element_count(shape);
-  return {dtype, shape};
+  return {element, shape};
 }
 
 std::optional<Quantization> Scanner::accept_quantization() {

@@ -56,6 +56,7 @@ class Scanner {
   std::string name();
   Scalar number(DType type);
   int64_t integer() { return number(DType::Int64).as_int(); }
+  DType dtype();
   /// "float32[2, 3]".
   std::pair<DType, Shape> type();
   /// "{1, 2, 3}", or "stored 5".

@@ -125,6 +125,12 @@ struct Claim {
   bool is_checked = false;
 };
 
+/// Such a subscript is an operator's, which states its requirements, or is checked when it runs.
+bool is_free(const Index& index, const Tensor& target, size_t axis) {
+  return index.has_sizes() || std::ranges::any_of(index.vars(), &Var::is_free) ||
+         (target && target->dims[axis].has_sizes());
+}
+
 /// The claims that ranges alone do not prove, and how their sites are reached.
 class Claims {
  public:
@@ -155,11 +161,12 @@ class Claims {
         for_each_atom(index, [&](const AtomNode& atom) {
           if (!atom.value) return;
           add_use(atom.value, {site});
-          if (!reads_tensors(atom.value))
+          if (!reads_tensors(atom.value) && !is_free(index, target, axis))
             open_.push_back({site, atom.value, atom.bound, target, axis, true});
         });
       }
-      if (target && (index.range().min < 0 || index.range().max >= target->shape[axis])) {
+      if (target && !is_free(index, target, axis) &&
+          (index.range().min < 0 || index.range().max >= target->shape[axis])) {
         open_.push_back({site, index_value(index), target->shape[axis], target, axis});
       }
     }
@@ -224,7 +231,7 @@ void prove(const Tensor& tensor, const Claim& claim, const Uses& uses) {
 Expr with_own_axes(const Expr& expr) {
   if (expr->kind != ExprKind::Reduce) return expr;
   std::vector<Var> axes;
-  for (const Var& axis : expr->axes) axes.emplace_back(axis.name(), axis.extent());
+  for (const Var& axis : expr->axes) axes.emplace_back(axis.name(), axis.length());
   return reduce(expr->op, axes,
                 substitute(expr->operands[0], pair_up(expr->axes, as_indices(axes))));
 }

@@ -81,7 +81,8 @@ Estimate Box::estimate(const Expr& expr) {
 }
 
 Estimate Box::work_out(const AtomNode& atom) {
-  if (atom.kind == AtomKind::Var) return lookup(atom.digest, atom.range);
+  if (atom.kind == AtomKind::Var || atom.kind >= AtomKind::Size)
+    return lookup(atom.digest, atom.range);
   if (atom.kind == AtomKind::Checked) {
     if (remembered(is_loaded_, atom.digest, [&] { return reads_tensors(atom.value); })) {
       return lookup(atom.digest, atom.range);

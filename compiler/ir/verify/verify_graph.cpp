@@ -25,6 +25,7 @@ void verify_state(const Graph& graph) {
            role, name_of(value.dtype), to_string(value.shape), name_of(current->dtype),
            to_string(current->shape));
     };
+    if (!current->dims.is_fixed()) continue;  // Binding its sizes makes them fit.
     require_type("initial", graph.initial_state[i]);
     require_type("next", *graph.outputs[graph.outputs.size() - count + i].tensor);
   }

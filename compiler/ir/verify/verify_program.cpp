@@ -161,6 +161,7 @@ class KernelVerifier {
 class ProgramVerifier {
  public:
   explicit ProgramVerifier(const Program& program) : program_(program) {
+    ports_.insert(program.sizes.buffer);
     for (const Port& port : program.inputs) ports_.insert(port.place.buffer);
     for (const Port& port : program.outputs) {
       if (port.place.buffer->space == Space::Output) ports_.insert(port.place.buffer);

@@ -22,6 +22,7 @@ class Locator {
     for (size_t i = 0; i < program.inputs.size(); ++i) {
       starts_[program.inputs[i].place.buffer] = {Space::Input, i};
     }
+    starts_[program.sizes.buffer] = {Space::Input, program.inputs.size()};
     for (const auto& [buffer, offset] : program.arena_offsets) {
       starts_[buffer] = {.byte_offset = offset};
     }

@@ -9,6 +9,7 @@
 
 #include "plait/driver/options.h"
 #include "plait/driver/report.h"
+#include "plait/driver/run_sizes.h"
 #include "plait/passes/work.h"
 #include "plait/target/machine.h"
 
@@ -32,6 +33,11 @@ class Module {
   /// Set if the output is left in an input's memory. `run` copies it out only if given another
   /// place.
   const std::optional<Alias>& alias(size_t output) const;
+  /// Empty unless it has free dimensions or random operators.
+  const SizeTable& sizes() const;
+  /// Each run takes the next. They start at 0.
+  int64_t next_draw_number() const;
+  void set_next_draw_number(int64_t number) const;
   const Report& report() const;
   int threads() const;
   const Machine& machine() const;
@@ -52,6 +58,13 @@ class Module {
   /// duration of each of the report's kernels.
   void run(std::span<const void* const> inputs, std::span<void* const> outputs,
            std::span<double> seconds = {}) const;
+  /// The same, for a module that has sizes. An output needs room for `sizes.shape_of` its dims, and
+  /// has that shape afterwards. Each variable needs the room of the larger of its two ports, and
+  /// one that is appended to must be at the same address in both lists.
+  void run(std::span<const void* const> inputs, std::span<void* const> outputs, RunSizes& sizes,
+           std::span<double> seconds = {}) const;
+  /// The ports that the next state is stored to.
+  std::span<const Port> next_state() const;
   /// Checks the inputs, and allocates the outputs that have no alias. The state is the initial one.
   std::vector<Array> run(const std::vector<Array>& inputs) const;
 

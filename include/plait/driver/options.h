@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "plait/passes/offload.h"
+#include "plait/passes/sizes.h"
 
 namespace plait {
 
@@ -23,6 +24,10 @@ struct Options {
   std::string cpu = "native";
   /// 0 means one for each CPU that this process may run on.
   int threads = 0;
+  /// The most that each free dimension can be. One that the graph computes may bound itself.
+  Bounds bounds;
+  /// Picks the sequence of the random operators.
+  uint64_t seed = 0;
   /// Passes to leave out, from pass_names().
   std::vector<std::string> disable;
   /// The inputs that a run may overwrite.

@@ -27,7 +27,10 @@ struct Compilation {
   std::optional<std::vector<NearMiss>> near_misses;  // None if there is no accelerator.
 };
 
-/// Every pass, from a graph to a program that a generator can emit.
+/// The graph that the passes take: any sizes have the options' bounds.
+Graph with_bounds(const Graph& graph, const Options& options);
+
+/// Every pass, from such a graph to a program that a generator can emit.
 Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer = {});
 

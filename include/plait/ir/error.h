@@ -10,7 +10,7 @@
 namespace plait {
 
 /// Selects the built-in exception that the Python error also derives from.
-enum class ErrorKind : uint8_t { Value, Type, Index, Unsupported, Copy, Device };
+enum class ErrorKind : uint8_t { Value, Type, Index, Unsupported, Copy, Device, Size };
 
 /// The user's mistake. The message names the operation, what it received and what it expected.
 class Error : public std::runtime_error {

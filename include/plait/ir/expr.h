@@ -57,7 +57,8 @@ struct ExprNode {
   std::vector<Var> axes;
 
   // Derived from the above.
-  VarSet vars;  // The free ones.
+  VarSet vars;  // Those that it does not reduce over.
+  VarSet sizes;
   Digest digest;
   int depth = 1;
   bool has_reduce = false;
@@ -94,9 +95,9 @@ inline Expr operator/(const Expr& left, const Expr& right) { return apply(Op::Di
 
 /// The index that an IndexValue or an int64 Literal stands for.
 std::optional<Index> as_index(const Expr& expr);
-/// An integer expression as a subscript of an axis of `extent`: static if it is index arithmetic,
+/// An integer expression as a subscript of an axis of `length`: static if it is index arithmetic,
 /// and otherwise checked at run time.
-Index to_index(const Expr& expr, int64_t extent);
+Index to_index(const Expr& expr, const Index& length);
 
 inline bool is_apply(const Expr& expr, Op op) {
   return expr->kind == ExprKind::Apply && expr->op == op;

@@ -6,9 +6,16 @@
 //   f in [0, 32):               8*floor_div(f, 8) + floor_mod(f, 8) is f
 //
 // A pass learns more about part of a range by substituting a narrower variable.
+//
+// A size is a number that is fixed for one run (see sizes.h). It is not among an index's variables,
+// and an index may be multiplied and divided by sizes:
+//
+//   i in [0, m), j in [0, n):   floor_div(i*n + j, n) is i
+//
 // Arithmetic is on 64 bits, and throws Error where a coefficient or a range would overflow.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -23,16 +30,26 @@
 namespace plait {
 
 struct ExprNode;
+class Index;
+struct SizeInfo;
 
 /// An integer in [0, extent). Variables have identity; the name is only for printing.
 class Var {
  public:
   Var() = default;
   Var(std::string name, int64_t extent);
+  /// If `length` has sizes, the axis is free: it stops at the length, and its extent is only room.
+  Var(std::string name, const Index& length);
+  /// A size.
+  Var(std::string name, int64_t extent, SizeInfo info);
 
   const std::string& name() const { return node_->name; }
   int64_t extent() const { return node_->extent; }
   uint64_t id() const { return node_->id; }
+  Index length() const;
+  bool is_free() const { return node_->length != nullptr; }
+  /// Null unless it is a size.
+  const SizeInfo* size() const { return node_->size.get(); }
 
   explicit operator bool() const { return node_ != nullptr; }
   bool operator==(const Var&) const = default;
@@ -43,6 +60,8 @@ class Var {
     uint64_t id;
     std::string name;
     int64_t extent;
+    std::shared_ptr<const Index> length;
+    std::shared_ptr<const SizeInfo> size;
   };
   std::shared_ptr<const Node> node_;
 };
@@ -78,11 +97,13 @@ class Index {
   /// Holds every value that the index can take, and perhaps more.
   Interval range() const;
   const VarSet& vars() const;
+  const VarSet& sizes() const;
   Digest digest() const;
   /// How deeply atoms nest, expressions inside them included.
   int depth() const;
 
   bool is_constant() const { return sum_ == nullptr; }
+  bool has_sizes() const { return !sizes().empty(); }
   bool depends_on(const Var& var) const { return contains(vars(), var); }
   /// Whether every atom is a variable.
   bool is_affine() const;
@@ -105,24 +126,28 @@ class Index {
 };
 
 enum class AtomKind : uint8_t {
-  Var,      // var
-  Div,      // floor(left / bound), with bound > 1
-  Mod,      // left - bound * floor(left / bound)
-  Min,      // min(left, right)
-  Max,      // max(left, right)
-  Checked,  // An int64 `value`. Outside [0, bound), the run fails and the atom is 0 meanwhile.
+  Var,       // var
+  Div,       // floor(left / bound), with bound > 1
+  Mod,       // left - bound * floor(left / bound)
+  Min,       // min(left, right)
+  Max,       // max(left, right)
+  Checked,   // An int64 `value`. Outside [0, right), the run fails and the atom is 0 meanwhile.
+             // `bound` is the most that `right` can be.
+  Size,      // size
+  Product,   // left * right, of which `left` is one atom and `right` one or more
+  Quotient,  // max(left, 0) / max(right, 1), where `right` has only sizes
 };
 
 struct AtomNode {
   AtomKind kind = AtomKind::Var;
-  Var var;
+  Var var, size;
   Index left, right;
   int64_t bound = 0;
   std::shared_ptr<const ExprNode> value;
 
   // Derived from the above.
   Interval range;
-  VarSet vars;
+  VarSet vars, sizes;
   Digest digest;
   int depth = 1;
   bool is_checked = false;
@@ -135,10 +160,15 @@ Index operator*(const Index& index, int64_t factor);
 /// The divisor is positive.
 Index floor_div(const Index& index, int64_t divisor);
 Index floor_mod(const Index& index, int64_t divisor);
+/// One factor, and the divisor, have no variables. What is divided by sizes is not negative.
+Index operator*(const Index& left, const Index& right);
+Index floor_div(const Index& index, const Index& divisor);
+Index floor_mod(const Index& index, const Index& divisor);
+Index ceil_div(const Index& index, int64_t divisor);
 Index min(const Index& left, const Index& right);
 Index max(const Index& left, const Index& right);
 /// A Checked atom. `to_index` in expr.h is the usual way to make one.
-Index checked(std::shared_ptr<const ExprNode> value, int64_t extent);
+Index checked(std::shared_ptr<const ExprNode> value, const Index& length);
 
 constexpr int64_t floor_div(int64_t value, int64_t divisor) {
   return (value / divisor) - (value % divisor < 0 ? 1 : 0);
@@ -154,12 +184,31 @@ constexpr int64_t round_up(int64_t value, int64_t multiple) {
 /// Calls `visit` on each distinct atom, inner ones first. Does not enter a Checked atom's value.
 void for_each_atom(const Index& index, const std::function<void(const AtomNode&)>& visit);
 
+/// A shape whose extents may have sizes.
+struct Dims : std::vector<Index> {
+  using vector::vector;
+  Dims(std::vector<Index> lengths) : vector(std::move(lengths)) {}
+  Dims(const std::vector<int64_t>& shape) : vector(shape.begin(), shape.end()) {}
+
+  bool is_fixed() const;
+  /// The number of elements.
+  Index count() const;
+  /// The extent of an axis of each length.
+  std::vector<int64_t> room() const;
+  friend bool operator==(const Dims& left, const Dims& right) {
+    return std::ranges::equal(left, right);
+  }
+};
+
 /// The position of `indices` in a row-major array of `shape`, and its inverse.
 Index flatten(std::span<const Index> indices, std::span<const int64_t> shape);
 std::vector<Index> unflatten(const Index& position, std::span<const int64_t> shape);
+Index flatten(std::span<const Index> indices, std::span<const Index> dims);
+std::vector<Index> unflatten(const Index& position, std::span<const Index> dims);
 
 std::vector<Index> as_indices(std::span<const Var> vars);
 std::vector<int64_t> extents_of(std::span<const Var> vars);
+Dims lengths_of(std::span<const Var> vars);
 
 /// The `extent` consecutive values from `min`.
 struct Span {
@@ -173,6 +222,11 @@ Span span_of(const Index& index, std::span<const Var> varying);
 using Conditions = std::vector<Index>;
 /// `left < right` as a condition.
 inline Index below(const Index& left, const Index& right) { return right - left - 1; }
+/// Whether `condition` can be shown to hold wherever each free axis is below its length.
+bool always_holds(const Index& condition);
+/// Holds every value too, and is tighter than `range` where a division cancels against its
+/// dividend.
+Interval tight_range(const Index& index);
 /// Drops repeats and the conditions that always hold. None if one can never hold.
 std::optional<Conditions> undecided(const Conditions& conditions);
 

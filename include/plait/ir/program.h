@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "plait/ir/sizes.h"
 #include "plait/ir/stmt.h"
 
 namespace plait {
@@ -46,6 +47,14 @@ struct Port {
   std::optional<Quantization> quantization;
   int64_t alignment = 1;  // In bytes, where an accelerator needs more than the type does.
 
+  /// Empty unless it has free dimensions. It is then dense at each run's own lengths.
+  Dims free_dims;
+  /// Whether it is hidden state that a run only appends to. That has one copy, which is row-major
+  /// at `shape` in every run.
+  bool is_appended = false;
+
+  Dims dims() const { return free_dims.empty() ? Dims(shape) : free_dims; }
+  /// At most.
   int64_t bytes() const { return element_count(shape) * byte_size(dtype); }
 };
 
@@ -58,6 +67,7 @@ struct Program {
   std::unordered_map<Buffer, int64_t> arena_offsets;
   int64_t arena_bytes = 0;
   std::vector<Array> initial_state;  // See Graph.
+  SizeTable sizes;
 };
 
 /// In order of first use.

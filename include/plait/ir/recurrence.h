@@ -27,7 +27,7 @@ enum class Role : uint8_t {
 constexpr bool is_carried(Role role) { return role <= Role::Stacked; }
 
 struct Recurrence {
-  int64_t steps = 1;
+  Index steps = 1;
   /// One for each operand, and so for each of the step's inputs. Those that are carried come first.
   std::vector<Role> roles;
   /// The outputs after the carried ones are kept for every step.
@@ -42,17 +42,19 @@ struct Recurrence {
 /// Where the values of one of a step's outputs are, among those of its dtype. A Scan holds all
 /// those of its own dtype.
 struct Slots {
-  int64_t start = 0, size = 0, count = 0;
+  Index start, size, count;
   bool is_carried = false;
 
   /// The offset of the value that `step` is carried, and of the one that it makes.
-  Index before(const Index& step) const { return (floor_mod(step, count) * size) + start; }
+  Index before(const Index& step) const {
+    return ((count.is_constant() ? floor_mod(step, count) : step) * size) + start;
+  }
   Index after(const Index& step) const { return before(is_carried ? step + 1 : step); }
 };
 
 /// One for each of the step's outputs.
 std::vector<Slots> lay_out(const Recurrence& recurrence);
-int64_t result_size(const Recurrence& recurrence, DType dtype);
+Index result_size(const Recurrence& recurrence, DType dtype);
 
 /// Throws Error unless the Scan's operands, step and shape fit each other.
 void check_scan(const TensorNode& scan);

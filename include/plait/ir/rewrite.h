@@ -20,7 +20,7 @@ void visit(const Index& index, const ExprVisitor& visitor);
 Expr rewrite(const Expr& expr, const ExprRewriter& rewriter);
 Index rewrite(const Index& index, const ExprRewriter& rewriter);
 
-/// Replaces free variables, and simplifies. A reduction's axes are renamed to avoid capture.
+/// Replaces variables or sizes, and simplifies. A reduction's axes are renamed to avoid capture.
 Expr substitute(const Expr& expr, const Substitution& substitution);
 Index substitute(const Index& index, const Substitution& substitution);
 

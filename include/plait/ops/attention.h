@@ -16,7 +16,7 @@ struct AttentionOptions {
   /// after.
   std::optional<int64_t> behind, ahead;
   /// The position of the first query among the keys.
-  int64_t first_position = 0;
+  Index first_position;
   bool has_double_softmax = false;
 };
 

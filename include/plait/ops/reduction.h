@@ -14,6 +14,8 @@ using Axes = std::optional<std::vector<int64_t>>;
 Tensor sum(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor prod(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor mean(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+/// The same, but the mean of no element is 0.
+Tensor mean_or_zero(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 /// Of integers, exactly, and rounded toward zero.
 Tensor truncated_mean(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 /// The squared distances from the mean, over their count less `ddof`. Subtracting the square of the
@@ -29,6 +31,9 @@ Tensor all(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 /// These refuse to reduce an empty axis.
 Tensor min(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 Tensor max(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+/// The same, but with no element they give the dtype's greatest and least value.
+Tensor least(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
+Tensor greatest(const Tensor& x, const Axes& axes = {}, bool keepdims = false);
 
 /// The int64 position of the first extreme, or of the first NaN. With no axis, it is a position in
 /// the flattened tensor.

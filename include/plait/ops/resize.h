@@ -47,7 +47,7 @@ struct ResizeOptions {
 
 /// What becomes of one axis.
 struct Stretch {
-  int64_t extent = 0;
+  Index extent;
   /// What the coordinates follow, if that is not exactly the ratio of the extents.
   std::optional<double> scale;
   /// The ends of a crop, as fractions of the axis.
@@ -55,7 +55,10 @@ struct Stretch {
 };
 
 Tensor resample(const Tensor& x, const std::vector<Stretch>& axes, const ResizeOptions& options);
-Tensor resize(const Tensor& x, const Shape& shape, const ResizeOptions& options);
+Tensor resize(const Tensor& x, const Dims& shape, const ResizeOptions& options);
+/// `length * scale`, rounded down. With sizes, the scale must be a multiple of 1/1024.
+Index scaled_length(const Index& length, double scale);
+
 /// Each extent is multiplied by its scale and rounded down. Coordinates follow the scale as given.
 Tensor resize_by(const Tensor& x, const std::vector<double>& scales, const ResizeOptions& options);
 

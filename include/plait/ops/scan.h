@@ -32,7 +32,7 @@ struct Scanned {
 ///
 /// `starts` and `proceeds` are bools with no axes. From when one is false, no step is computed: the
 /// states stay as they are, and the outputs are zeros.
-Scanned scan(int64_t steps, const StepFunction& step, const std::vector<Tensor>& initial,
+Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Tensor>& initial,
              const std::vector<Tensor>& sequences = {}, const Tensor& starts = nullptr);
 
 struct RunningOptions {

@@ -14,7 +14,7 @@ struct Selected {
 
 /// The first `k` elements along `axis` in that order. The work is linear in the extent, and
 /// k log^2 k for each halving of it.
-Selected top_k(const Tensor& x, int64_t k, int64_t axis = -1, Order order = Order::Descending);
+Selected top_k(const Tensor& x, const Index& k, int64_t axis = -1, Order order = Order::Descending);
 
 Selected sort(const Tensor& x, int64_t axis = -1, Order order = Order::Ascending);
 

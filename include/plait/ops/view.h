@@ -19,29 +19,29 @@ namespace plait::ops {
 Tensor fresh(const Tensor& x);
 
 /// One extent may be -1, and is then inferred.
-Tensor reshape(const Tensor& x, Shape shape);
+Tensor reshape(const Tensor& x, Dims shape);
 /// With no axes, reverses them.
 Tensor transpose(const Tensor& x, const Axes& axes = {});
 Tensor swap_axes(const Tensor& x, int64_t first, int64_t second);
 Tensor move_axis(const Tensor& x, int64_t source, int64_t destination);
 /// `repeats` has an entry for each axis.
-Tensor tile(const Tensor& x, const std::vector<int64_t>& repeats);
-Tensor broadcast_to(const Tensor& x, const Shape& shape);
+Tensor tile(const Tensor& x, const Dims& repeats);
+Tensor broadcast_to(const Tensor& x, const Dims& shape);
 Tensor flip(const Tensor& x, const Axes& axes = {});
 /// With no axes, drops every axis of extent 1.
 Tensor squeeze(const Tensor& x, const Axes& axes = {});
 /// The axes are positions in the result.
 Tensor expand_dims(const Tensor& x, const std::vector<int64_t>& axes);
 
-/// Python's `start:stop:step`.
+/// Python's `start:stop:step`. An end that has sizes must keep one sign.
 struct Slice {
-  std::optional<int64_t> start;
-  std::optional<int64_t> stop;
+  std::optional<Index> start;
+  std::optional<Index> stop;
   int64_t step = 1;
 };
 struct NewAxis {};
 struct Ellipsis {};
-using Subscript = std::variant<int64_t, Slice, NewAxis, Ellipsis>;
+using Subscript = std::variant<Index, Slice, NewAxis, Ellipsis>;
 
 /// NumPy's basic indexing.
 Tensor slice(const Tensor& x, const std::vector<Subscript>& subscripts);
@@ -51,7 +51,7 @@ Tensor slice_along(const Tensor& x, int64_t axis, const Subscript& subscript);
 
 /// Into equal sections, or before each of `cuts`.
 std::vector<Tensor> split(const Tensor& x, int64_t sections, int64_t axis);
-std::vector<Tensor> split_at(const Tensor& x, const std::vector<int64_t>& cuts, int64_t axis);
+std::vector<Tensor> split_at(const Tensor& x, const Dims& cuts, int64_t axis);
 
 Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis);
 /// Along a new axis.
@@ -64,6 +64,9 @@ struct Padding {
 
 /// `widths` has an entry for each axis, and `value` has one element.
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& value);
+
+/// The same, for widths that may have sizes.
+Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Tensor& value);
 
 /// NumPy's modes that fill the border from the tensor itself.
 enum class Border : uint8_t { Edge, Reflect, Wrap, Symmetric };

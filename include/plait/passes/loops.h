@@ -60,10 +60,12 @@ PackedGroups pack_weights(std::vector<LoweredGroup> groups, const Evaluator& eva
 
 /// The kernels and calls of a program, with scratch for `threads` workers.
 Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& machine,
-                        int threads);
+                        int threads, const SizeTable& sizes = {});
 
 Stmt inline_matrices(const Stmt& stmt);
 Stmt partition_loops(const Stmt& stmt);
+/// Of a kernel, which starts by loading its sizes.
+Stmt version_tiles(const Stmt& stmt);
 Stmt clip_loops(const Stmt& stmt);
 /// Required: afterwards no vector loop holds a Prefetch.
 Stmt place_prefetches(const Stmt& stmt, const Machine& machine);

@@ -20,6 +20,7 @@ struct Scope {
   LoopKind kind = LoopKind::Serial;
   std::optional<Index> value;
   std::vector<Buffer> locals;
+  std::optional<Index> end;  // Where a loop stops, if that has sizes.
 };
 /// Outermost first. Neighbouring nests are inside one copy of the scopes that they start with.
 using Scopes = std::vector<std::shared_ptr<const Scope>>;
@@ -34,7 +35,12 @@ struct Nest {
   bool is_ordered = false;
   Scopes scopes;
   std::string tensor;  // That it computes, where that is not its group's.
+  /// Only the points that meet these exist. They have sizes, and no axis makes one easier to meet.
+  Conditions domain;
 };
+
+/// `nest`, with a condition in its domain in the place of each axis's length.
+Nest with_fixed_axes(Nest nest);
 
 /// Nests that become one kernel. They run in turn if they have scopes, and are otherwise
 /// independent.
@@ -70,6 +76,7 @@ GroupedProgram reuse_inputs(GroupedProgram program, const std::vector<std::strin
 GroupedProgram split_branches(GroupedProgram program);
 
 GroupedProgram split_domains(GroupedProgram program);
+GroupedProgram split_single_rows(GroupedProgram program);
 
 /// Drops each nest that stores what its target already holds, and each group left with none.
 GroupedProgram drop_self_copies(GroupedProgram program);

@@ -30,6 +30,8 @@ struct Stages {
   /// Conditions on data, in terms of the last stage's axes. A point that fails one keeps what the
   /// target holds, and nothing is computed for it.
   Conditions gate;
+  /// The nest's, in terms of the last stage's axes.
+  Conditions domain;
 };
 
 /// "out" stores. "acc" is its reduction, over the same axes, and "lhs" and "rhs" are the factors

@@ -25,7 +25,18 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
         type=values.named_shape,
         action="append",
         default=[],
-        help="the shape of an input that has free dimensions",
+        help="the shape of an input that has free dimensions; a word in it names one",
+    )
+    parser.add_argument(
+        "--bound",
+        metavar="NAME=MOST",
+        type=values.named_bound,
+        action="append",
+        default=[],
+        help="the most that a free dimension can be",
+    )
+    parser.add_argument(
+        "--seed", metavar="N", type=int, help="fixes the sequence of the random operators"
     )
     parser.add_argument(
         "--outputs",

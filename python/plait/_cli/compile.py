@@ -20,6 +20,8 @@ def compile(arguments: Namespace) -> None:
             name=arguments.name,
             cpu=arguments.cpu,
             threads=arguments.threads,
+            bounds=job.bounds,
+            seed=arguments.seed or 0,
             disable=arguments.disable,
             donate=arguments.donate,
             no_copies=arguments.no_copies,

@@ -14,7 +14,7 @@ from plait._formats import format_bytes, format_shape
 from plait._graph import Graph
 from plait._html.explanation import Explanation
 from plait._html.page import render_page
-from plait._options import make_options, set_device_dtype, set_memory
+from plait._options import checked_bounds, make_options, set_device_dtype, set_memory, set_sizes
 
 
 def explain(arguments: Namespace) -> None:
@@ -138,6 +138,7 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
         job.schedule,
         arguments.generator,
     )
+    set_sizes(options, checked_bounds("--bound", job.bounds), 0)
     set_device_dtype("explain", options, arguments.device_dtype)
     set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit)
     return options

@@ -15,7 +15,7 @@ from plait._comparison import Arrays
 from plait._compile import compile
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._importing import blaming_file
+from plait._importing import asking_for_shapes, blaming_file
 from plait._load import open_model
 from plait._module import Module, Port
 from plait._state import checked_state, hiding_state, paired
@@ -28,6 +28,7 @@ class Job:
         self._arguments = arguments
         self._files = InputFiles(arguments.input)
         self._shapes = _by_name("--shape", arguments.shape)
+        self.bounds = _by_name("--bound", arguments.bound)
         self._state = checked_state("--state", _by_name("--state", arguments.state))
         # The names that the files may have arrays for, once the model has been read.
         self._input_names: list[str] = []
@@ -55,7 +56,7 @@ class Job:
                 name: fit_shape(stored.read().shape, declared.get(name))
                 for name, stored in self._files.by_input(self._input_names).items()
             } | shapes
-        with blaming_file(self._arguments.model):
+        with blaming_file(self._arguments.model), asking_for_shapes():
             graph = model.graph(shapes, outputs, pinned)
         graph = hiding_state(graph, self._state)
         return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
@@ -86,6 +87,8 @@ class Job:
             graph,
             cpu=self._arguments.cpu,
             threads=self._arguments.threads,
+            bounds=self.bounds,
+            seed=self._arguments.seed,
             disable=disable,
             no_copies=no_copies,
             accelerator=self.accelerator,
@@ -110,6 +113,11 @@ def random_inputs(module: Module) -> Arrays:
     random = np.random.default_rng(0)
 
     def values(port: Port) -> NDArray[Any]:
+        if port.nbytes is None:
+            raise InvalidValueError(
+                f"input {port.name!r} has shape {port.shape}, which is free: give an array for it, "
+                "or its shape with --shape NAME=AxBxC"
+            )
         if port.dtype.kind == "f":
             return random.standard_normal(port.shape)
         # Narrow ones are pixels or quantized values, and are cast from their whole range.

@@ -41,20 +41,32 @@ def _expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
-def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+def named_shape(text: str) -> tuple[str, tuple[int | str, ...]]:
     name, _, shape = text.rpartition("=")
     if shape[:1].isspace():
         name = name.rstrip()
     shape = re.sub(r"^torch\.Size\((.*)\)$|^scalar$", r"\1", shape.strip())
     # With a comma too, as in 1x1,024, it separates thousands. So it does in 1,024.
-    is_ambiguous = re.search(rf",0\d|,.*{TIMES}|{TIMES}.*,", shape)
+    is_ambiguous = re.search(rf",0\d|,.*\d\s*{TIMES}\s*\d|\d\s*{TIMES}\s*\d.*,", shape)
     extents = items(re.sub(rf"(?<=\d){TIMES}(?=\d)", ",", shape))
-    if not name or is_ambiguous or not all(map(str.isdecimal, extents)):
+    # A name needs commas around it, since it may have an x of its own.
+    named = [re.fullmatch(r"""(['"]?)([^\W\d]\w*)\1""", extent) for extent in extents]
+    is_plain = all(
+        x.isdecimal() or (word and len(extents) > 1) for x, word in zip(extents, named, strict=True)
+    )
+    if not name or is_ambiguous or not is_plain:
         raise ArgumentTypeError(
             f"received {text!r}, expected a name and a plain number for each axis, "
-            "such as NAME=1x3x224x224 or NAME=1,3,224,224"
+            "such as NAME=1x3x224x224 or NAME=1,3,224,224; NAME=1,3,height,width names two"
         )
-    return name, tuple(map(int, extents))
+    return name, tuple(word[2] if word else int(x) for x, word in zip(extents, named, strict=True))
+
+
+def named_bound(text: str) -> tuple[str, int]:
+    name, _, most = (part.strip() for part in text.rpartition("="))
+    if not name or not most.isdecimal() or int(most) < 1:
+        raise ArgumentTypeError(f"received {text!r}, expected NAME=MOST, such as length=512")
+    return name, int(most)
 
 
 def pair(text: str) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from plait import _ops as ops
+from plait._dim import is_fixed
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._internal import constant_value
@@ -43,7 +44,7 @@ def _constant(node: Node) -> Tensor:
 def _constant_of_shape(node: Node, _shape: Tensor) -> Tensor:
     tensor = node.attribute("value")
     value = ops.constant(np.zeros((), np.float32) if tensor is None else array_of(tensor))
-    return ops.broadcast_to(ops.reshape(value, ()), node.ints("input"))
+    return ops.broadcast_to(ops.reshape(value, ()), node.lengths("input"))
 
 
 def _number(node: Node, name: str) -> float:
@@ -54,16 +55,27 @@ def _number(node: Node, name: str) -> float:
     return number
 
 
-def _range(node: Node, first: Tensor, *_arguments: Tensor) -> Tensor:
+def _range(node: Node, *arguments: Tensor) -> Tensor:
     node.ignore("stash_type")  # Every float is computed in float64.
-    start, limit, delta = (_number(node, name) for name in ("start", "limit", "delta"))
-    return ops.arange(start, limit, delta, first.dtype)
+    dtype = arguments[0].dtype
+    if all(constant_value(x) is not None for x in arguments):
+        start, limit, delta = (_number(node, name) for name in ("start", "limit", "delta"))
+        return ops.arange(start, limit, delta, dtype)
+    known = [library.known_values(x.reshape(()))[0] for x in arguments]
+    if None not in known and is_fixed(known[2]):
+        return ops.arange(known[0], known[1], known[2], dtype)
+    wide = "float64" if dtype.kind == "f" else "int64"
+    first, stop, step = (x.reshape(()).astype(wide) for x in arguments)
+    steps = ops.ceil((stop - first) / step) if dtype.kind == "f" else -((first - stop) // step)
+    # A step of 0 gives a negative length, which a run refuses.
+    count = ops.where(step == 0, -1, ops.maximum(steps, 0).astype("int64"))
+    size = library.computed_size(node.name, count, None)
+    return (ops.arange(size, dtype=wide) * step + first).astype(dtype)
 
 
 def _shape(node: Node, x: Tensor) -> Tensor:
-    return ops.constant(
-        np.array(x.shape[node.attribute("start") : node.attribute("end")], np.int64)
-    )
+    lengths = x.shape[node.attribute("start") : node.attribute("end")]
+    return library.from_lengths(lengths, [len(lengths)], "int64")
 
 
 def _eye_like(node: Node, x: Tensor) -> Tensor:
@@ -104,6 +116,6 @@ CONVERTERS: dict[str, Converter] = {
     "OneHot": _one_hot,
     "Range": _range,
     "Shape": _shape,
-    "Size": plain(lambda x: ops.constant(np.array(x.size, np.int64))),
+    "Size": plain(lambda x: library.from_lengths([x.size], [], "int64")),
     "Trilu": _trilu,
 }

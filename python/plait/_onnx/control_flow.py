@@ -7,6 +7,7 @@ import numpy as np
 
 from plait import _ops as ops
 from plait._control_flow import Loop, Step, branch, scan
+from plait._dim import longer
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._onnx.node import Converter, Node
 from plait._onnx.value import Items, Operand
@@ -24,7 +25,7 @@ def _if(node: Node, condition: Tensor) -> list[Operand]:
         layouts.append(results)
         return [x for y in results for x in (y.tensors if isinstance(y, Items) else [y])]
 
-    flat = iter(branch(ops.reshape(condition, ()), run, node.value_of))
+    flat = iter(branch(ops.reshape(condition, ()), run, node.value_of, node.name))
     if len({tuple(isinstance(y, Items) and len(y.tensors) for y in ys) for ys in layouts}) > 1:
         raise UnsupportedError("its branches give sequences of different lengths; expected one")
     return [
@@ -49,7 +50,9 @@ def _loop(
         return Step(results[1 : 1 + len(states)], results[1 + len(states) :], proceeds)
 
     starts = None if condition is None else ops.reshape(condition, ())
-    most = None if trips is None else max(node.ints("M", 1)[0], 0)
+    most = None if trips is None else node.known("M", 1)[0]
+    if trips is not None:
+        most = longer(node.ints("M", 1)[0] if most is None else most, 0)
     return Loop(body, initial, starts, node.value_of).results(most)
 
 

@@ -1,16 +1,12 @@
 """Turns an ONNX model into a Graph."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import onnx
-from numpy.typing import NDArray
 
-from plait import _ops as ops
 from plait import _te as te
-from plait._errors import UnsupportedError
 from plait._graph import Graph
-from plait._importing import HOW_TO_CUT, Shapes, checked_shapes, choose_outputs, refuse_unsupported
+from plait._importing import Shapes, checked_shapes, choose_outputs, refuse_unsupported
 from plait._onnx import (
     constants,
     control_flow,
@@ -20,15 +16,17 @@ from plait._onnx import (
     microsoft,
     ordered,
     quantized,
+    random,
     recurrent,
     reductions,
     sequences,
+    sized,
     views,
 )
 from plait._onnx.functions import defining_schema, exposing, functions_of, operators_in
 from plait._onnx.model import NO_TEXT, needed_by, operator_of, opsets_of
 from plait._onnx.ports import declared_input, placeholder_for, true_inputs
-from plait._onnx.scope import Scope, describe
+from plait._onnx.scope import Scope
 from plait._onnx.value import Value
 
 CONVERTERS = {
@@ -42,14 +40,15 @@ CONVERTERS = {
         microsoft,
         ordered,
         quantized,
+        random,
         recurrent,
         reductions,
         sequences,
+        sized,
         views,
     )
     for name, converter in family.CONVERTERS.items()
 }
-SHAPED_BY_DATA = ("ImageDecoder", "NonMaxSuppression", "Unique")
 ON_TEXT = (
     *("RegexFullMatch", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer"),
     "com.microsoft.Tokenizer",
@@ -60,10 +59,10 @@ def import_model(
     model: onnx.ModelProto,
     shapes: Shapes | None,
     outputs: Sequence[str] | None,
-    known: Mapping[str, NDArray[Any]] | None = None,
+    known: Mapping[str, Tensor] | None = None,
     pinned: Collection[str] = (),
 ) -> Graph:
-    """The inputs in `known` stay inputs, but the graph uses those values in their place.
+    """The graph uses what is `known` in the place of those weights and inputs, which stay inputs.
 
     A tensor that is `pinned` is an output, and its readers get an input of its name instead.
     """
@@ -80,7 +79,7 @@ def import_model(
         if outputs is None or name in needed
     }
     values = {name: Value(tensor, is_view=True) for name, tensor in inputs.items()}
-    values |= {name: Value(ops.constant(array, name=name)) for name, array in (known or {}).items()}
+    values |= {name: Value(tensor) for name, tensor in (known or {}).items()}
     scope = Scope(CONVERTERS, functions_of(model), opsets_of(model), output_names)
     made = {}
 
@@ -99,18 +98,11 @@ def check_operators(model: onnx.ModelProto, outputs: Sequence[str] | None = None
     """Refuses all unknown operators at once. Returns the names of the values that are needed."""
     outputs = outputs or _output_names(model.graph, None)
     used = operators_in(model.graph, outputs, functions_of(model), opsets_of(model))
-    unknown = [
-        (node, prefix)
-        for node, opsets, prefix in used
+    operators = [
+        operator_of(node)
+        for node, opsets, _ in used
         if operator_of(node) not in CONVERTERS and defining_schema(node, opsets) is None
     ]
-    operators = [operator_of(node) for node, _ in unknown]
-    if unknown and set(operators) <= set(SHAPED_BY_DATA):
-        node, prefix = unknown[0]
-        raise UnsupportedError(
-            f"{describe(node)}: the shape of its result depends on the data; {HOW_TO_CUT} can "
-            f"cut the graph before it, at {[prefix + name for name in node.input if name]}"
-        )
     refuse_unsupported("ONNX", operators, (), _out_of_scope(operators))
     return needed_by(model.graph, outputs)[1]
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from plait import _core
 from plait import _ops as ops
+from plait._dim import is_fixed
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._internal import constant_value, folded
 from plait._onnx.boxes import as_box, replace_box
@@ -92,14 +93,20 @@ def _scatter_nd(node: Node, x: Tensor, indices: Tensor, updates: Tensor) -> Tens
         )
     points, depth, reduction = indices.shape[:-1], indices.shape[-1], _reduction(node)
     shape = points + x.shape[depth:]
-    _check_updates(x, updates, updates.shape == shape, str(shape))
+    _check_updates(
+        x, updates, updates.shape == shape or not is_fixed(*shape, *updates.shape), str(shape)
+    )
     if depth == 0:
         return _scatter(x[None], [np.zeros(points, np.int64)], updates, reduction)[0]
     known = constant_value(indices)
     if known is None:
         return _scatter(x, _coordinates(indices), updates, reduction)
     # This is how PyTorch exports an assignment to a slice.
-    if reduction == "none" and (box := as_box(known.reshape(-1, depth), x.shape)):
+    if (
+        reduction == "none"
+        and is_fixed(*x.shape)
+        and (box := as_box(known.reshape(-1, depth), x.shape))
+    ):
         return replace_box(x, box, updates)
     return _scatter(x, [known[..., axis] for axis in range(depth)], updates, reduction)
 
@@ -131,24 +138,10 @@ def _reverse_sequence(node: Node, x: Tensor, lengths: Tensor) -> Tensor:
     return library.reverse_sequences(x, lengths, time)
 
 
-def _non_zero(node: Node, x: Tensor) -> Tensor:
-    values = node.value_of(x, "input, which decides its result's shape,")
-    return ops.constant(np.argwhere(values).T.astype(np.int64))
-
-
-def _compress(node: Node, x: Tensor, condition: Tensor) -> Tensor:
-    kept = np.flatnonzero(node.value_of(condition, "condition, which decides its result's shape,"))
-    if node.attribute("axis") is None:
-        return ops.take(ops.reshape(x, (x.size,)), kept, 0)
-    return ops.take(x, kept, node.axis(x.ndim))
-
-
 CONVERTERS: dict[str, Converter] = {
-    "Compress": _compress,
     "Gather": _gather,
     "GatherElements": lambda node, x, indices: gather(x, _elements(node, x, indices)),
     "GatherND": _gather_nd,
-    "NonZero": _non_zero,
     "ReverseSequence": _reverse_sequence,
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,

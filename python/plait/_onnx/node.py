@@ -7,11 +7,13 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from plait._dim import is_fixed
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from plait._importing import HOW_TO_CUT
 from plait._internal import constant_value, inputs_of
 from plait._onnx.schemas import Schema, value_of
 from plait._onnx.value import Operand
+from plait._ops import library
 from plait._tensor import Tensor
 
 # Called with the node, then its inputs; one that is left out is None, as is an unsupported output.
@@ -36,7 +38,10 @@ class Node:
         opset: int,
         inputs: Sequence[Operand | None],
         run_graph: _Runner,
+        prefix: str = "",
     ) -> None:
+        # What a size that the node computes is called.
+        self.name = prefix + next(filter(None, proto.output), proto.op_type)
         self._run_graph = run_graph
         self._defaults = schema.defaults
         self._given = {attribute.name: value_of(attribute) for attribute in proto.attribute}
@@ -72,7 +77,7 @@ class Node:
         return self.value_of(tensor, repr(name))
 
     def value_of(self, tensor: Tensor, what: str) -> NDArray[Any]:
-        if tensor.size > 2**24:
+        if is_fixed(tensor.size) and tensor.size > 2**24:
             raise InvalidValueError(
                 f"its {what} has shape {tensor.shape}; expected at most 2^24 elements"
             )
@@ -103,6 +108,31 @@ class Node:
         if count is not None and len(result) != count:
             raise InvalidValueError(f"{name!r} is {result}; expected {count} values")
         return result
+
+    def known(self, name: str, count: int | None = None, fill: int | None = None) -> list[Any]:
+        """Like `ints`, but one may be arithmetic on free dimensions, or None if data decides it."""
+        tensor = self._inputs.get(name)
+        if not isinstance(tensor, Tensor) or tensor.size == 0 or constant_value(tensor) is not None:
+            return self.ints(name, count, fill)
+        if tensor.dtype.kind not in "iu":
+            raise InvalidTypeError(f"{name!r} has type {tensor.dtype}; expected integers")
+        if count is not None and int(tensor.size) != count:
+            raise InvalidValueError(f"{name!r} has shape {tensor.shape}; expected {count} values")
+        return library.known_values(tensor)
+
+    def lengths(self, name: str, count: int | None = None, most: Any = None) -> list[Any]:
+        """The same, with a size that the graph computes for each None. None may be negative."""
+        values, tensor = self.known(name, count), self._inputs.get(name)
+        return self.sizes(values, tensor, most) if isinstance(tensor, Tensor) else values
+
+    def sizes(self, values: Sequence[Any], source: Tensor, most: Any = None) -> list[Any]:
+        """`values`, with each None replaced by the size that is that element of `source`."""
+
+        def size(position: int) -> Any:
+            name = self.name if len(values) == 1 else f"{self.name}[{position}]"
+            return library.computed_size(name, source.reshape(-1)[position], most)
+
+        return [size(i) if value is None else value for i, value in enumerate(values)]
 
     def axis(self, rank: int) -> int:
         return normalize_axis(self.attribute("axis"), rank)

@@ -18,8 +18,9 @@ def _running(function: Callable[[Tensor, int, library.RunningOptions], Tensor]) 
 
 def _top_k(node: Node, x: Tensor, _k: Tensor | None = None) -> tuple[Tensor, Tensor]:
     node.ignore("sorted")  # Sorted is one of the orders that 0 allows.
-    (count,) = node.ints("k" if node.opset < 10 else "K", 1)
-    return ops.top_k(x, count, node.axis(x.ndim), largest=node.attribute("largest", 1))
+    axis = node.axis(x.ndim)
+    (count,) = node.lengths("k" if node.opset < 10 else "K", 1, most=x.shape[axis])
+    return ops.top_k(x, count, axis, largest=node.attribute("largest", 1))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -1,5 +1,7 @@
 """What a model declares of its inputs and outputs."""
 
+from typing import Any
+
 import onnx
 
 from plait import _te as te
@@ -42,19 +44,13 @@ def declared_output(value: onnx.ValueInfoProto) -> Declared:
     return Declared(value.name, shape_of(value), dtype)
 
 
-def placeholder_for(port: Declared, given: list[int] | None) -> Tensor:
+def placeholder_for(port: Declared, given: list[Any] | None) -> Tensor:
     name, shape, dtype = port
-    remedy = f"give its shape with shapes={{{name!r}: (...)}} or --shape NAME=AxBxC"
-    if shape is None:
-        if given is None:
-            raise InvalidValueError(f"input {name!r} has no declared shape: {remedy}")
-        return te.placeholder(given, dtype, name=name)
-    if given is None:
-        free = [f"{dim!r} (axis {axis})" for axis, dim in enumerate(shape) if isinstance(dim, str)]
-        if free:
-            raise InvalidValueError(
-                f"input {name!r} has shape {shape}, which leaves {', '.join(free)} free: {remedy}"
-            )
-        given = list(map(int, shape))
-    check_input_shape(name, given, shape)
-    return te.placeholder(given, dtype, name=name)
+    if given is None and shape is None:
+        raise InvalidValueError(
+            f"input {name!r} has no declared shape: give its shape with "
+            f"shapes={{{name!r}: (...)}} or --shape NAME=AxBxC"
+        )
+    if given is not None and shape is not None:
+        check_input_shape(name, given, shape)
+    return te.placeholder(port.named_shape if given is None else given, dtype, name=name)

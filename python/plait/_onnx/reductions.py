@@ -33,22 +33,10 @@ def _in_floats(function: _Reduce) -> _Reduce:
     return reduce
 
 
-def _extreme(function: _Reduce, of_nothing: float) -> _Reduce:
-    def reduce(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-        if all(x.shape[axis] for axis in axes):
-            return function(x, axes, keepdims)
-        # Casting an infinity saturates, except to bool.
-        value = ops.cast(of_nothing > 0 if x.dtype == np.bool_ else of_nothing, x.dtype)
-        shape = [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
-        return ops.squeeze(ops.broadcast_to(value, shape), [] if keepdims else axes)
-
-    return reduce
-
-
 def _mean(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-    if not all(x.shape[axis] for axis in axes):  # ONNX leaves this open, and ONNX Runtime gives 0.
-        return library.sum(x, axes, keepdims)
-    return (library.mean if x.dtype.kind == "f" else library.truncated_mean)(x, axes, keepdims)
+    """ONNX leaves the mean of nothing open, and ONNX Runtime gives 0."""
+    function = library.mean_or_zero if x.dtype.kind == "f" else library.truncated_mean
+    return function(x, axes, keepdims)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
@@ -97,9 +85,9 @@ CONVERTERS: dict[str, Converter] = {
     "ReduceL2": _reduction(_in_floats(lambda x, *over: library.norm(x, 2, *over))),
     "ReduceLogSum": _reduction(_in_floats(lambda x, *over: ops.log(library.sum(x, *over)))),
     "ReduceLogSumExp": _reduction(_in_floats(library.log_sum_exp)),
-    "ReduceMax": _reduction(_extreme(library.max, -math.inf)),
+    "ReduceMax": _reduction(library.greatest),
     "ReduceMean": _reduction(_mean),
-    "ReduceMin": _reduction(_extreme(library.min, math.inf)),
+    "ReduceMin": _reduction(library.least),
     "ReduceProd": _reduction(library.prod),
     "ReduceSum": _reduction(library.sum),
     "ReduceSumSquare": _reduction(lambda x, *over: library.sum(x * x, *over)),

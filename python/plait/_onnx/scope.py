@@ -15,6 +15,7 @@ from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError,
 from plait._importing import check_constant_size, check_node_count
 from plait._internal import rename
 from plait._onnx.float16 import float16_results, operands_for
+from plait._onnx.free import naming_free_dimensions, settled
 from plait._onnx.functions import (
     Functions,
     callee_of,
@@ -100,8 +101,10 @@ class Scope:
         for node in nodes:
             with blaming(describe(node)):
                 check_node_count(next(self.counter))
-                for name, result in self._import(self._resolve(node, needed)):
-                    self._values[name] = passed_on(name, result)
+                call = self._resolve(node, needed)
+                with naming_free_dimensions(call.inputs):
+                    for name, result in self._import(call):
+                        self._values[name] = passed_on(name, result)
         return list(map(self._output, outputs))
 
     def _output(self, name: str) -> Value:
@@ -150,7 +153,7 @@ class Scope:
                     check_constant_size(tensor)
                     # Renaming an input that passed through would compute it a second time.
                     if not any(given and given.held is tensor for given in call.inputs):
-                        result = replace(result, held=rename(tensor, self.prefix + name))
+                        result = replace(result, held=rename(settled(tensor), self.prefix + name))
                 yield name, result
             elif name in call.needed:
                 raise UnsupportedError(f"its optional output {name!r} is not supported")
@@ -182,7 +185,7 @@ class Scope:
             made = self._call_function(as_given, function, {})
             tensors = {name: value.held for name, value in made.items()}
         else:
-            node = Node(proto, schema, self.opsets[""], operands, run_graph)
+            node = Node(proto, schema, self.opsets[""], operands, run_graph, self.prefix)
             converted = converter(node, *operands)
             node.refuse_unread_attributes()
             results = [converted] if isinstance(converted, Operand) else converted

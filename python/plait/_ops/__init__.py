@@ -51,7 +51,7 @@ from plait._ops.elementwise import (
     tanh,
     where,
 )
-from plait._ops.indexing import scatter, strided_set, take, take_along_axis
+from plait._ops.indexing import nonzero, scatter, strided_set, take, take_along_axis
 from plait._ops.layers import (
     attention,
     batch_norm,
@@ -87,7 +87,7 @@ __all__ = [
     "floor_divide", "fmod", "gelu", "greater", "greater_equal", "invert", "isnan", "layer_norm",
     "left_shift", "less", "less_equal", "log", "log_softmax", "logical_and", "logical_not",
     "logical_or", "logical_xor", "matmul", "max", "max_pool2d", "maximum", "mean", "min", "minimum",
-    "multiply", "negative", "not_equal", "pad", "power", "prod", "relu", "remainder", "reshape",
+    "multiply", "negative", "nonzero", "not_equal", "pad", "power", "prod", "relu", "remainder", "reshape",
     "resize", "right_shift", "rms_norm", "round", "rsqrt", "scatter", "sigmoid", "sign", "silu",
     "sin", "softmax", "sort", "split", "sqrt", "squeeze", "stack", "strided_set", "subtract", "sum",
     "take", "take_along_axis", "tanh", "top_k", "transpose", "tril", "triu", "var", "where",

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait import _arguments as check
 from plait._arguments import Ints
+from plait._errors import InvalidValueError
 from plait._ops import library
 from plait._ops.constants import as_array
 from plait._tensor import Tensor, TensorLike, as_tensor, as_tensors
@@ -50,6 +51,18 @@ def take_along_axis(
     op = "take_along_axis"
     source, along = flattened_if_none(op, x, axis)
     return library.take_along_axis(source, _indices(op, indices), along)
+
+
+def nonzero(x: TensorLike) -> tuple[Tensor, ...]:
+    """For each axis, the int64 positions of the elements that are not zero, in row-major order.
+
+    How many there are is a free dimension, which each run works out.
+    """
+    source = as_tensor("nonzero", x)
+    if source.ndim == 0:
+        raise InvalidValueError("nonzero: received a tensor with no axes, expected one or more")
+    positions = library.nonzero(source, "nonzero")
+    return tuple(positions[axis] for axis in range(source.ndim))
 
 
 def strided_set(

@@ -48,7 +48,7 @@ def top_k(x: TensorLike, k: int, axis: int = -1, *, largest: bool = True) -> tup
     op = "top_k"
     is_largest = check.flag(op, "largest", largest)
     order = library.Order.descending if is_largest else library.Order.ascending
-    count, along = check.integer(op, "k", k), check.integer(op, "axis", axis)
+    count, along = check.length(op, "k", k), check.integer(op, "axis", axis)
     return library.top_k(as_tensor(op, x), count, along, order)
 
 

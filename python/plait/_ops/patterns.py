@@ -7,6 +7,7 @@ import numbers
 import numpy.typing as npt
 
 from plait import _arguments as check
+from plait._dim import Dim
 from plait._ops import library
 from plait._tensor import Tensor, TensorLike, as_tensor
 
@@ -25,9 +26,10 @@ def arange(
     if stop is None:
         start, stop = 0, start
     given = {"start": start, "stop": stop, "step": step}
-    is_whole = all(isinstance(value, numbers.Integral) for value in given.values())
-    parse, usual = (check.integer, "int64") if is_whole else (check.real, "float32")
+    is_whole = all(isinstance(value, numbers.Integral | Dim) for value in given.values())
+    parse, usual = (check.length, "int64") if is_whole else (check.real, "float32")
     first, end, stride = (parse(op, what, value) for what, value in given.items())
+    stride = int(stride) if is_whole else stride
     return library.arange(first, end, stride, usual if dtype is None else check.dtype(op, dtype))
 
 

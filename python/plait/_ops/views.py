@@ -24,7 +24,7 @@ def transpose(x: TensorLike, axes: Ints | None = None) -> Tensor:
 def broadcast_to(x: TensorLike, shape: Ints) -> Tensor:
     """`x`, repeated along new leading axes and those of extent 1."""
     op = "broadcast_to"
-    return library.broadcast_to(as_tensor(op, x), check.integers(op, "shape", shape))
+    return library.broadcast_to(as_tensor(op, x), check.lengths(op, "shape", shape))
 
 
 def flip(x: TensorLike, axis: Ints | None = None) -> Tensor:
@@ -47,10 +47,10 @@ def split(x: TensorLike, indices_or_sections: Ints, axis: int = 0) -> list[Tenso
     """`x` in a number of equal sections along `axis`, or cut before each of some positions."""
     op = "split"
     whole, along = as_tensor(op, x), check.integer(op, "axis", axis)
-    numbers = check.integers(op, "indices_or_sections", indices_or_sections)
+    numbers = check.lengths(op, "indices_or_sections", indices_or_sections)
     if check.is_sequence(indices_or_sections):
         return library.split_at(whole, numbers, along)
-    return library.split(whole, numbers[0], along)
+    return library.split(whole, int(numbers[0]), along)
 
 
 def concatenate(xs: Iterable[TensorLike], axis: int = 0) -> Tensor:

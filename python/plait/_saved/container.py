@@ -13,7 +13,7 @@ from plait._saved.fetch import Bytes, Fetch, Fetched
 
 Blob: TypeAlias = bytes | memoryview
 
-FORMAT = 1
+FORMAT = 2
 _ALIGNMENT = 64
 # The magic, the format, the manifest's checksum and start, and the file's size. Every format keeps
 # this and the checksum after it, so that a newer file can be told from a damaged one.
@@ -34,14 +34,19 @@ def _write_part(file: BinaryIO, blobs: Sequence[Blob]) -> dict[str, Any]:
     return {"start": start, "sizes": [len(blob) for blob in blobs], "crc32": checksum}
 
 
-def write(file: BinaryIO, about: Mapping[str, Any], parts: Mapping[str, Sequence[Blob]]) -> None:
+def write(
+    file: BinaryIO,
+    about: Mapping[str, Any],
+    parts: Mapping[str, Sequence[Blob]],
+    version: int = FORMAT,
+) -> None:
     """`file` must be empty. `about` is anything that JSON can hold."""
     file.write(bytes(_HEADER_BYTES))
     places = {name: _write_part(file, blobs) for name, blobs in parts.items()}
     manifest = json.dumps({**about, "parts": places}).encode()
     start = file.tell()
     file.write(manifest)
-    fields = _FIELDS.pack(MAGIC, FORMAT, zlib.crc32(manifest), start, file.tell())
+    fields = _FIELDS.pack(MAGIC, version, zlib.crc32(manifest), start, file.tell())
     file.seek(0)
     file.write(fields + _checksum(fields))
 

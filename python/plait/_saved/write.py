@@ -1,6 +1,6 @@
 """What a module's file holds."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, BinaryIO, TypeAlias
 
 from plait import _core
@@ -18,24 +18,24 @@ def _options(settings: Settings) -> dict[str, Any]:
             "cannot save a module that was given an Accelerator object, since loading it needs the "
             "description; pass `compile` the description's path instead"
         )
-    return settings._asdict()
+    return settings._asdict() | {"bounds": dict(settings.bounds)}
 
 
-def write_module(origin: Origin, compiled: Callable[[], _core.Module], file: BinaryIO) -> None:
-    """Only a module with fixed shapes is asked for its compiled code."""
-    if not isinstance(origin, Recipe):
-        file.writelines(origin)  # With its checksums, which may not all have been checked.
-        return
-
-    about: dict[str, Any] = {"plait": _core.version, "options": _options(origin.settings)}
-    parts: dict[str, list[container.Blob]] = {}
-    if isinstance(origin.model, _core.Graph):
-        text, code, weights = _core.store(origin.model, compiled())
-        parts |= {"graph": [text], "graph weights": [array.data for array in weights]}
-        if code:
-            about["sources"] = _core.source_digest
-            parts["code"] = [code]
-    else:
-        about["shapes"] = origin.shapes
-        parts["onnx"] = [origin.model.serialized()]
-    container.write(file, about, parts)
+def write_module(
+    graph: _core.Graph,
+    settings: Settings,
+    compiled: _core.Module | None,
+    file: BinaryIO,
+    more: Mapping[str, Any] = {},
+    more_parts: Mapping[str, container.Blob] = {},
+) -> None:
+    """Only a module that has sizes takes the format that has them, which older Plaits refuse."""
+    about: dict[str, Any] = {"plait": _core.version, "options": _options(settings), **more}
+    text, code, weights = _core.store(graph, compiled)
+    parts: dict[str, list[container.Blob]] = {name: [blob] for name, blob in more_parts.items()}
+    parts |= {"graph": [text], "graph weights": [array.data for array in weights]}
+    if code:
+        about["sources"] = _core.source_digest
+        parts["code"] = [code]
+    has_sizes = bool(more) or compiled is None or compiled.has_sizes()
+    container.write(file, about, parts, container.FORMAT if has_sizes else 1)

@@ -1,8 +1,10 @@
 """Attention, and its rotary embeddings."""
 
 import math
+from typing import Any
 
 from plait import _ops as ops
+from plait._dim import is_fixed
 from plait._errors import InvalidValueError
 from plait._importing import require_rank
 from plait._internal import folded
@@ -22,11 +24,16 @@ def _in_heads(node: Node, x: Tensor, attribute: str) -> Tensor:
     return library.split_heads(x, heads)
 
 
+def _may_cover(width: Any, count: Any) -> bool:
+    """Free lengths are taken to be equal. A run in which they are not has the model specialized."""
+    return not is_fixed(width, count) or bool(width >= count)
+
+
 def _full_mask(node: Node, mask: Tensor, keys: Tensor) -> Tensor:
     is_flags, count = mask.dtype.kind == "b", keys.shape[2]
     mask = mask if is_flags else mask.astype(keys.dtype)
     # From opset 24, a short mask hides the keys beyond it.
-    if node.opset < 24 or mask.ndim == 0 or mask.shape[-1] >= count:
+    if node.opset < 24 or mask.ndim == 0 or _may_cover(mask.shape[-1], count):
         return mask
     widths = [*[(0, 0)] * (mask.ndim - 1), (0, count - mask.shape[-1])]
     return ops.pad(mask, widths, False if is_flags else -math.inf)

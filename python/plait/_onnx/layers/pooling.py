@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from plait._dim import is_fixed
 from plait._errors import UnsupportedError
 from plait._onnx.layers import window
 from plait._onnx.layers.operands import require_least_rank
@@ -22,7 +23,10 @@ class _Pool(NamedTuple):
     def require_input_in_each_window(self, x: Tensor, y: Tensor) -> None:
         """Padding alone has no maximum or mean."""
         axes = zip(self.slides, self.kernel, x.shape[2:], y.shape[2:], strict=True)
-        for (stride, dilation, before, _), taps, extent, count in axes:
+        for (stride, dilation, before, after), taps, extent, count in axes:
+            # These windows each have some of an input that is not empty.
+            if not is_fixed(extent) and dilation == 1 and max(before, after) < taps:
+                continue
             last = (count - 1) * stride - before
             if last >= extent or any(
                 start + (taps - 1) * dilation < 0 or start % dilation >= extent

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import _ops as ops
+from plait._dim import is_fixed
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._onnx.node import Converter, Node
 from plait._ops import library
@@ -52,20 +53,24 @@ def _floats(node: Node, name: str, count: int) -> list[float]:
     return values
 
 
+def _scaled(extent: int, scale: float) -> int:
+    if scale == 1 or not is_fixed(extent):
+        return extent if scale == 1 else library.scaled_length(extent, scale)
+    # In float32, as in ONNX Runtime, 10 * 0.7 is 7.
+    return int(np.float32(min(extent * scale, 2**62)))
+
+
 def _by_scales(node: Node, extents: list[int]) -> list[_Axis]:
     scales = _floats(node, "scales", len(extents))
     if min(scales, default=1) <= 0:
         raise InvalidValueError(f"'scales' is {scales}; expected positive values")
-    # In float32, as in ONNX Runtime, 10 * 0.7 is 7.
-    targets = np.minimum(np.multiply(extents, scales), 2**62).astype(np.float32)
-    return [
-        _Axis(extent if scale == 1 else int(target), scale)
-        for extent, target, scale in zip(extents, targets, scales, strict=True)
-    ]
+    return [_Axis(_scaled(*pair), pair[1]) for pair in zip(extents, scales, strict=True)]
 
 
 def _by_sizes(node: Node, extents: list[int]) -> list[_Axis]:
-    sizes = node.ints("sizes", len(extents))
+    sizes = node.known("sizes", len(extents))
+    if None in sizes:
+        sizes = node.ints("sizes", len(extents))
     policy = node.choice("keep_aspect_ratio_policy", ["stretch", "not_larger", "not_smaller"])
     if policy == "stretch":
         return list(map(_Axis, sizes))
@@ -96,7 +101,7 @@ def _resize(node: Node, x: Tensor, *_arguments: Tensor | None) -> Tensor:
     node.ignore("keep_aspect_ratio_policy")  # It concerns only `sizes`.
     coordinates = node.choice("coordinate_transformation_mode", [*library.Coordinates.__members__])
     listed = node.axes(x.ndim) or range(x.ndim)
-    given = (_by_sizes if node.ints("sizes") else _by_scales)(node, [x.shape[d] for d in listed])
+    given = (_by_sizes if node.known("sizes") else _by_scales)(node, [x.shape[d] for d in listed])
     if coordinates == "tf_crop_and_resize":
         edges = _floats(node, "roi", 2 * len(given))
         given = [a._replace(start=edges[i], end=edges[len(given) + i]) for i, a in enumerate(given)]

@@ -3,13 +3,14 @@
 import numpy as np
 
 from plait import _ops as ops
+from plait._dim import is_fixed, longer
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
-from plait._internal import constant_value, folded, rename
+from plait._internal import folded, rename
 from plait._onnx.layers.operands import require_shape
 from plait._onnx.node import Converter, Node
 from plait._ops import library
-from plait._tensor import Tensor
+from plait._tensor import Tensor, as_tensors
 
 
 def _in_heads(node: Node, query: Tensor, key: Tensor | None, value: Tensor | None) -> list[Tensor]:
@@ -29,18 +30,20 @@ def _in_heads(node: Node, query: Tensor, key: Tensor | None, value: Tensor | Non
 
 def _written(past: Tensor | None, new: Tensor, positions: Tensor, total: Tensor) -> Tensor:
     """A past that is shorter than `total` grows. If data decides that, it must have room."""
-    known = constant_value(total)
-    length = new.shape[2] if known is None else int(known)
+    (known,) = library.known_values(total)
+    length = new.shape[2] if known is None else known
     if past is None:
         past = new[:, :, :0]
     require_rank(past, 4)
     require_shape(past, (*new.shape[:2], past.shape[2], new.shape[3]))
-    if (growth := length - past.shape[2]) > new.shape[2]:
+    growth = longer(length - past.shape[2], 0)
+    if is_fixed(growth, new.shape[2]) and growth > new.shape[2]:
         raise InvalidValueError(
             f"'total_sequence_length' is {length}; expected at most its {past.shape[2]} past and "
             f"{new.shape[2]} new keys"
         )
-    cache = ops.pad(past, [(0, 0), (0, 0), (0, growth), (0, 0)]) if growth > 0 else past
+    zero = as_tensors("pad", past, 0)[1]
+    cache = past if growth == 0 else library.pad_by(past, [0] * 4, [0, 0, growth, 0], zero)
     slots = ops.broadcast_to(positions[:, None, :, None], new.shape)
     return rename(ops.scatter(cache, slots, new, 2), "the room in GroupQueryAttention's past")
 
@@ -108,7 +111,7 @@ def _attention(
     )
     y = library.merge_heads(library.attention(q, keys, values, mask, None, options)[0])
     # A result is renamed, which would make a second cache unless it is a view.
-    return [y, *(x.reshape(-1).reshape(x.shape) for x in (k, v))]
+    return [y, *(x.reshape(x.size).reshape(x.shape) for x in (k, v))]
 
 
 CONVERTERS: dict[str, Converter] = {"GroupQueryAttention": _attention}

@@ -1,0 +1,1 @@
+"""Modules whose programs wait for the sizes of a call."""
