@@ -28,6 +28,7 @@ from plait._onnx.model import NO_TEXT, needed_by, operator_of, opsets_of
 from plait._onnx.ports import declared_input, placeholder_for, true_inputs
 from plait._onnx.scope import Scope
 from plait._onnx.value import Value
+from plait._tensor import Tensor
 
 CONVERTERS = {
     name: converter
