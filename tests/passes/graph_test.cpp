@@ -126,7 +126,7 @@ TEST(ComposeViews, StopsBeforeSubscriptsTangle) {
   expect_computes(result, graph);
 }
 
-Graph fold(const Graph& graph) { return fold_constants(graph, evaluate); }
+Graph fold(const Graph& graph) { return fold_constants(graph, interpret_constants); }
 
 TEST(FoldConstants, EvaluatesWhatNoInputReaches) {
   expect_rewrite(fold, kWeighted, R"(
@@ -247,7 +247,7 @@ TEST(Fuse, CutsALongChainBeforeItNestsTooDeep) {
   expect_computes(result, graph);
 }
 
-Graph fold_all_scales(const Graph& graph) { return fold(fold_scales(graph, evaluate)); }
+Graph fold_all_scales(const Graph& graph) { return fold(fold_scales(graph, interpret_constants)); }
 
 constexpr const char* kLearned = R"(
     input x: float32[3]

@@ -16,7 +16,7 @@ constexpr const char* kLayers = R"(
 
 int64_t channels_left(const std::string& text) {
   const Graph graph = parse_graph(kLayers + text + "\noutput y");
-  const Graph result = fold_constants(fold_channels(graph), evaluate);
+  const Graph result = fold_constants(fold_channels(graph), interpret_constants);
   expect_computes(result, graph);
   const std::vector<Tensor> order = topological_order(result);
   return (*std::ranges::find(order, "h", &TensorNode::name))->shape.back();
@@ -69,7 +69,7 @@ constexpr const char* kShifted = R"(
 bool folds_zero_point(const char* factor, bool pads) {
   std::string text = kShifted;
   const Graph graph = parse_graph(text.replace(text.find("{}"), 2, factor));
-  const Graph result = fold_constants(fold_zero_points(graph, pads), evaluate);
+  const Graph result = fold_constants(fold_zero_points(graph, pads), interpret_constants);
   expect_computes(result, graph);
   return to_string(result).find("y.bias") != std::string::npos;
 }

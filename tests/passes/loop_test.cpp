@@ -240,7 +240,7 @@ Address weights_of(const LoweredGroup& group) {
 TEST(PackWeights, PutsElementsInTheOrderOfTheLoops) {
   const std::string body = "for k in 0..3 { for l in 0..2 vector { y[l] += x[k] * w[3*l + k] } }";
   const std::vector<LoweredGroup> packed =
-      pack_weights(Groups({body, body}).lowered, evaluate).groups;
+      pack_weights(Groups({body, body}).lowered, interpret_constants).groups;
   const auto [buffer, offset] = weights_of(packed[0]);
   EXPECT_EQ(to_string(offset), "2*k + l");
   EXPECT_THAT(numbers_of(buffer->data), ElementsAre(0, 3, 1, 4, 2, 5));
@@ -250,21 +250,21 @@ TEST(PackWeights, PutsElementsInTheOrderOfTheLoops) {
 TEST(PackWeights, FillsTheLanesPastTheEnd) {
   const Groups groups({R"(
       for k in 0..2 { for l in 0..4 vector { if l < 3 { y[l] += x[k] * w[2*l + k] } } })"});
-  EXPECT_THAT(numbers_of(weights_of(pack_weights(groups.lowered, evaluate).groups[0]).buffer->data),
+  EXPECT_THAT(numbers_of(weights_of(pack_weights(groups.lowered, interpret_constants).groups[0]).buffer->data),
               ElementsAre(0, 2, 4, 0, 1, 3, 5, 0));
 }
 
 TEST(PackWeights, SaysWhereEachElementWentIfItHasThemAll) {
   const Groups whole({R"(
       for k in 0..2 { for l in 0..4 vector { if l < 3 { y[l] += x[k] * w[2*l + k] } } })"});
-  const std::vector<Packing> packings = pack_weights(whole.lowered, evaluate).packings;
+  const std::vector<Packing> packings = pack_weights(whole.lowered, interpret_constants).packings;
   ASSERT_EQ(packings.size(), 1);
   const auto& [original, packed, element, offset] = packings[0];
   for (int64_t i = 0; i < element.extent(); ++i)
     EXPECT_EQ(packed->data.get(substitute(offset, {{element, i}}).constant()).as_float(), i);
 
   const Groups part({"for k in 0..2 { for l in 0..2 vector { y[l] += x[k] * w[3*l + k] } }"});
-  EXPECT_TRUE(pack_weights(part.lowered, evaluate).packings.empty());
+  EXPECT_TRUE(pack_weights(part.lowered, interpret_constants).packings.empty());
 }
 
 TEST(PackWeights, KeepsWhatIsInOrderOrLoadedOrWouldGrow) {
@@ -276,7 +276,7 @@ TEST(PackWeights, KeepsWhatIsInOrderOrLoadedOrWouldGrow) {
            "for k in 0..500 { for l in 0..16 vector { y[l] += w[k + l] } }",
        }) {
     const Groups groups({body}, 515);
-    EXPECT_EQ(weights_of(pack_weights(groups.lowered, evaluate).groups[0]).buffer,
+    EXPECT_EQ(weights_of(pack_weights(groups.lowered, interpret_constants).groups[0]).buffer,
               weights_of(groups.lowered[0]).buffer)
         << body;
   }

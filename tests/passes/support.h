@@ -57,6 +57,6 @@ inline std::vector<Array> run(const Kernel& kernel) {
   return arguments;
 }
 
-inline std::vector<Array> evaluate(const Graph& graph) { return interpret(graph, {}); }
+inline std::vector<Array> interpret_constants(const Graph& graph) { return interpret(graph, {}); }
 
 }  // namespace plait

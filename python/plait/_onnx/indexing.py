@@ -27,8 +27,10 @@ def _gather(node: Node, x: Tensor, indices: Tensor) -> Tensor:
 def _elements(node: Node, x: Tensor, indices: Tensor) -> list[TensorLike]:
     """Each index replaces one coordinate of its own position."""
     axis = node.axis(x.ndim)
+    # A run checks the free lengths, with the subscripts.
     if indices.ndim != x.ndim or any(
-        indices.shape[other] > x.shape[other] for other in range(x.ndim) if other != axis
+        other != axis and is_fixed(taken, length) and taken > length
+        for other, (taken, length) in enumerate(zip(indices.shape, x.shape, strict=True))
     ):
         raise InvalidValueError(
             f"received indices of shape {indices.shape}, "
@@ -48,7 +50,7 @@ def _gather_nd(node: Node, x: Tensor, indices: Tensor) -> Tensor:
     if not (
         0 <= batch < indices.ndim
         and 1 <= indices.shape[-1] <= x.ndim - batch
-        and indices.shape[:batch] == x.shape[:batch]
+        and (indices.shape[:batch] == x.shape[:batch] or not is_fixed(*x.shape, *indices.shape))
     ):
         raise InvalidValueError(
             f"received indices of shape {indices.shape}, "
