@@ -15,8 +15,8 @@ from plait._errors import UnsupportedError
 from plait._free.module import Build, FreeModule
 from plait._free.sources import GraphSource, OnnxSource
 from plait._graph import Graph
-from plait._importing import Shapes, blaming_file, checked_shapes
-from plait._load import is_tflite, open_onnx
+from plait._importing import Shapes, blaming_file
+from plait._load import is_tflite, open_onnx, with_state_shapes
 from plait._module import Module
 from plait._options import (
     Recipe,
@@ -88,7 +88,7 @@ def compile(
     )
     build, patterns = builder(settings), checked_state("compile", state)
     if isinstance(model, Graph) or is_tflite(model):
-        graph = hiding_state(as_graph("compile", model, shapes), patterns)
+        graph = as_graph("compile", model, shapes, patterns)
         module = compile_graph(graph._node, portable(settings), build)
         del graph
     else:
@@ -112,7 +112,7 @@ def compile_onnx(
 ) -> Module:
     model = open_onnx(source)
     with blaming_file(source):
-        given = checked_shapes(shapes, list(model.declared_shapes()))
+        given = with_state_shapes(model, shapes, patterns)
         if any(
             not is_fixed(*given[port.name]) if port.name in given else port.is_free
             for port in model.inputs()

@@ -23,7 +23,7 @@ from plait._options import (
     set_memory,
     set_sizes,
 )
-from plait._state import checked_state, hiding_state
+from plait._state import checked_state
 
 if TYPE_CHECKING:
     import onnx
@@ -100,6 +100,5 @@ def emit(
     options.write_onnx = _write_onnx
     set_sizes(options, checked_bounds(op, bounds), checked_seed(op, seed))
     set_memory(op, options, io_in_arena, ram_limit)
-    patterns = checked_state(op, state)
-    graph = hiding_state(as_graph(op, model, shapes), patterns)
+    graph = as_graph(op, model, shapes, checked_state(op, state))
     return _core.emit(graph._node, options, path, name)

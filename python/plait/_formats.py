@@ -8,7 +8,10 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def format_shape(shape: Sequence[int]) -> str:
+def format_shape(shape: Sequence[object]) -> str:
+    """A free dimension needs commas around it, since its name may have an x of its own."""
+    if not all(isinstance(extent, int) for extent in shape):
+        return f"({', '.join(map(str, shape))})"
     return "x".join(map(str, shape)) or "scalar"
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from plait import _arguments as check
-from plait._dim import is_fixed
+from plait._dim import Length, is_fixed
 from plait._errors import (
     Error,
     InvalidTypeError,
@@ -47,13 +47,19 @@ class Declared(NamedTuple):
 
     @property
     def named_shape(self) -> tuple[int | str, ...]:
-        """A dimension with no real name is like no other, and is named for its place."""
-        return tuple(
-            f"{self.name}[{axis}]"
-            if _UNNAMED.fullmatch(str(extent)) and isinstance(extent, str)
-            else extent
-            for axis, extent in enumerate(self.shape or ())
-        )
+        return named_shape(self.name, self.shape or ())
+
+
+def is_named(dimension: str) -> bool:
+    return not _UNNAMED.fullmatch(dimension)
+
+
+def named_shape(port: str, shape: Sequence[int | str]) -> tuple[int | str, ...]:
+    """A dimension with no real name is like no other, and is named for its place."""
+    return tuple(
+        extent if isinstance(extent, int) or is_named(extent) else f"{port}[{axis}]"
+        for axis, extent in enumerate(shape)
+    )
 
 
 @contextmanager
@@ -169,7 +175,9 @@ def checked_shapes(shapes: Shapes | None, inputs: list[str]) -> dict[str, list[A
     return checked
 
 
-def check_input_shape(name: str, given: Sequence[int], declared: tuple[int | str, ...]) -> None:
+def check_input_shape(
+    name: str, given: Sequence[Length | str], declared: tuple[int | str, ...]
+) -> None:
     """A string in `declared` is a free dimension."""
     if len(given) != len(declared) or any(
         isinstance(expected, int) and extent != expected

@@ -8,10 +8,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeGuard
 
 from plait import _arguments as check
+from plait._dim import Length
 from plait._errors import InvalidValueError
 from plait._file_kinds import starts_as_onnx, starts_as_tflite
 from plait._graph import Graph
-from plait._importing import asking_for_shapes, blaming_file, opened
+from plait._importing import (
+    Shapes,
+    asking_for_shapes,
+    blaming_file,
+    checked_shapes,
+    is_named,
+    named_shape,
+    opened,
+)
+from plait._state import hiding_state, paired
 
 if TYPE_CHECKING:
     import onnx
@@ -53,6 +63,36 @@ def open_model(source: object, signature: str | None = None) -> OnnxModel | TFLi
             f"load: received the signature {name!r} for an ONNX model, expected one only for TFLite"
         )
     return model
+
+
+def with_state_shapes(
+    model: OnnxModel | TFLiteModel, shapes: Shapes | None, state: Mapping[str, str]
+) -> dict[str, list[Length]]:
+    """A dimension that `shapes` fixes or renames in an input is that in the state too.
+
+    No call could give it to the state, whose batch would otherwise start empty.
+    """
+    declared = model.declared_shapes()
+    given = checked_shapes(shapes, list(declared))
+    meanings: dict[int | str, Length] = {
+        old: new
+        for name, shape in given.items()
+        for old, new in zip(declared[name] or (), shape, strict=False)
+        if isinstance(old, str) and is_named(old)
+    }
+    implied = {
+        name: [meanings.get(x, x) for x in named_shape(name, shape)]
+        for name in paired(declared, state)
+        if (shape := declared[name]) and meanings.keys() & shape
+    }
+    return checked_shapes(implied, list(declared)) | given
+
+
+def load_with_state(source: object, shapes: Shapes | None, state: Mapping[str, str]) -> Graph:
+    model = open_model(source)
+    with blaming_file(source), asking_for_shapes():
+        graph = model.graph(with_state_shapes(model, shapes, state), None)
+    return hiding_state(graph, state)
 
 
 def load(

@@ -157,8 +157,8 @@ class Module(_Runnable):
     """A compiled graph, from `plait.compile`. Several threads may call one at the same time.
 
     An input is anything with the buffer protocol or DLPack, of exactly the expected dtype and
-    fixed extents. It is not copied if it is contiguous, aligned and in native byte order, and is never
-    written unless it was donated.
+    fixed extents. It is not copied if it is contiguous, aligned and in native byte order, and is
+    never written unless it was donated.
 
     Each call returns fresh NumPy arrays, with two exceptions. An output that is only a reshape or
     a contiguous slice of an input is a view of it, and one that takes a donated input's place
@@ -248,9 +248,8 @@ class Module(_Runnable):
         if isinstance(self._origin, Recipe):
             write_module(*self._origin, self._compiled, file)
         else:
-            file.writelines(
-                self._origin
-            )  # With its checksums, which may not all have been checked.
+            # With its checksums, which may not all have been checked.
+            file.writelines(self._origin)
 
     def __repr__(self) -> str:
         return f"Module(inputs={list(self._input_names)}, outputs={list(self._output_names)})"

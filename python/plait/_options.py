@@ -14,7 +14,8 @@ from plait import _core
 from plait._accelerator.load import AcceleratorLike, load_accelerator
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._load import load
+from plait._load import load_with_state
+from plait._state import hiding_state
 
 if TYPE_CHECKING:
     import onnx
@@ -51,14 +52,15 @@ def as_graph(
     op: str,
     model: Graph | str | os.PathLike[str] | onnx.ModelProto,
     shapes: Mapping[str, Sequence[int | str]] | None,
+    state: Mapping[str, str],
 ) -> Graph:
     if not isinstance(model, Graph):
-        return load(model, shapes)
+        return load_with_state(model, shapes, state)
     if shapes:
         raise InvalidValueError(
             f"{op}: received shapes with a Graph, expected none, since its inputs have their shapes"
         )
-    return model
+    return hiding_state(model, state)
 
 
 def _thread_count(op: str, threads: object) -> int:

@@ -60,7 +60,7 @@ def preprocess(
         std: Likewise.
         input: The image input's name, if the model has several.
     """
-    graph = as_graph(_OP, model, None)
+    graph = as_graph(_OP, model, None, {})
     has_boxes = isinstance(crop, str) and check.choice(_OP, "crop", crop, {"boxes": True})
     options = _core.FrameOptions(
         check.integer(_OP, "height", height),

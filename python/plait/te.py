@@ -35,8 +35,7 @@ from plait._te import compute, if_then_else, max, min, placeholder, prod, reduce
 from plait._tensor import Expr
 
 __all__ = [
-    "Dim",
-    "Expr", "abs", "cast", "ceil", "compute", "cos", "erf", "exp", "floor", "if_then_else", "log",
-    "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce_axis", "round", "scan",
-    "sigmoid", "sin", "sqrt", "sum", "tanh",
+    "Dim", "Expr", "abs", "cast", "ceil", "compute", "cos", "erf", "exp", "floor", "if_then_else",
+    "log", "max", "maximum", "min", "minimum", "placeholder", "prod", "reduce_axis", "round",
+    "scan", "sigmoid", "sin", "sqrt", "sum", "tanh",
 ]  # fmt: skip

@@ -185,7 +185,7 @@ def test_unknown_operators(refusal):
 def test_a_free_dimension_in_compile(refusal):
     message = refusal(scaled(["batch", 3]), "compile net.onnx -o out")
     assert "'batch'" in message
-    assert "--shape" in message
+    assert "--bound" in message
 
 
 def test_a_wrong_input_shape(refusal):

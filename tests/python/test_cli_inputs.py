@@ -31,7 +31,7 @@ def save_conv(shape=None):
     builder = Builder()
     builder.node("Conv", builder.input(X, "x", shape), floats(3, 2, 3, 3), outputs=["y"])
     onnx.save(builder.model("y"), "net.onnx")
-    return plait.compile("net.onnx")(X)
+    return plait.compile("net.onnx", shapes={"x": X.shape})(X)
 
 
 def save_identity(array, shape=None):
@@ -81,6 +81,7 @@ SHAPES = {
     (0, 16): ["0x16", "0,16"],
     (2, 0): ["2x0", "2,0"],
     (): ["", "()", "[]", "scalar"],
+    (1, "max_length"): ["1,max_length", "[1, max_length]", "(1, 'max_length')"],
 }
 
 
@@ -96,7 +97,7 @@ def test_spaces_around_the_equals_sign():
 
 @pytest.mark.parametrize(
     "text",
-    ["1x1,024", "1x1,500", "1,024", "1,,3", "[1,3", "(1,3]", "-1,3", "1,N", "1.5", "1x", "1, 3 4"],
+    ["1x1,024", "1x1,500", "1,024", "1,,3", "[1,3", "(1,3]", "-1,3", "1xN", "1.5", "1x", "1, 3 4"],
 )
 def test_a_shape_that_is_unclear(capsys, text):
     with pytest.raises(SystemExit, match=r"^2$"):

@@ -144,11 +144,10 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
     return options
 
 
-def _ports(
-    role: str, ports: Iterable[tuple[str, tuple[int, ...], Any, int]]
-) -> Iterator[list[str]]:
+def _ports(role: str, ports: "Iterable[_core._Port]") -> Iterator[list[str]]:
     for name, shape, dtype, size in ports:
-        yield [role, format_bytes(size), f"{name}: {format_shape(shape)} {dtype}"]
+        amount = "varies" if size is None else format_bytes(size)
+        yield [role, amount, f"{name}: {format_shape(shape)} {dtype}"]
 
 
 def _storage(report: dict[str, Any]) -> Iterator[list[str]]:

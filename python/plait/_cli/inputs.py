@@ -103,9 +103,10 @@ def _without_ones(shape: Iterable[int | str]) -> list[int | str]:
 def _fit(stored: Stored, port: Port) -> NDArray[Any]:
     array = stored.read()
     with blaming(stored.label):
-        check_input_shape(port.name, fit_shape(array.shape, port.shape), port.shape)
+        shape = fit_shape(array.shape, port.shape)
+        check_input_shape(port.name, shape, port.shape)
         with blaming(f"input {port.name!r}"):
-            return _convert(array, port.dtype).reshape(port.shape)
+            return _convert(array, port.dtype).reshape(shape)
 
 
 def _convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,12 +1,13 @@
 """What every command starts from: the model, the options, and values for the inputs."""
 
 from argparse import Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plait import _core
 from plait._accelerator.load import load_accelerator
 from plait._cli import preprocess
 from plait._cli.inputs import InputFiles, fit_shape
@@ -16,7 +17,7 @@ from plait._compile import compile
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._importing import asking_for_shapes, blaming_file
-from plait._load import open_model
+from plait._load import open_model, with_state_shapes
 from plait._module import Module, Port
 from plait._state import checked_state, hiding_state, paired
 
@@ -51,34 +52,46 @@ class Job:
             declared = model.declared_shapes()
             hidden = paired(declared, self._state)
             self._input_names = [name for name in declared if name not in hidden]
-            # An input's file settles its free dimensions.
             shapes = {
-                name: fit_shape(stored.read().shape, declared.get(name))
+                name: self._settled(stored.read().shape, declared.get(name))
                 for name, stored in self._files.by_input(self._input_names).items()
             } | shapes
         with blaming_file(self._arguments.model), asking_for_shapes():
-            graph = model.graph(shapes, outputs, pinned)
+            graph = model.graph(with_state_shapes(model, shapes, self._state), outputs, pinned)
         graph = hiding_state(graph, self._state)
         return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
+
+    def _settled(
+        self, stored: tuple[int, ...], declared: Sequence[int | str] | None
+    ) -> tuple[int | str, ...]:
+        """An input's file fixes its free dimensions, except those that were given a bound."""
+        shape = fit_shape(stored, declared)
+        if declared is None or len(declared) != len(shape):
+            return shape
+        return tuple(x if x in self.bounds else y for x, y in zip(declared, shape, strict=True))
 
     def compile(self) -> Module:
         """The model as the options describe it. Only this has --no-copies and --schedule."""
         with progress_bar() as bar:
             bar.add_task("Compiling", total=None)
             return self._compile(
-                self.graph(), self.disabled, self._arguments.no_copies, self.schedule
+                self.graph(), self.bounds, self.disabled, self._arguments.no_copies, self.schedule
             )
 
     def compile_up_to(self, outputs: Sequence[str], pinned: Sequence[str] = ()) -> Module:
         """A tensor that is `pinned` is an output, and its readers get an input instead."""
-        return self._compile(self._graph(outputs, pinned), self.disabled)
+        graph = self._graph(outputs, pinned)
+        left = {name for name, _, _ in _core.sizes_in(graph._node)}
+        bounds = {name: most for name, most in self.bounds.items() if name in left}
+        return self._compile(graph, bounds, self.disabled)
 
     def compile_without(self, name: str) -> Module:
-        return self._compile(self.graph(), [*self.disabled, name])
+        return self._compile(self.graph(), self.bounds, [*self.disabled, name])
 
     def _compile(
         self,
         graph: Graph,
+        bounds: Mapping[str, int],
         disable: Sequence[str],
         no_copies: bool = False,
         schedule: str | None = None,
@@ -87,7 +100,7 @@ class Job:
             graph,
             cpu=self._arguments.cpu,
             threads=self._arguments.threads,
-            bounds=self.bounds,
+            bounds=bounds,
             seed=self._arguments.seed,
             disable=disable,
             no_copies=no_copies,
@@ -99,8 +112,9 @@ class Job:
         if self._files or not module.inputs:
             names = self._input_names or [port.name for port in module.inputs]
             return self._files.arrays(names, module.inputs)
+        arrays = random_inputs(module)
         note("no --input given: using random values, with a fixed seed")
-        return random_inputs(module)
+        return arrays
 
 
 def select_inputs(module: Module, arrays: Arrays) -> Arrays:

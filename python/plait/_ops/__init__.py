@@ -87,8 +87,9 @@ __all__ = [
     "floor_divide", "fmod", "gelu", "greater", "greater_equal", "invert", "isnan", "layer_norm",
     "left_shift", "less", "less_equal", "log", "log_softmax", "logical_and", "logical_not",
     "logical_or", "logical_xor", "matmul", "max", "max_pool2d", "maximum", "mean", "min", "minimum",
-    "multiply", "negative", "nonzero", "not_equal", "pad", "power", "prod", "relu", "remainder", "reshape",
-    "resize", "right_shift", "rms_norm", "round", "rsqrt", "scatter", "sigmoid", "sign", "silu",
-    "sin", "softmax", "sort", "split", "sqrt", "squeeze", "stack", "strided_set", "subtract", "sum",
-    "take", "take_along_axis", "tanh", "top_k", "transpose", "tril", "triu", "var", "where",
+    "multiply", "negative", "nonzero", "not_equal", "pad", "power", "prod", "relu", "remainder",
+    "reshape", "resize", "right_shift", "rms_norm", "round", "rsqrt", "scatter", "sigmoid", "sign",
+    "silu", "sin", "softmax", "sort", "split", "sqrt", "squeeze", "stack", "strided_set",
+    "subtract", "sum", "take", "take_along_axis", "tanh", "top_k", "transpose", "tril", "triu",
+    "var", "where",
 ]  # fmt: skip

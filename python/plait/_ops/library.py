@@ -8,6 +8,7 @@ from typing import Any
 
 from plait import _arguments as check
 from plait import _core
+from plait._errors import NotFreeError
 from plait._tensor import Tensor
 
 
@@ -31,7 +32,13 @@ def _to_core(op: str, value: Any) -> Any:
 def _on_tensors(op: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **named: Any) -> Any:
         options = {name: _to_core(op, value) for name, value in named.items()}
-        return _from_core(function(*_to_core(op, arguments), **options))
+        try:
+            return _from_core(function(*_to_core(op, arguments), **options))
+        except NotFreeError as error:
+            # The library's helpers do not know which operator they serve.
+            if str(error).startswith("received"):
+                error.args = (f"{op}: {error}",)
+            raise
 
     return call
 

@@ -2,9 +2,11 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar, Self, TypeAlias
 
 from plait._core import Reducer
+from plait._dim import Length
 from plait._tensor import Tensor
 
 _Ints: TypeAlias = Sequence[int]
+_Lengths: TypeAlias = Sequence[Length]
 _Tensors: TypeAlias = Sequence[Tensor]
 _Optional: TypeAlias = Tensor | None
 _Reduction: TypeAlias = Callable[[Tensor, _Ints | None, bool], Tensor]
@@ -21,9 +23,12 @@ refined_log: Callable[[Tensor], Tensor]
 sum: _Reduction
 prod: _Reduction
 mean: _Reduction
+mean_or_zero: _Reduction
 truncated_mean: _Reduction
 min: _Reduction
 max: _Reduction
+least: _Reduction
+greatest: _Reduction
 any: _Reduction
 all: _Reduction
 log_sum_exp: _Reduction
@@ -37,7 +42,7 @@ determinant: Callable[[Tensor], Tensor]
 # Views
 
 class Slice:
-    def __init__(self, start: int | None, stop: int | None, step: int, /) -> None: ...
+    def __init__(self, start: Length | None, stop: Length | None, step: int, /) -> None: ...
 
 class NewAxis: ...
 class Ellipsis: ...
@@ -47,21 +52,22 @@ class Padding:
     def __init__(self, before: int, after: int, /) -> None: ...
 
 fresh: Callable[[Tensor], Tensor]
-reshape: Callable[[Tensor, _Ints], Tensor]
+reshape: Callable[[Tensor, _Lengths], Tensor]
 transpose: Callable[[Tensor, _Ints | None], Tensor]
 swap_axes: Callable[[Tensor, int, int], Tensor]
 move_axis: Callable[[Tensor, int, int], Tensor]
-tile: Callable[[Tensor, _Ints], Tensor]
-broadcast_to: Callable[[Tensor, _Ints], Tensor]
+tile: Callable[[Tensor, _Lengths], Tensor]
+broadcast_to: Callable[[Tensor, _Lengths], Tensor]
 flip: Callable[[Tensor, _Ints | None], Tensor]
 squeeze: Callable[[Tensor, _Ints | None], Tensor]
 expand_dims: Callable[[Tensor, _Ints], Tensor]
-slice: Callable[[Tensor, list[int | Slice | NewAxis | Ellipsis]], Tensor]
+slice: Callable[[Tensor, list[Length | Slice | NewAxis | Ellipsis]], Tensor]
 split: Callable[[Tensor, int, int], list[Tensor]]
-split_at: Callable[[Tensor, _Ints, int], list[Tensor]]
+split_at: Callable[[Tensor, _Lengths, int], list[Tensor]]
 concatenate: Callable[[_Tensors, int], Tensor]
 stack: Callable[[_Tensors, int], Tensor]
 pad: Callable[[Tensor, list[Padding], Tensor | Border], Tensor]
+pad_by: Callable[[Tensor, _Lengths, _Lengths, Tensor], Tensor]
 
 # Positions
 
@@ -73,11 +79,11 @@ scatter: Callable[[Tensor, Tensor, Tensor, int], Tensor]
 scatter_at: Callable[[Tensor, _Tensors, Tensor, Reducer | None], Tensor]
 scatter_mean: Callable[[Tensor, _Tensors, Tensor], Tensor]
 reverse_sequences: Callable[[Tensor, Tensor, int], Tensor]
-arange: Callable[[float, float, float, str], Tensor]
-eye: Callable[[int, int, int, str], Tensor]
+arange: Callable[[float | Length, float | Length, float, str], Tensor]
+eye: Callable[[Length, Length, int, str], Tensor]
 tril: Callable[[Tensor, int | Tensor], Tensor]
 triu: Callable[[Tensor, int | Tensor], Tensor]
-one_hot: Callable[[Tensor, int, int], Tensor]
+one_hot: Callable[[Tensor, Length, int], Tensor]
 
 # Sorting and scans
 
@@ -91,14 +97,38 @@ class RunningOptions:
 class Step:
     def __init__(self, states: _Tensors, outputs: _Tensors, proceeds: _Optional, /) -> None: ...
 
-top_k: Callable[[Tensor, int, int, Order], tuple[Tensor, Tensor]]
+top_k: Callable[[Tensor, Length, int, Order], tuple[Tensor, Tensor]]
 sort: Callable[[Tensor, int, Order], tuple[Tensor, Tensor]]
 cumsum: Callable[[Tensor, int, RunningOptions], Tensor]
 cumprod: Callable[[Tensor, int, RunningOptions], Tensor]
 scan: Callable[
-    [int, Callable[[list[Tensor], list[Tensor]], Step], _Tensors, _Tensors, _Optional],
+    [Length, Callable[[list[Tensor], list[Tensor]], Step], _Tensors, _Tensors, _Optional],
     tuple[list[Tensor], list[Tensor]],
 ]
+
+# Lengths that data decides
+
+class Suppression:
+    def __init__(
+        self, overlap: Tensor, least_score: _Optional, limit: Tensor, most: int, is_centred: bool, /
+    ) -> None: ...
+
+computed_size: Callable[[str, Tensor, Length | None], Length]
+from_lengths: Callable[[_Lengths, _Ints, str], Tensor]
+known_values: Callable[[Tensor], list[Length | None]]
+nonzero: Callable[[Tensor, str], Tensor]
+unique: Callable[[Tensor, int | None, bool, str], tuple[Tensor, Tensor, Tensor, Tensor]]
+non_max_suppression: Callable[[Tensor, Tensor, Suppression, str], Tensor]
+choose: Callable[[Length, _Tensors, _Tensors, str], list[Tensor]]
+
+# Random values
+
+class RandomStream:
+    def __init__(self, number: int, follows_seed: bool, /) -> None: ...
+
+random_uniform: Callable[[_Lengths, str, float, float, RandomStream], Tensor]
+random_normal: Callable[[_Lengths, str, float, float, RandomStream], Tensor]
+random_choices: Callable[[Tensor, Length, RandomStream], Tensor]
 
 # Products and windows
 
@@ -174,7 +204,7 @@ class ResizeOptions:
 
 class Stretch:
     def __init__(
-        self, extent: int, scale: float | None = ..., start: float = ..., end: float = ...
+        self, extent: Length, scale: float | None = ..., start: float = ..., end: float = ...
     ) -> None: ...
 
 class SampleOptions:
@@ -195,8 +225,9 @@ class RegionOptions:
 class FourierOptions:
     def __init__(self, is_inverse: bool, is_one_sided: bool, /) -> None: ...
 
+scaled_length: Callable[[Length, float], Length]
 resample: Callable[[Tensor, list[Stretch], ResizeOptions], Tensor]
-resize: Callable[[Tensor, _Ints, ResizeOptions], Tensor]
+resize: Callable[[Tensor, _Lengths, ResizeOptions], Tensor]
 resize_by: Callable[[Tensor, list[float], ResizeOptions], Tensor]
 grid_sample: Callable[[Tensor, Tensor, SampleOptions], Tensor]
 affine_grid: Callable[[Tensor, _Ints, bool], Tensor]
@@ -215,7 +246,7 @@ class AttentionOptions:
         soft_cap: float = ...,
         behind: int | None = ...,
         ahead: int | None = ...,
-        first_position: int = ...,
+        first_position: Length = ...,
         has_double_softmax: bool = ...,
     ) -> None: ...
 

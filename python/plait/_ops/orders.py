@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy.typing as npt
 
 from plait import _arguments as check
+from plait._dim import Length
 from plait._ops import library
 from plait._ops.indexing import flattened_if_none
 from plait._tensor import Tensor, TensorLike, as_tensor
@@ -39,7 +40,9 @@ def argsort(
     return _sorted("argsort", x, axis, kind, stable)[1]
 
 
-def top_k(x: TensorLike, k: int, axis: int = -1, *, largest: bool = True) -> tuple[Tensor, Tensor]:
+def top_k(
+    x: TensorLike, k: Length, axis: int = -1, *, largest: bool = True
+) -> tuple[Tensor, Tensor]:
     """The `k` greatest values along `axis`, greatest first, and their int64 positions.
 
     Of equal values the earlier comes first, and NaN is the greatest. `largest=False` gives the

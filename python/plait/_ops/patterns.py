@@ -13,8 +13,8 @@ from plait._tensor import Tensor, TensorLike, as_tensor
 
 
 def arange(
-    start: float = 0,
-    stop: float | None = None,
+    start: float | Dim = 0,
+    stop: float | Dim | None = None,
     step: float = 1,
     dtype: npt.DTypeLike | None = None,
 ) -> Tensor:
