@@ -24,6 +24,12 @@ int64_t fit_or_fail(__int128 value) {
   return static_cast<int64_t>(value);
 }
 
+// Dividing by a size gives ranges far wider than any value, which is a position in some tensor.
+int64_t end_of_range(__int128 value, bool is_loose) {
+  constexpr __int128 kBeyondAnyPosition = int64_t{1} << 60;
+  return fit_or_fail(is_loose ? std::clamp(value, -kBeyondAnyPosition, kBeyondAnyPosition) : value);
+}
+
 int64_t add_or_fail(int64_t a, int64_t b) { return fit_or_fail(static_cast<__int128>(a) + b); }
 
 int64_t multiply_or_fail(int64_t a, int64_t b) { return fit_or_fail(static_cast<__int128>(a) * b); }
@@ -206,10 +212,11 @@ Index Index::sum(std::vector<Term> terms, int64_t constant) {
   if (sum.terms.empty()) return constant;
   if (std::optional<Index> simpler = recombine_digits(sum.terms)) return *simpler + constant;
   for (const auto& [coefficient, atom] : sum.terms) {
-    const int64_t first = multiply_or_fail(coefficient, atom->range.min);
-    const int64_t last = multiply_or_fail(coefficient, atom->range.max);
-    sum.range.min = add_or_fail(sum.range.min, std::min(first, last));
-    sum.range.max = add_or_fail(sum.range.max, std::max(first, last));
+    const __int128 first = static_cast<__int128>(coefficient) * atom->range.min;
+    const __int128 last = static_cast<__int128>(coefficient) * atom->range.max;
+    const bool is_loose = !sum.sizes.empty() || !atom->sizes.empty();
+    sum.range.min = end_of_range(sum.range.min + std::min(first, last), is_loose);
+    sum.range.max = end_of_range(sum.range.max + std::max(first, last), is_loose);
     insert_all(sum.vars, atom->vars);
     insert_all(sum.sizes, atom->sizes);
     sum.digest.add(coefficient).add(atom->digest);

@@ -25,7 +25,7 @@ Factors factors_of(Atom atom) {
 Interval range_of_product(const Index& left, const Index& right) {
   // Sizes with no bound would soon overflow. bind_sizes keeps the bounded ones below this.
   const __int128 limit =
-      is_unbounded(left) || is_unbounded(right) ? kMaxFreeElements : int64_t{1} << 62;
+      is_unbounded(left) || is_unbounded(right) ? kMaxFreeElements : int64_t{1} << 60;
   Interval hull{INT64_MAX, INT64_MIN};
   for (const __int128 a : {left.range().min, left.range().max}) {
     for (const int64_t b : {right.range().min, right.range().max}) {

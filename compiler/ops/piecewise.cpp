@@ -1,4 +1,6 @@
 // The views that are made of several pieces.
+#include "plait/ops/indexing.h"
+#include "plait/ops/patterns.h"
 #include "plait/ops/view.h"
 #include "support.h"
 
@@ -20,6 +22,36 @@ Expr choose(std::span<const Piece> pieces, Indices at, size_t axis) {
   const Expr first = choose(pieces.first(half), at, axis);
   return if_then_else({below(at[axis], pieces[half].start)}, first,
                       choose(pieces.subspan(half), at, axis));
+}
+
+bool is_computed(const Index& length) {
+  return std::ranges::any_of(length.sizes(), [](const Var& size) { return !!size.size()->source; });
+}
+
+/// As a view, its length would be a sum of so many sizes that nothing could be proved about it.
+bool has_many_computed_lengths(const std::vector<Piece>& pieces, size_t axis) {
+  constexpr int kMostInView = 8;
+  return std::ranges::count_if(pieces, [&](const Piece& piece) {
+           return is_computed(piece.tensor->dims[axis]);
+         }) > kMostInView;
+}
+
+/// Writes the pieces one after another, into a tensor whose length is a size of its own.
+Tensor collected(const std::vector<Piece>& pieces, const Index& extent, int64_t axis) {
+  const Tag tag{"concatenate"};
+  std::vector<Tensor> starts{scalar(Index(0), DType::Int64)};
+  for (const Piece& piece : pieces)
+    starts.push_back(starts.back() + scalar(piece.tensor->dims[axis], DType::Int64));
+  const Tensor first = move_axis(pieces[0].tensor, axis, 0);
+  Dims shape = first->dims;
+  shape[0] = computed_size(tag.op, starts.back(), extent);
+  Tensor result = broadcast_to(like(first, 0), shape);
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const Tensor part = move_axis(pieces[i].tensor, axis, 0);
+    const Tensor places = arange(Index(0), part->dims[0], 1, DType::Int64) + starts[i];
+    result = scatter_at(result, {places}, part, std::nullopt);
+  }
+  return move_axis(result, 0, axis);
 }
 
 std::pair<Dims, Dims> sides_of(const std::vector<Padding>& widths) {
@@ -95,6 +127,8 @@ Tensor concatenate(const std::vector<Tensor>& parts, int64_t axis) {
     if (shape[along] != 0) pieces.push_back({conformed("concatenate", part, shape), extent});
     extent = add_extents("concatenate", extent, shape[along]);
   }
+  if (has_many_computed_lengths(pieces, along))
+    return collected(pieces, extent, static_cast<int64_t>(along));
   shape[along] = extent;
   return define({"concatenate", {{"axis", {static_cast<int64_t>(along)}}}}, shape, first->dtype,
                 [&](const Indices& at) { return choose(pieces, at, along); });

@@ -95,7 +95,7 @@ void check_options(const FrameOptions& options) {
 }
 
 Preprocessing plan_for(const Tensor& image, const FrameOptions& options) {
-  const Shape& shape = fixed_shape(image);
+  const Dims& shape = image->dims;
   if (shape.size() != 4 || (shape[1] != 3 && shape[3] != 3) || image->dtype == DType::Bool) {
     fail(ErrorKind::Value,
          "{}: received the input '{}' of {} and shape {}, expected numbers of shape (N, 3, H, W) "
@@ -105,13 +105,13 @@ Preprocessing plan_for(const Tensor& image, const FrameOptions& options) {
   check_options(options);
   const bool is_planar = shape[1] == 3;
   Preprocessing plan{
-      .frames = shape[0],
+      .frames = shape[0].range().max,
       .frame_height = options.height,
       .frame_width = options.width,
       .format = options.format,
       .source = options.crop.value_or(Rectangle{0, 0, options.height, options.width}),
-      .height = shape[is_planar ? 2 : 1],
-      .width = shape[is_planar ? 3 : 2],
+      .height = fixed(shape[is_planar ? 2 : 1]),
+      .width = fixed(shape[is_planar ? 3 : 2]),
       .fill = options.fill,
       .is_bgr = options.is_bgr,
       .layout = is_planar ? Layout::ChannelsFirst : Layout::ChannelsLast,
@@ -123,7 +123,7 @@ Preprocessing plan_for(const Tensor& image, const FrameOptions& options) {
   return plan;
 }
 
-Shape shape_of_frames(int64_t count, const FrameOptions& options) {
+Dims shape_of_frames(const Index& count, const FrameOptions& options) {
   if (options.format == PixelFormat::Nv12) {
     return {count, options.height / 2 * 3, options.row_stride.value_or(options.width)};
   }
@@ -134,8 +134,9 @@ Shape shape_of_frames(int64_t count, const FrameOptions& options) {
 Tensor define_image(const Tensor& image, const Preprocessing& plan, const FrameOptions& options,
                     const Tensor& frames, const Tensor& boxes) {
   Tag tag{kOp};
-  if (!boxes && !options.row_stride) tag.attributes["plan"] = encode(plan);
-  TensorNode node = *define(tag, fixed_shape(image), image->dtype, [&](const Indices& at) {
+  if (!boxes && !options.row_stride && image->dims.is_fixed())
+    tag.attributes["plan"] = encode(plan);
+  TensorNode node = *define(tag, image->dims, image->dtype, [&](const Indices& at) {
     return preprocessed(image, at, plan, {frames, boxes, options.letterbox});
   });
   node.quantization = image->quantization;
@@ -150,7 +151,7 @@ Graph preprocess(const Graph& model, const Tensor& image, const FrameOptions& op
     fail(ErrorKind::Value, "{}: received '{}', expected an input of the model", kOp, image->name);
   }
   const Preprocessing plan = plan_for(image, options);
-  const auto new_input = [&](std::string name, DType dtype, const Shape& shape) {
+  const auto new_input = [&](std::string name, DType dtype, const Dims& shape) {
     const auto has_name = [&](const Tensor& input) {
       return input != image && input->name == name;
     };
@@ -158,9 +159,9 @@ Graph preprocess(const Graph& model, const Tensor& image, const FrameOptions& op
     check_shape(kOp, shape);
     return placeholder(name, dtype, shape);
   };
-  const Tensor frames = new_input("frames", DType::UInt8, shape_of_frames(plan.frames, options));
+  const Tensor frames = new_input("frames", DType::UInt8, shape_of_frames(image->dims[0], options));
   const Tensor boxes =
-      options.has_boxes ? new_input("boxes", DType::Float32, {plan.frames, 4}) : nullptr;
+      options.has_boxes ? new_input("boxes", DType::Float32, Dims{image->dims[0], 4}) : nullptr;
 
   Graph result = model;
   result.outputs =

@@ -76,9 +76,8 @@ int64_t tanh_of(int64_t value, const FixedInput& input, int integer_bits) {
 
 Tensor softmax(const Tensor& x, double scale, bool gives_int16) {
   // No runtime has a softmax that widens, so that one has another name.
-  const Tag tag{
-      gives_int16 ? "softmax_to_int16" : "softmax",
-      {{"axis", {std::ssize(fixed_shape(x)) - 1}}, {"scale", {std::bit_cast<int64_t>(scale)}}}};
+  const Tag tag{gives_int16 ? "softmax_to_int16" : "softmax",
+                {{"axis", {std::ssize(x->dims) - 1}}, {"scale", {std::bit_cast<int64_t>(scale)}}}};
   check_bytes(tag.op, x->dtype);
   const DType stored = gives_int16 ? DType::Int16 : x->dtype;
   const int bits = 8 * byte_size(stored);
@@ -88,15 +87,15 @@ Tensor softmax(const Tensor& x, double scale, bool gives_int16) {
   const auto element = [&](const Indices& at) { return cast(DType::Int32, read(x, at)); };
 
   const Tensor exps = exp_table(tag.op, scale);
-  const Tensor greatest = reduction(tag, Op::Max, fixed_shape(x), last, false, element);
+  const Tensor greatest = reduction(tag, Op::Max, x->dims, last, false, element);
   const auto exp_at = [&](const Indices& at) {
     return look_up(exps, read(greatest, row(at)) - element(at));
   };
 
   // Sums are Q12. From twice the number of steps on, every share rounds to 0, so they stop there.
   constexpr int kSumBits = 12;
-  const DType type = fixed_shape(x).back() < (1 << kSumBits) ? DType::Int32 : DType::Int64;
-  const Tensor sums = reduction(tag, Op::Add, fixed_shape(x), last, false, [&](const Indices& at) {
+  const DType type = x->dims.back().range().max < (1 << kSumBits) ? DType::Int32 : DType::Int64;
+  const Tensor sums = reduction(tag, Op::Add, x->dims, last, false, [&](const Indices& at) {
     return cast(type, rounding_shift(exp_at(at), int32(kSumBits)));
   });
   const bool is_long = gives_int16 && type == DType::Int64;
@@ -109,18 +108,18 @@ Tensor softmax(const Tensor& x, double scale, bool gives_int16) {
   };
   // floor(log2(sum)), as a loop, which is less code than a search.
   const Var bit("bit", most_whole_bits);
-  const Tensor exponents = define(tag, fixed_shape(sums), [&](const Indices& at) {
+  const Tensor exponents = define(tag, sums->dims, [&](const Indices& at) {
     const Expr above = cast(working, index_value(Index(bit) + (32 - kSumBits)));
     return reduce(Op::Add, {bit}, cast(DType::Int32, minimum(right_shift(sum_at(at), above), 1)));
   });
-  const Tensor reciprocals = define(tag, fixed_shape(sums), [&](const Indices& at) {
+  const Tensor reciprocals = define(tag, sums->dims, [&](const Indices& at) {
     const Expr exponent = read(exponents, at);
     if (!is_long)
       return reciprocal_of_twice(left_shift(sum_at(at), int32(kSumBits - 1) - exponent));
     const Expr raised = left_shift(sum_at(at), kSumBits - 1);
     return reciprocal_of_twice(cast(DType::Int32, right_shift(raised, cast(working, exponent))));
   });
-  return define(tag, fixed_shape(x), [&](const Indices& at) {
+  return define(tag, x->dims, [&](const Indices& at) {
     const Expr share = times(read(reciprocals, row(at)), exp_at(at));
     const Expr steps = rounding_shift(share, read(exponents, row(at)) + int32(31 - bits));
     return cast(stored, minimum(plus(steps, range.min), int32(range.max)));

@@ -50,7 +50,7 @@ class Layer {
 
   Tensor finish(const Tensor& sums) const {
     if (bias_->dtype == DType::Int64) {
-      return define(with_range({"rescale"}, result_), fixed_shape(sums), [&](const Indices& at) {
+      return define(with_range({"rescale"}, result_), sums->dims, [&](const Indices& at) {
         const Expr biased = cast(DType::Int64, read(sums, at)) + read(bias_, {at.back()});
         return saturate(rescale_wide(biased, scalings_, at.back(), result_), result_);
       });
@@ -61,7 +61,7 @@ class Layer {
       tag.attributes["multiplier"].push_back(multiplier.fraction);
       tag.attributes["shift"].push_back(multiplier.exponent);
     }
-    return define(tag, fixed_shape(sums), [&](const Indices& at) {
+    return define(tag, sums->dims, [&](const Indices& at) {
       const Expr biased = read(sums, at) + read(bias_, {at.back()});
       return saturate(rescale(biased, scalings_, at.back(), result_), result_);
     });
@@ -143,9 +143,11 @@ class Layer {
 void check_weights(std::string_view op, const Operand& x, const Filters& filters, size_t rank,
                    std::string_view expected, bool (*fit)(const Shape& weights, int64_t channels)) {
   const Shape& weights = filters.weights.shape;
-  const Shape& input = fixed_shape(x.values);
+  const Dims& input = x.values->dims;
   const bool has_rank = weights.size() == rank && input.size() == rank;
-  if (has_rank && weights.back() > 0 && input.back() > 0 && fit(weights, input.back())) return;
+  if (has_rank && weights.back() > 0 && fixed(input.back()) > 0 &&
+      fit(weights, fixed(input.back())))
+    return;
   fail(ErrorKind::Value, "{}: received weights of shape {} for an input of shape {}, expected {}",
        op, to_string(weights), to_string(input), expected);
 }
@@ -203,8 +205,8 @@ Tensor fully_connected(const Operand& x, const Filters& filters, const Result& r
   check_weights(tag.op, x, filters, 2, "two matrices with as many columns",
                 [](const Shape& w, int64_t channels) { return w[1] == channels; });
   const Layer layer(tag.op, x, filters, 0, result);
-  const Var k("k", fixed_shape(x.values)[1]);
-  const Shape shape{fixed_shape(x.values)[0], filters.weights.shape[0]};
+  const Var k("k", filters.weights.shape[1]);
+  const Dims shape{x.values->dims[0], filters.weights.shape[0]};
   return layer.finish(define(tag, shape, layer.sum_type(), [&](const Indices& at) {
     return reduce(Op::Add, {k}, layer.term({}, {at[0], k}, {at[1], k}));
   }));
@@ -229,7 +231,7 @@ Tensor avg_pool(const Tensor& x, const Shape& kernel, const std::vector<Slide>& 
 Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier,
             const Result& result) {
   const char* op = "mean";
-  const Shape& shape = fixed_shape(x.values);
+  const Dims& shape = x.values->dims;
   const std::vector<bool> mask = axis_mask(op, axes, shape.size());
   const auto count = fixed(reduced_count(shape, mask));
   check_at_least(op, "an element count of", count, 1);
@@ -246,7 +248,7 @@ Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier
   const Tensor sums = reduction(tag, Op::Add, shape, mask, keepdims, [&](const Indices& at) {
     return cast(DType::Int32, read(x.values, at));
   });
-  return define(tag, fixed_shape(sums), [&](const Indices& at) {
+  return define(tag, sums->dims, [&](const Indices& at) {
     const Expr sum = plus(read(sums, at), -x.zero_point * count);
     return saturate(rescale(sum, {scaling}, 0, result), result);
   });

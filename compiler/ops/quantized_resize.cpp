@@ -110,13 +110,13 @@ Tensor in_floats(const Tensor& x, const Axis& rows, const Axis& columns) {
 Tensor resize(const Tensor& x, int64_t rows, int64_t columns, Coordinates coordinates) {
   check_rank("resize", "an input", x, 4);
   if (x->dtype != DType::Int16) check_bytes("resize", x->dtype);
-  for (const int64_t extent : {fixed_shape(x)[1], fixed_shape(x)[2], rows, columns}) {
+  for (const int64_t extent : {fixed(x->dims[1]), fixed(x->dims[2]), rows, columns}) {
     if (extent >= 1 && extent <= kMaxExtent) continue;
     fail(ErrorKind::Value, "resize: received an extent of {}, expected 1 to {}", extent,
          kMaxExtent);
   }
-  const Axis down{1, fixed_shape(x)[1], rows, coordinates},
-      across{2, fixed_shape(x)[2], columns, coordinates};
+  const Axis down{1, fixed(x->dims[1]), rows, coordinates},
+      across{2, fixed(x->dims[2]), columns, coordinates};
   return x->dtype == DType::UInt8 ? in_floats(x, down, across) : in_fixed_point(x, down, across);
 }
 

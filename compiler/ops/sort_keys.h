@@ -60,5 +60,7 @@ inline Key read_key(const std::vector<Tensor>& words, const Indices& at) {
 int64_t network_steps(int64_t count);
 /// Each row, with the greatest first.
 Keys sort_by_network(const Tag& tag, const Keys& keys);
+/// The same, more slowly, for the words of rows whose length has no bound.
+std::vector<Tensor> sort_any_length(const Tag& tag, const std::vector<Tensor>& words);
 
 }  // namespace plait::ops

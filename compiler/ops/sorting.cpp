@@ -63,7 +63,7 @@ struct Encoding {
 };
 
 /// For each element of `shape`, the greatest of `count` keys.
-std::vector<Tensor> maxima(const Tag& tag, const Dims& shape, int64_t count, const Key& least,
+std::vector<Tensor> maxima(const Tag& tag, const Dims& shape, const Index& count, const Key& least,
                            const std::function<Key(const Indices&, const Index&)>& member) {
   std::vector<Tensor> words;
   for (size_t word = 0; word < least.size(); ++word) {
@@ -78,20 +78,20 @@ std::vector<Tensor> maxima(const Tag& tag, const Dims& shape, int64_t count, con
 }
 
 Keys keys_in(const std::vector<Tensor>& words) {
-  return {words[0]->dims[0], fixed(words[0]->dims[1]), words.size(),
+  return {words[0]->dims[0], words[0]->dims[1].range().max, words.size(),
           [=](const Index& row, const Index& column) { return read_key(words, {row, column}); }};
 }
 
 /// Each of `k` passes finds the greatest key below the last one found.
-Keys by_passes(const Tag& tag, Keys keys, int64_t k) {
+Keys by_passes(const Tag& tag, Keys keys, const Index& count, int64_t k) {
   const Dims rows{keys.rows};
   if (k > 1) {
-    keys = keys_in(define_keys(tag, {keys.rows, keys.count}, keys.words,
+    keys = keys_in(define_keys(tag, {keys.rows, count}, keys.words,
                                [&](const Indices& at) { return keys.at(at[0], at[1]); }));
   }
   const auto step = [&](const std::vector<Tensor>& last, const std::vector<Tensor>& /*rows*/) {
     const auto next =
-        maxima(tag, rows, keys.count, keys.least(), [&](const Indices& at, const Index& j) {
+        maxima(tag, rows, count, keys.least(), [&](const Indices& at, const Index& j) {
           const Key key = keys.at(at[0], j);
           return k == 1 ? key : either(is_below(key, read_key(last, at)), key, keys.least());
         });
@@ -107,7 +107,7 @@ Keys by_passes(const Tag& tag, Keys keys, int64_t k) {
 Keys greatest_keys(const Tag& tag, const Keys& keys, int64_t k,
                    const std::function<Expr(const Key&)>& column_of) {
   const auto directly = [&](const Keys& few) {
-    return k <= std::max<int64_t>(network_steps(few.count), 1) ? by_passes(tag, few, k)
+    return k <= std::max<int64_t>(network_steps(few.count), 1) ? by_passes(tag, few, few.count, k)
                                                                : sort_by_network(tag, few);
   };
   const int64_t wanted_size = std::max(kLeastGroup, kLeastRound / k);
@@ -137,10 +137,18 @@ Keys greatest_keys(const Tag& tag, const Keys& keys, int64_t k,
 }
 
 /// A free axis is filled out to its bound with keys that lose, so it needs a bound of its own.
+/// The same for rows of a `length` with no bound, which no network or groups can be laid out for.
+Keys greatest_of_any_length(const Tag& tag, const Keys& keys, const Index& length, int64_t k) {
+  constexpr int64_t kMostPasses = 128;
+  if (k <= kMostPasses) return by_passes(tag, keys, length, k);
+  const auto key = [&](const Indices& at) { return keys.at(at[0], at[1]); };
+  return keys_in(sort_any_length(tag, define_keys(tag, {keys.rows, length}, keys.words, key)));
+}
+
 Selected select_first(const char* op, const Tensor& x, const Index& k, int64_t axis, Order order) {
   const Tensor lines = move_axis(x, axis, -1);
   const Index length = lines->dims.back();
-  const int64_t extent = is_unbounded(length) ? fixed(length) : length.range().max;
+  const int64_t extent = is_unbounded(length) ? kUnbounded : length.range().max;
   const Dims others = entries(lines->dims, 0, 1);
   const Tag tag{op, {{"axis", {static_cast<int64_t>(normalize_axis(op, axis, rank_of(x)))}}}};
   const bool fits_a_word = byte_size(x->dtype) < 8 && extent < kLowHalf;
@@ -152,11 +160,13 @@ Selected select_first(const char* op, const Tensor& x, const Index& k, int64_t a
         const Keys keys{
             rows->dims[0], extent, encoding.words, [&](const Index& row, const Index& column) {
               const Key key = encoding.key(read(rows, {row, column}), column);
-              if (length.is_constant()) return key;
+              if (length.is_constant() || is_unbounded(length)) return key;
               return either(Conditions{below(column, length)}, key, encoding.filler(column));
             }};
         const auto position_of = [&](const Key& key) { return encoding.position(key); };
-        const Keys first = greatest_keys(tag, keys, std::min(k.range().max, extent), position_of);
+        const int64_t most = std::min(k.range().max, extent);
+        const Keys first = is_unbounded(length) ? greatest_of_any_length(tag, keys, length, most)
+                                                : greatest_keys(tag, keys, most, position_of);
         return position_of(first.at(flatten(entries(at, 0, 1), others), at.back()));
       });
   const Tensor values = view(tag, lines, positions->dims, [&](Indices at) {
