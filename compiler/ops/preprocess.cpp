@@ -163,13 +163,14 @@ Graph preprocess(const Graph& model, const Tensor& image, const FrameOptions& op
   const Tensor boxes =
       options.has_boxes ? new_input("boxes", DType::Float32, Dims{image->dims[0], 4}) : nullptr;
 
-  Graph result = model;
-  result.outputs =
-      replace_tensors(model.outputs, {{image, define_image(image, plan, options, frames, boxes)}});
-  const auto place = result.inputs.begin() + (position - model.inputs.begin());
-  *place = frames;
-  if (boxes) result.inputs.insert(place + 1, boxes);
-  return result;
+  return rewrite_with_sources(model, [&](Graph result) {
+    result.outputs = replace_tensors(result.outputs,
+                                     {{image, define_image(image, plan, options, frames, boxes)}});
+    const auto place = result.inputs.begin() + (position - model.inputs.begin());
+    *place = frames;
+    if (boxes) result.inputs.insert(place + 1, boxes);
+    return result;
+  });
 }
 
 std::optional<Preprocessing> preprocessing_of(const Tensor& tensor) {

@@ -42,14 +42,10 @@ int count_nonlinear(const Index& index) {
   return count;
 }
 
-namespace {
-
 int64_t usual_length(const Index& length) {
   return length.is_constant() ? length.constant()
                               : std::max<int64_t>(as_usual(length).constant(), 1);
 }
-
-}  // namespace
 
 int64_t usual_extent(const Var& axis) { return usual_length(axis.length()); }
 
@@ -69,10 +65,10 @@ int64_t usual_points(std::span<const Var> axes) {
   return element_count(extents);
 }
 
-int64_t usual_bytes(const Tensor& tensor) {
-  int64_t bytes = byte_size(tensor->dtype);
-  for (const Index& length : tensor->dims) bytes *= usual_length(length);
-  return bytes;
+int64_t usual_size(const Tensor& tensor) {
+  int64_t size = 1;
+  for (const Index& length : tensor->dims) size *= usual_length(length);
+  return size;
 }
 
 bool is_constant(const Expr& expr) {

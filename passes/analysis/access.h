@@ -24,11 +24,15 @@ bool is_injective(const Index& index);
 int count_nonlinear(const Index& index);
 
 /// What the cost models count: a free axis has the length that it usually has.
+int64_t usual_length(const Index& length);
 int64_t usual_extent(const Var& axis);
 /// The same for an axis of a nest.
 int64_t usual_extent(const Var& axis, const Conditions& domain);
 int64_t usual_points(std::span<const Var> axes);
-int64_t usual_bytes(const Tensor& tensor);
+int64_t usual_size(const Tensor& tensor);
+inline int64_t usual_bytes(const Tensor& tensor) {
+  return usual_size(tensor) * byte_size(tensor->dtype);
+}
 
 /// Whether `expr` reads nothing but constants, at static indices.
 bool is_constant(const Expr& expr);

@@ -3,20 +3,10 @@
 #include <algorithm>
 
 #include "plait/ir/rewrite.h"
+#include "plait/ir/sizes.h"
 
 namespace plait {
 namespace {
-
-bool steers(const Stmt& body, const Var& var) {
-  bool found = false;
-  visit(body, [&](const Stmt& stmt) {
-    const auto depends = [&](const Index& index) { return index.depends_on(var); };
-    found |= depends(stmt->begin) || depends(stmt->end) ||
-             std::ranges::any_of(stmt->conditions, depends) ||
-             (stmt->kind == StmtKind::Let && depends(stmt->index));
-  });
-  return found;
-}
 
 struct Walker {
   const std::function<void(const Stmt&, int64_t)>& add;
@@ -30,6 +20,32 @@ struct Walker {
     known.pop_back();
   }
 
+  // Whether the points of `var` differ in what they run, once `stands_for` is in its place.
+  bool steers(const Stmt& body, const Var& var, const Index& stands_for) const {
+    const auto depends = [&](const Index& index) { return index.depends_on(var); };
+    const auto is_open = [&](const Index& condition) {
+      if (!depends(condition)) return false;
+      const Index usual = as_usual(substitute(condition, {{var, stands_for}}));
+      return range_of(usual).min < 0 && range_of(usual).max >= 0;
+    };
+    bool found = false;
+    visit(body, [&](const Stmt& stmt) {
+      found = found || depends(stmt->begin) || depends(stmt->end) ||
+              std::ranges::any_of(stmt->conditions, is_open) ||
+              (stmt->kind == StmtKind::Let && depends(stmt->index));
+    });
+    return found;
+  }
+
+  // Halves the loop until all the iterations of a part are alike.
+  void walk_part(const Stmt& loop, int64_t begin, int64_t count, int64_t times) {
+    const Index part = Index(Var("part", count)) + begin;
+    if (count == 1 || !steers(loop->body(), loop->var, part))
+      return walk_with(loop->var, part, loop->body(), times * count);
+    walk_part(loop, begin, count / 2, times);
+    walk_part(loop, begin + (count / 2), count - (count / 2), times);
+  }
+
   void walk(const Stmt& stmt, int64_t times) {
     if (stmt->kind == StmtKind::Store) {
       add(stmt, times);
@@ -40,9 +56,7 @@ struct Walker {
     } else if (stmt->kind == StmtKind::For) {
       const int64_t begin = range_of(stmt->begin).min;
       const int64_t end = range_of(stmt->end).max;
-      if (!steers(stmt->body(), stmt->var))
-        return walk(stmt->body(), times * std::max<int64_t>(end - begin, 0));
-      for (int64_t i = begin; i < end; ++i) walk_with(stmt->var, i, stmt->body(), times);
+      if (begin < end) walk_part(stmt, begin, end - begin, times);
     } else if (std::ranges::all_of(stmt->conditions,
                                    [&](const Index& c) { return range_of(c).max >= 0; })) {
       for (const Stmt& child : stmt->children) walk(child, times);

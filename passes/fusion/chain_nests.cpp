@@ -38,12 +38,6 @@ struct Level {
   }
 };
 
-// If so, any block may be the last, and each nest's domain ends it.
-bool is_free(const Cuts& cuts) {
-  return std::ranges::any_of(
-      cuts, [](const auto& entry) { return entry.first->axes[entry.second.axis].is_free(); });
-}
-
 // The blocks that `tensor` has in a run.
 Index count_blocks(const Tensor& tensor, const Cuts& cuts) {
   const Cut& cut = cuts.at(tensor);

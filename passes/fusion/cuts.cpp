@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "analysis/access.h"
 #include "analysis/subexpressions.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
@@ -137,6 +138,15 @@ bool slides(const Cuts& cuts) {
   return std::ranges::any_of(cuts, [&](const auto& entry) {
     return entry.second.kept > 1 || !entry.second.is_in_step_with(level);
   });
+}
+
+int64_t usual_blocks(const Tensor& tensor, const Cut& cut) {
+  return ceil_div(usual_length(tensor->dims[cut.axis]), cut.length);
+}
+
+bool is_free(const Cuts& cuts) {
+  return std::ranges::any_of(
+      cuts, [](const auto& entry) { return entry.first->axes[entry.second.axis].is_free(); });
 }
 
 int64_t count_warm_up(const Cuts& cuts) {

@@ -19,6 +19,11 @@ std::optional<Cut> follow(const Tensor& producer, std::span<const Tensor> reader
 /// The cuts of a loop that is known to have some.
 Cuts cuts_of(const SharedLoop& loop);
 
+/// How many blocks the cost models count on, which is fewer than there is room for if it is free.
+int64_t usual_blocks(const Tensor& tensor, const Cut& cut);
+/// If so, any block may be a run's last.
+bool is_free(const Cuts& cuts);
+
 /// How many steps a sliding loop takes before it makes the first block of its last tensor.
 int64_t count_warm_up(const Cuts& cuts);
 

@@ -29,7 +29,13 @@ struct Candidate {
   std::vector<Cuts> axes;
 };
 
-int64_t count_blocks(const Cuts& cuts) { return cuts.begin()->second.blocks; }
+int64_t count_blocks(const Cuts& cuts) {
+  int64_t most = 1;
+  for (const auto& [tensor, cut] : cuts) most = std::max(most, usual_blocks(tensor, cut));
+  return most;
+}
+
+int64_t count_free(const Candidate& chain) { return std::ranges::count_if(chain.axes, is_free); }
 
 bool divides_evenly(const Cuts& cuts) {
   return std::ranges::all_of(cuts, [](const auto& entry) {
@@ -77,7 +83,7 @@ int64_t shared_bytes(const Candidate& chain) {
       if (is_along(chain.axes.back())) continue;
       int64_t bytes = byte_size(element->dtype);
       for (const Var& var : element->vars) {
-        bytes = std::min(bytes * var.extent(), element->tensor->bytes());
+        bytes = std::min(bytes * usual_extent(var), usual_bytes(element->tensor));
       }
       for (const Cuts& cuts : chain.axes) bytes /= is_along(cuts) ? count_blocks(cuts) : 1;
       total += bytes;
@@ -92,7 +98,7 @@ bool normalizes(std::span<const Tensor> tensors) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     const Tensor& statistic = tensors[i];
     const auto applies = [&](const Tensor& later) {
-      return later->size() > statistic->size() &&
+      return usual_size(later) > usual_size(statistic) &&
              std::ranges::any_of(later->producers, [&](const Tensor& operand) {
                return operand->kind != TensorKind::Constant && holds(statistic->producers, operand);
              });
@@ -139,6 +145,8 @@ class BlockPlanner {
       const Tensor producer = frontier.take_next();
       if (!planning_.may_join(chain.tensors, producer) || !is_candidate(producer)) continue;
       Candidate longer = with_producer(chain, producer);
+      // Each block would have all of a free axis, however long that is.
+      if (is_tiled(producer) && count_free(longer) < count_free(chain)) continue;
       std::optional<Candidate> blocked = with_blocks(longer);
       // Blocks are worth more than one kernel for everything.
       if (!blocked || (blocked->axes.empty() && best && !best->axes.empty() && !is_small(longer)))
@@ -201,7 +209,7 @@ class BlockPlanner {
       return false;
     }
     const auto is_spread = [&](const Tensor& reader) {
-      return reader->size() > producer->size() * (is_tiled(reader) ? kMinRows : 1);
+      return usual_size(reader) > usual_size(producer) * (is_tiled(reader) ? kMinRows : 1);
     };
     if (sum && is_transform(sum)) return false;
     if (is_tiled(producer)) {
@@ -236,21 +244,29 @@ class BlockPlanner {
                                   std::max(bytes / kEnoughBlocks, caches_.l1_bytes / 8));
     const int64_t min_rows = has_tiles ? kMinRows : 1;
     int64_t blocks = 1;
+    bool usually_fits = false;
     for (size_t i = 0; i < chain.axes.size(); ++i) {
       Cuts& cuts = chain.axes[i];
       const int64_t steps = count_blocks(cuts);
       bytes = ceil_div(bytes, steps);
       rows /= steps;
-      const bool goes_on = i + 1 < chain.axes.size() && bytes > 2 * room && rows >= 4 * min_rows &&
-                           divides_evenly(cuts);
       const int64_t least = ceil_div(min_rows, rows);
-      const int64_t size =
-          goes_on ? 1 : nearest_divisor(steps, std::max(room / bytes, least), least);
+      const int64_t fitting = nearest_divisor(steps, std::max(room / bytes, least), least);
+      const bool can_go_on = i + 1 < chain.axes.size() && divides_evenly(cuts);
+      const bool is_too_large = bytes > 2 * room && rows >= 4 * min_rows;
+      // A free axis is cut too, so that a long run has more blocks and not larger ones.
+      const bool could_grow = (fitting == 1 || steps == 1) &&
+                              std::ranges::any_of(std::span(chain.axes).subspan(i + 1), is_free);
+      const bool goes_on = can_go_on && (is_too_large || could_grow);
+      const int64_t size = goes_on ? 1 : (usually_fits ? std::max(steps, fitting) : fitting);
+      usually_fits = goes_on && !is_too_large && bytes >= room / 2;
       lengthen(cuts, size);
       blocks *= steps / size;
       if (!goes_on) chain.axes.resize(i + 1);
     }
-    if (blocks >= kMinBlocks && shared_bytes(chain) <= caches_.l2_bytes * 5 / 8) return chain;
+    // A free axis may have many more blocks than it usually does.
+    const bool has_enough = blocks >= kMinBlocks || std::ranges::any_of(chain.axes, is_free);
+    if (has_enough && shared_bytes(chain) <= caches_.l2_bytes * 5 / 8) return chain;
     // With too few blocks for the threads, those share each tensor in turn.
     if (has_tiles || !around_.empty()) return std::nullopt;
     return Candidate{chain.tensors};

@@ -20,7 +20,8 @@ void cut_into_bands(Chain& chain, int64_t threads) {
   for (SharedLoop& loop : chain.loops) {
     if (threads == 1 || loop.tensors.size() < chain.tensors.size()) return;
     const Cuts cuts = cuts_of(loop);
-    const int64_t blocks = cuts.at(loop.tensors.back()).blocks;
+    const Cut& cut = cuts.at(loop.tensors.back());
+    const int64_t blocks = usual_blocks(loop.tensors.back(), cut);
     if (!slides(cuts)) {
       tasks *= blocks;
       continue;
@@ -29,7 +30,7 @@ void cut_into_bands(Chain& chain, int64_t threads) {
     const int64_t cheap = blocks / std::max<int64_t>(warm_up * kStepsForEachOfWarmUp, 1);
     const int64_t each = std::clamp<int64_t>(cheap * tasks / threads, 1, kBandsForEachThread);
     const int64_t height = std::max(ceil_div(blocks, ceil_div(threads * each, tasks)), warm_up);
-    loop.band = height < blocks ? height : 0;
+    loop.band = height < cut.blocks ? height : 0;
     return;
   }
 }

@@ -30,7 +30,7 @@ bool Planning::is_vector_axis(const Tensor& tensor, size_t axis) const {
   Expr largest = read(tensor, as_indices(tensor->axes));
   if (!is_tiled(tensor)) {
     for (const Expr& element : find_all(tensor->body, ExprKind::Read)) {
-      if (element->tensor->size() > largest->tensor->size()) largest = element;
+      if (usual_size(element->tensor) > usual_size(largest->tensor)) largest = element;
     }
   }
   return largest->indices[innermost_of(largest->tensor)].stride(tensor->axes[axis]) == 1;
@@ -56,9 +56,9 @@ std::unordered_set<Tensor> tensors_in(const std::vector<Chain>& chains) {
 
 double estimate_cycles(const Tensor& tensor, const Machine& machine) {
   const Expr sum = find_reduction(tensor->body);
-  const int64_t steps = sum ? element_count(extents_of(sum->axes)) : 0;
+  const int64_t steps = sum ? usual_points(sum->axes) : 0;
   const double vectors =
-      static_cast<double>(tensor->size()) / std::max(machine.vector_bytes / 4, 1);
+      static_cast<double>(usual_size(tensor)) / std::max(machine.vector_bytes / 4, 1);
   return vectors * (1 + (static_cast<double>(steps) / machine.costs.issue_width));
 }
 
@@ -94,10 +94,10 @@ std::optional<int64_t> even_length(const Tensor& tensor, const Cut& cut) {
 }
 
 int64_t block_bytes(const Tensor& tensor, std::span<const Cuts> loops) {
-  int64_t bytes = tensor->bytes();
+  int64_t bytes = usual_bytes(tensor);
   for (const Cuts& cuts : loops) {
     const Cut& cut = cuts.at(tensor);
-    bytes = bytes / tensor->shape[cut.axis] * cut.length;
+    bytes = bytes / usual_length(tensor->dims[cut.axis]) * cut.length;
   }
   return bytes;
 }

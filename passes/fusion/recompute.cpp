@@ -48,7 +48,7 @@ double cost_of(const Tensor& tensor, const Costs& costs) {
       ++each;
     }
   });
-  return each * static_cast<double>(tensor->size());
+  return each * static_cast<double>(usual_size(tensor));
 }
 
 bool is_pointwise(const Tensor& tensor) {
@@ -58,7 +58,7 @@ bool is_pointwise(const Tensor& tensor) {
 // `reader` with `producer` inlined, or null if that is dearer.
 Tensor cheaper_with(const Tensor& reader, const Tensor& producer, const Costs& costs) {
   const std::vector<Expr> elements = reads_of(reader->body, producer);
-  const bool is_for_fuse = elements.size() == 1 && reader->size() <= producer->size();
+  const bool is_for_fuse = elements.size() == 1 && usual_size(reader) <= usual_size(producer);
   if (!is_pointwise(producer) || is_for_fuse ||
       std::ranges::any_of(find_all(producer->body, ExprKind::Apply), is_elementary) ||
       count_nodes(producer->body) * std::ssize(elements) > kMaxInlinedNodes ||
@@ -71,7 +71,7 @@ Tensor cheaper_with(const Tensor& reader, const Tensor& producer, const Costs& c
     return element->tensor == producer ? definition_of(element) : Expr();
   });
   const double kept = cost_of(producer, costs) + cost_of(reader, costs) +
-                      (costs.kept_byte * static_cast<double>(producer->bytes()));
+                      (costs.kept_byte * static_cast<double>(usual_bytes(producer)));
   return cost_of(inlined, costs) <= kept ? inlined : nullptr;
 }
 

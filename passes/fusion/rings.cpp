@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analysis/access.h"
 #include "fusion/cuts.h"
 
 namespace plait {
@@ -56,10 +57,11 @@ int64_t Rows::join(const Planning& planning, const Tensor& producer, int64_t max
 }
 
 double Rows::overhead(const Planning& planning, const Tensor& tensor) const {
-  const int64_t steps = tensor->bytes() / block_bytes(tensor, loops);
+  const int64_t steps = usual_bytes(tensor) / block_bytes(tensor, loops);
   double cycles = kCyclesInStep;
   if (is_tiled(tensor)) {
-    const int64_t points = tensor->size() / tensor->shape[planning.innermost_of(tensor)];
+    const int64_t points =
+        usual_size(tensor) / usual_length(tensor->dims[planning.innermost_of(tensor)]);
     cycles +=
         kWastedPoints * estimate_cycles(tensor, planning.machine) / static_cast<double>(points);
   }

@@ -46,7 +46,8 @@ class RingPlanner {
     // Rows are contiguous, so the outermost axis that works is the best.
     for (size_t axis = 0; axis < result->axes.size(); ++axis) {
       std::optional<Ring> best;
-      for (int64_t length = 1; length * kStepsForEachOfWarmUp <= result->shape[axis]; length *= 2) {
+      const int64_t extent = usual_length(result->dims[axis]);
+      for (int64_t length = 1; length * kStepsForEachOfWarmUp <= extent; length *= 2) {
         std::optional<Ring> ring = grow(result, axis, length);
         if (!ring || (best && ring->saving <= best->saving)) break;
         best = std::move(ring);
@@ -59,7 +60,7 @@ class RingPlanner {
  private:
   bool is_large(const Tensor& tensor) const {
     return can_be_chained(tensor) && !planning_.readers.is_output(tensor) &&
-           tensor->bytes() > machine_.caches.l2_bytes;
+           usual_bytes(tensor) > machine_.caches.l2_bytes;
   }
 
   // Whether going on could reach another reader of an operand that is too large for every cache, so
@@ -67,7 +68,7 @@ class RingPlanner {
   bool shares_an_operand(const Frontier& frontier) const {
     const Readers& readers = planning_.readers;
     return std::ranges::any_of(frontier.tensors(), [&](const Tensor& operand) {
-      return operand->bytes() > machine_.caches.l3_bytes &&
+      return usual_bytes(operand) > machine_.caches.l3_bytes &&
              readers.position(readers.of(operand).front()) <=
                  readers.position(frontier.tensors().front());
     });
@@ -78,7 +79,7 @@ class RingPlanner {
     std::optional<Rows> rows = Rows::start(planning_, result, axis, length);
     if (!rows) return std::nullopt;
     length = rows->cut_of(result).length;
-    const int64_t max_warm_up = rows->cut_of(result).blocks / kStepsForEachOfWarmUp;
+    const int64_t max_warm_up = usual_blocks(result, rows->cut_of(result)) / kStepsForEachOfWarmUp;
 
     std::optional<Ring> best;
     Frontier frontier(planning_.readers);
@@ -117,7 +118,7 @@ class RingPlanner {
   }
 
   double spill(const Tensor& tensor) const {
-    const auto bytes = static_cast<double>(tensor->bytes());
+    const auto bytes = static_cast<double>(usual_bytes(tensor));
     return 2 * bytes * cycles_in_byte(bytes);
   }
   double spill_if_inside(const Tensor& tensor) const {
@@ -133,15 +134,15 @@ class RingPlanner {
     double passed = 0;
     for (const Tensor& tensor : ring.tensors) {
       const Cut& cut = ring.loops.back().at(tensor);
-      const auto bytes = static_cast<double>(tensor->bytes());
+      const auto bytes = static_cast<double>(usual_bytes(tensor));
       const auto block = static_cast<double>(block_bytes(tensor, ring.loops));
       for (const Tensor& producer : tensor->producers) {
         // A branch reads its own only where it falls back.
         if (producer->kind == TensorKind::Constant && !is_branch(tensor->body))
-          weights += static_cast<double>(producer->bytes());
+          weights += static_cast<double>(usual_bytes(producer));
       }
-      const double repeated =
-          static_cast<double>(cut.lead - cut.first) / static_cast<double>(cut.blocks);
+      const double repeated = static_cast<double>(cut.lead - cut.first) /
+                              static_cast<double>(usual_blocks(tensor, cut));
       saving -= (repeated * estimate_cycles(tensor, machine_)) + ring.overhead(planning_, tensor);
       if (inside_.contains(tensor)) {
         in_use += std::min(block, static_cast<double>(machine_.caches.l2_bytes) / 8);
@@ -151,8 +152,8 @@ class RingPlanner {
         passed += 2 * bytes;
       }
     }
-    const auto steps =
-        static_cast<double>(result->bytes()) / static_cast<double>(block_bytes(result, ring.loops));
+    const auto steps = static_cast<double>(usual_bytes(result)) /
+                       static_cast<double>(block_bytes(result, ring.loops));
     // Each row of a ring is read soon after it is written, however many rings there are.
     in_use = std::min(in_use + weights, static_cast<double>(machine_.caches.l3_bytes));
     const double reread =

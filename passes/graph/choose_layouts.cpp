@@ -21,7 +21,8 @@ std::optional<size_t> longest_axis(const Tensor& tensor, const VarSet& vars) {
   std::optional<size_t> longest;
   for (size_t i = 0; i < tensor->axes.size(); ++i) {
     if (!contains(vars, tensor->axes[i])) continue;
-    if (!longest || tensor->shape[i] >= tensor->shape[*longest]) longest = i;
+    if (!longest || usual_length(tensor->dims[i]) >= usual_length(tensor->dims[*longest]))
+      longest = i;
   }
   return longest;
 }
@@ -39,7 +40,7 @@ std::optional<size_t> axis_of_largest_operand(const Tensor& tensor, const Layout
   Expr largest;
   for (const Expr& element : find_all(tensor->body, ExprKind::Read)) {
     if (element->tensor->kind == TensorKind::Constant) continue;
-    if (!largest || element->tensor->size() > largest->tensor->size()) largest = element;
+    if (!largest || usual_size(element->tensor) > usual_size(largest->tensor)) largest = element;
   }
   if (!largest) return std::nullopt;
   const auto layout = layouts.find(largest->tensor);

@@ -5,6 +5,7 @@
 
 #include "bindings.h"
 #include "gil.h"
+#include "plait/driver/pipeline.h"
 
 namespace plait::python {
 namespace {
@@ -31,7 +32,7 @@ py::tuple outline(const Graph& graph) {
     py::list operands;
     for (const Tensor& producer : tensor->producers) operands.append(positions.at(producer));
     positions.emplace(tensor, positions.size());
-    tensors.append(py::make_tuple(tensor->name, tensor->tag.op, tensor->shape,
+    tensors.append(py::make_tuple(tensor->name, tensor->tag.op, tensor->dims,
                                   to_numpy(tensor->dtype), operands, tensor->depends_on_input));
   }
   py::list outputs;
@@ -67,12 +68,14 @@ py::dict explain_unlocked(const Graph& graph, const Options& options) {
     const Interruptible unlocked;
     return explain(graph, options);
   }();
+  const Graph bound = with_bounds(graph, options);
   return py::dict(
-      "plan"_a = describe_plan(explanation.plan), "cpu"_a = explanation.cpu,
-      "threads"_a = explanation.threads, "steps"_a = describe_steps(explanation),
-      "listings"_a = explanation.listings, "output_sources"_a = explanation.output_sources,
-      "copy_steps"_a = explanation.copy_steps, "buffers"_a = describe_buffers(explanation),
-      "carried_bytes"_a = explanation.carried_bytes);
+      "outline"_a = outline(bound), "input_count"_a = bound.inputs.size(),
+      "state_count"_a = bound.initial_state.size(), "plan"_a = describe_plan(explanation.plan),
+      "cpu"_a = explanation.cpu, "threads"_a = explanation.threads,
+      "steps"_a = describe_steps(explanation), "listings"_a = explanation.listings,
+      "output_sources"_a = explanation.output_sources, "copy_steps"_a = explanation.copy_steps,
+      "buffers"_a = describe_buffers(explanation), "carried_bytes"_a = explanation.carried_bytes);
 }
 
 }  // namespace
