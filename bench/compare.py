@@ -10,6 +10,7 @@ from pathlib import Path
 import plait
 import views
 from chains import chains
+from decode import DECODE, decode
 from fusion import fusion
 from limits import limits
 from loading import loading
@@ -25,6 +26,7 @@ from plait._formats import format_seconds
 from preprocess import preprocess
 from scaling import scaling
 from schedule import schedule
+from sizes import SIZES, sizes
 from sorting import sorting
 from standings import plot_standings, print_standings
 from timing import alternate
@@ -43,6 +45,8 @@ NAMES = [
     "passes",
     "scaling",
     "loading",
+    "sizes",
+    "decode",
 ]
 SPEED = ">speed (quartiles)"
 
@@ -105,6 +109,9 @@ def parse_arguments() -> argparse.Namespace:
         default="native",
         help="what models and single kernels are compiled for; peers stay native",
     )
+    parser.add_argument(
+        "--only", choices=[*SIZES, *DECODE], help="the one model to run, of sizes or decode"
+    )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
     flags = [word for word in sys.argv[1:] if word.startswith("--benchmark_")]
@@ -116,6 +123,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("quartiles need at least 2 rounds")
     if flags and not {"fusion", "passes"}.intersection(arguments.names):
         parser.error(f"received {flags[0]}, which only fusion and passes take")
+    if only := arguments.only:
+        owner = "sizes" if only in SIZES else "decode"
+        if {"sizes", "decode"}.intersection(arguments.names) != {owner}:
+            parser.error(f"received --only {only}, which only {owner} takes")
     if plot := arguments.plot:
         if ("fusion" in arguments.names) == any(name in MODELS for name in arguments.names):
             parser.error("received --plot, which takes either models or fusion")
@@ -165,6 +176,10 @@ def main() -> None:
         scaling()
     if "loading" in names:
         loading(rounds)
+    if "sizes" in names:
+        sizes(arguments.only, rounds)
+    if "decode" in names:
+        decode(arguments.only, rounds)
     paths = dict.fromkeys(against_peers + against_itself)
     if missing := [str(path) for path in paths if not path.exists()]:
         sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")

@@ -1,6 +1,7 @@
 """Finds the benchmark's models, and exports, quantizes or downloads those that it can."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,18 +18,32 @@ SIGNED = [f"{name}_signed" for name in QUANTIZED]
 DEFAULT_MODELS = [*EXPORTED, *PUBLISHED, *QUANTIZED, "minilm", *TFLITE]
 MODELS = [*DEFAULT_MODELS, *SIGNED, *STREAMING]
 
+# Those of sizes and decode, whose free dimensions are left free.
+_EXPORTED_FREE = ["resnet18_free", "ssdlite"]
+_PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_DOWNLOADED = {
+    "minilm_free": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "piper": ("rhasspy/piper-voices", _PIPER),
+    "piper_settings": ("rhasspy/piper-voices", f"{_PIPER}.json"),
+}
+# Each becomes a folder.
+_FROM_OPTIMUM = {
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
+    "whisper_tiny": ("openai/whisper-tiny", "automatic-speech-recognition-with-past"),
+}
+
 MINILM_SHAPE = (1, 128)
 MINILM_VOCABULARY = 30522
 PUBLISHED_FOLDER = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"))
 
 
-def model_path(name: str) -> Path:
+def model_path(name: str, suffix: str = ".onnx") -> Path:
     """Where the model is. A published one, which nothing here downloads, may be missing."""
     if name in PUBLISHED + STREAMING:
         return PUBLISHED_FOLDER / f"{name}.onnx"
     if name in TFLITE:
         return PUBLISHED_FOLDER / f"{name}.tflite"
-    path = ROOT / "build" / "models" / f"{name}.onnx"
+    path = ROOT / "build" / "models" / f"{name}{suffix}"
     if not path.exists():
         print(f"Preparing {name}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -40,26 +55,43 @@ def model_path(name: str) -> Path:
 
 
 def _write(name: str, path: Path) -> None:
-    if name in EXPORTED:
+    if name in EXPORTED + _EXPORTED_FREE:
         subprocess.run([_python_with_torch(), ROOT / "bench" / "export.py", name, path], check=True)
+    elif name in _FROM_OPTIMUM:
+        _export_with_optimum(*_FROM_OPTIMUM[name], path)
+    elif name in _DOWNLOADED:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download(*_DOWNLOADED[name]), path)
     elif name == "minilm":
-        _download_minilm(path)
+        _fix_minilm(path)
     else:
         from quantize import quantize
 
         quantize(model_path(name.partition("_int8")[0]), path, signed_activations=name in SIGNED)
 
 
-def _download_minilm(path: Path) -> None:
+def _fix_minilm(path: Path) -> None:
     """Writes the shape into the file, so that the peers can specialize for it as Plait does."""
     import onnx
-    from huggingface_hub import hf_hub_download
 
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model = onnx.load(model_path("minilm_free"))
     for value in (*model.graph.input, *model.graph.output):
         for dimension, extent in zip(value.type.tensor_type.shape.dim, MINILM_SHAPE, strict=False):
             dimension.dim_value = extent
     onnx.save(model, path)
+
+
+def _export_with_optimum(repository: str, task: str, folder: Path) -> None:
+    """Optimum pins many packages, so it gets an environment of its own on top of PyTorch's."""
+    torch_python, environment = _python_with_torch(), ROOT / "build" / "optimum"
+    if not (command := environment / "bin" / "optimum-cli").exists():
+        venv = ["-m", "venv", "--system-site-packages"]
+        subprocess.run([torch_python, *venv, environment], check=True)
+        pip = [str(environment / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, "optimum-onnx~=0.1.0", "onnxruntime"], check=True)
+    export = ["export", "onnx", "--model", repository, "--task", task]
+    subprocess.run([command, *export, folder], check=True, stdout=sys.stderr)
 
 
 def _python_with_torch() -> Path:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from jobs import onnx_session
 from plait._comparison import Arrays
 
 # Returns the outputs in the model's order.
@@ -15,12 +16,7 @@ Run: TypeAlias = Callable[[], list[NDArray[Any]]]
 
 
 def onnx_runtime(path: Path, inputs: Arrays, threads: int) -> Run:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnx_session(path, threads)
     return lambda: session.run(None, inputs)
 
 

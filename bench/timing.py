@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median, quantiles
 
 from plait._cli.terminal import progress_bar
-from plait._cli.timing import time_block
+from plait._cli.timing import time_block, time_call
 
 BLOCK_SECONDS = 0.1
 _QUIET_SECONDS = 0.02
@@ -55,6 +55,16 @@ def take_turns(
                 index = turn % len(functions)
                 times[index].append(_turn(functions[index]))
             bar.update(task, advance=1, refresh=True)
+    return times
+
+
+def step_in_turn(functions: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
+    """The same with one call a turn, for work on one thread that is long or cannot be repeated."""
+    times: list[list[float]] = [[] for _ in functions]
+    for first in range(rounds):
+        for turn in range(first, first + len(functions)):
+            index = turn % len(functions)
+            times[index].append(time_call(functions[index]))
     return times
 
 
