@@ -14,7 +14,7 @@ _Length: TypeAlias = int | Dim
 _Port: TypeAlias = tuple[str, tuple[int | str, ...], np.dtype[Any], int | None]
 _Intermediate: TypeAlias = tuple[str, str, int, str]
 _Plan: TypeAlias = tuple[list[_Port], list[_Port], dict[str, Any], list[_Intermediate], str]
-_Outlined: TypeAlias = tuple[str, str, list[int], np.dtype[Any], list[int], bool]
+_Outlined: TypeAlias = tuple[str, str, list[_Length], np.dtype[Any], list[int], bool]
 
 version: str
 source_digest: str

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeAlias
 
 from plait import _core
-from plait._errors import InvalidValueError
+from plait._errors import InvalidTypeError, InvalidValueError
 
 _lengths = _core.lengths
 
@@ -62,6 +62,8 @@ class Dim:
     __array_ufunc__ = None
 
     def __init__(self, length: _core.Length, /) -> None:
+        if not isinstance(length, _core.Length):
+            raise InvalidTypeError("a Dim comes from the shape of a tensor with a free dimension")
         self._length = length
 
     __add__, __radd__ = _arithmetic(_lengths.add)
@@ -100,8 +102,12 @@ class Dim:
 
 Length: TypeAlias = int | Dim
 
-shorter: Callable[[Length, Length], Any] = _lengths.minimum
-longer: Callable[[Length, Length], Any] = _lengths.maximum
+
+def longer(first: Length, second: Length) -> Length:
+    # A file may hold any int64, and the library's lengths stop at 2^62.
+    if isinstance(first, int) and isinstance(second, int):
+        return max(first, second)
+    return _lengths.maximum(first, second)
 
 
 def is_fixed(*lengths: object) -> bool:

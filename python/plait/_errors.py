@@ -9,7 +9,7 @@ class Error(Exception):
 
     __module__ = "plait"
     # The free dimensions that would have to be fixed for the request to be met, if any.
-    names: Sequence[str] = ()
+    _names: Sequence[str] = ()
 
 
 class InvalidValueError(Error, ValueError):

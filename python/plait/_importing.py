@@ -105,9 +105,9 @@ def asking_for_shapes() -> Iterator[None]:
     try:
         yield
     except Error as error:
-        if error.names:
+        if error._names:
             error.args = (
-                f"{error}; fix {', '.join(map(repr, error.names))} with shapes={{'input': (...)}} "
+                f"{error}; fix {', '.join(map(repr, error._names))} with shapes={{'input': (...)}} "
                 "or --shape NAME=AxBxC",
             )
         raise

@@ -172,11 +172,15 @@ class Module(_Runnable):
         if not isinstance(compiled, _core.Module):
             raise InvalidTypeError("a Module comes from plait.compile or plait.load_module")
         self._origin: Origin = origin
-        self._compiled = compiled
+        self._program = compiled
         self._run = compiled.run
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
         # The rest only carry the lengths of these.
         self._state = tuple(Port(*port) for port in compiled.state() if not port[0].startswith("#"))
+
+    @property
+    def _compiled(self) -> _core.Module:
+        return self._program
 
     def _run_on(self, carried: Carried, arrays: tuple[object, ...]) -> Any:
         return self._compiled.run_on(carried.for_program(self._compiled), arrays)

@@ -45,7 +45,7 @@ def graph_summary(ports: Mapping[str, Mapping[str, _Typed]], graph: _core.Graph)
         if depends_on_input:
             ops[op] += 1
         elif op == "constant":
-            constant_bytes += math.prod(shape) * dtype.itemsize
+            constant_bytes += math.prod(map(int, shape)) * dtype.itemsize
     return _summary(
         "Graph",
         f"{count(ops.total(), 'operator')}, {format_bytes(constant_bytes)} of constants",

@@ -149,4 +149,4 @@ def _from_source(
     if "onnx" in saved:
         source = OnnxSource(open_onnx(_onnx_model(saved)), graph, about["shapes"], about["state"])
     program = None if compiled is None else Module(compiled)
-    return FreeModule(source, settings, build).restore(about["free"], program)
+    return FreeModule(source, settings, build).restore(saved, program)

@@ -21,9 +21,10 @@ from plait._errors import (
 )
 from plait._free.bounds import Bounds, kinds_of
 from plait._free.sources import ANY_RANK, GraphSource, OnnxSource
-from plait._importing import check_input_shape
+from plait._importing import Shapes, check_input_shape
 from plait._module import Binding, Carried, Module, in_order
-from plait._options import MAX_BOUND, Settings
+from plait._options import MAX_BOUND, Recipe, Settings
+from plait._saved.container import Container
 from plait._saved.write import write_module
 
 CACHED_PROGRAMS = 16
@@ -65,20 +66,33 @@ class FreeModule(Module):
         dimensions = {x for port in self._inputs for x in port.shape if isinstance(x, str)}
         if not self._has_any_rank and dimensions <= self._bounds.limits.keys():
             self._latest = self._compile(())
+        elif not self._has_any_rank and self._bounds.limits.keys() - self._bounds.kinds.keys():
+            # Only the graph can tell a size that it computes from a mistake.
+            try:
+                graph = self._source.graph(self._shapes({}))
+            except Error:
+                return self  # The first call specializes it, or raises this again.
+            self._check_limits(graph)
         return self
 
-    def restore(self, about: Mapping[str, Any], program: Module | None) -> FreeModule:
+    def restore(self, saved: Container, program: Module | None) -> FreeModule:
         """Goes on from what `_write` saved."""
+        about = saved.about["free"]
         for name in ("first", "largest", "chosen"):
             getattr(self._bounds, name).update(about[name])
         self._specialized |= about["specialized"]
-        if program is not None:
-            self._latest = self._programs[()] = program
+        if program is None:
+            return self if self._specialized else self.prepared()
+        program._origin = saved.pieces()
+        self._latest = self._programs[()] = program
         return self
 
     def _write(self, file: BinaryIO) -> None:
         with self._turn():
             source, program = self._source, self._programs.get(())
+            if program is not None and not isinstance(program._origin, Recipe):
+                program._write(file)  # Only the file that it came from has its code.
+                return
             free = {name: getattr(self._bounds, name) for name in ("first", "largest", "chosen")}
             free["specialized"] = self._specialized
             about: dict[str, Any] = {"free": free}
@@ -90,7 +104,7 @@ class FreeModule(Module):
             write_module(source.held, self._settings, compiled, file, about, parts)
 
     @property
-    def _compiled(self) -> _core.Module:  # type: ignore[override]
+    def _compiled(self) -> _core.Module:
         if self._latest is None:
             raise InvalidValueError(
                 "the module has free dimensions, and so no program until its first call; "
@@ -176,18 +190,20 @@ class FreeModule(Module):
                     self._programs[key] = program  # The latest to be used is the last.
                     return program
 
-    def _compile(self, key: _Key) -> Module | None:
-        """None if more dimensions have turned out to need fixing."""
-        values, source = dict(key), self._source
-        shapes = {
+    def _shapes(self, values: Mapping[str, Any]) -> Shapes:
+        return {
             port.name: values.get(port.name, ())
             if port.shape == ANY_RANK
             else [values.get(x, x) for x in port.shape]
             for port in (*self._inputs, *self._state)
         }
+
+    def _compile(self, key: _Key) -> Module | None:
+        """None if more dimensions have turned out to need fixing."""
+        values, source = dict(key), self._source
         graph = None
         try:
-            graph = source.graph(shapes)
+            graph = source.graph(self._shapes(values))
             self._check_limits(graph)
             program = self._build(graph, self._bounds.choose(graph))
         except (InternalError, OutOfMemoryError, _UnknownBoundError):
@@ -200,7 +216,7 @@ class FreeModule(Module):
                 if isinstance(x, str) and x not in values and x != ANY_RANK[0]
             ]
             # Whatever an option refuses, it may take at fixed shapes.
-            names = [x for x in dict.fromkeys(free) if x in error.names or graph is not None]
+            names = [x for x in dict.fromkeys(free) if x in error._names or graph is not None]
             if not names or not source.can_specialize:
                 raise
             self._specialize(names, error)

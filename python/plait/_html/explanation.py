@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import _core
+from plait._dim import Length
 from plait._graph import Graph
 
 _HUES = 8  # Classes of page.css.
@@ -16,7 +17,7 @@ class Operator(NamedTuple):
 
     name: str
     op: str
-    shape: list[int]
+    shape: list[Length]
     dtype: np.dtype[Any]
     operands: list[int]
     depends_on_input: bool
@@ -65,19 +66,15 @@ class Copy(NamedTuple):
     reason: str
 
 
-def outline(graph: Graph) -> tuple[list[Operator], list[tuple[str, int]]]:
-    """The tensors, inputs first, and each output's name and tensor. Both include hidden state."""
-    tensors, outputs = _core.outline(graph._node)
-    return list(starmap(Operator, tensors)), outputs
-
-
 class Explanation:
     def __init__(self, graph: Graph, options: _core.Options) -> None:
-        self.operators, self.outputs = outline(graph)
-        self.input_count = len(graph.inputs) + len(graph._state)
-        self.state_count = len(graph._state)
-
         data = _core.explain(graph._node, options)
+        # The tensors, inputs first, and each output's name and tensor. Both include hidden state.
+        tensors, outputs = data["outline"]
+        self.operators = list(starmap(Operator, tensors))
+        self.outputs: list[tuple[str, int]] = outputs
+        self.input_count: int = data["input_count"]
+        self.state_count: int = data["state_count"]
         self.plan: _core._Plan = data["plan"]
         self.report = self.plan[2]
         self.cpu: str = data["cpu"]

@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 
 from plait import _ops as ops
-from plait._dim import is_fixed
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._internal import constant_value
@@ -58,12 +57,12 @@ def _number(node: Node, name: str) -> float:
 def _range(node: Node, *arguments: Tensor) -> Tensor:
     node.ignore("stash_type")  # Every float is computed in float64.
     dtype = arguments[0].dtype
-    if all(constant_value(x) is not None for x in arguments):
+    if any(x.size != 1 for x in arguments) or all(constant_value(x) is not None for x in arguments):
         start, limit, delta = (_number(node, name) for name in ("start", "limit", "delta"))
         return ops.arange(start, limit, delta, dtype)
-    known = [library.known_values(x.reshape(()))[0] for x in arguments]
-    if None not in known and is_fixed(known[2]):
-        return ops.arange(known[0], known[1], known[2], dtype)
+    begin, end, stride = (library.known_values(x.reshape(()))[0] for x in arguments)
+    if begin is not None and end is not None and isinstance(stride, int):
+        return ops.arange(begin, end, stride, dtype)
     wide = "float64" if dtype.kind == "f" else "int64"
     first, stop, step = (x.reshape(()).astype(wide) for x in arguments)
     steps = ops.ceil((stop - first) / step) if dtype.kind == "f" else -((first - stop) // step)

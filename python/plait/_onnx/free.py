@@ -20,8 +20,8 @@ def settled(x: Tensor) -> Tensor:
     """Arithmetic on shapes in its simplest form, which is a constant if no free length is left."""
     if not x._node.is_of_sizes or not is_fixed(*x.shape) or x.size > _MAX_LENGTHS:
         return x
-    values = library.known_values(x)
-    if any(value is None for value in values):
+    values = [value for value in library.known_values(x) if value is not None]
+    if len(values) < x.size:
         return x
     return library.from_lengths(values, x.shape, x.dtype.name)
 
@@ -33,18 +33,18 @@ def _tensors(values: Sequence[Value | None]) -> Iterator[Tensor]:
 
 @contextmanager
 def naming_free_dimensions(operands: Sequence[Value | None]) -> Iterator[None]:
-    """Gives a node's error the `names` that, once fixed, make it go away or show its true cause."""
+    """Tells a node's error which dimensions, once fixed, make it go away or show its cause."""
     try:
         yield
     except InternalError:
         raise
     except (Error, TypeError) as error:
-        if isinstance(error, Error) and error.names:
+        if isinstance(error, Error) and error._names:
             raise
         names = {name for x in _tensors(operands) for name in _core.sizes_behind(x._node)}
         is_free = not all(is_fixed(*x.shape) for x in _tensors(operands))
         if isinstance(error, Error) and (names or not isinstance(error, NotFreeError)):
-            error.names = sorted(names)
+            error._names = sorted(names)
             raise
         if not (names or is_free or isinstance(error, NotFreeError)):
             raise
@@ -53,6 +53,6 @@ def naming_free_dimensions(operands: Sequence[Value | None]) -> Iterator[None]:
             "it needs fixed shapes, and its operands' are free"
             + ("" if names else f"; {HOW_TO_CUT} can cut the graph before it")
         )
-        refusal.names = sorted(names)
+        refusal._names = sorted(names)
         refusal.inputs = frozenset(y.name for x in _tensors(operands) for y in inputs_of(x))
         raise refusal from None

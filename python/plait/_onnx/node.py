@@ -28,6 +28,10 @@ class NotConstantError(UnsupportedError):
     inputs: frozenset[str] = frozenset()
 
 
+def _is_too_large(argument: Tensor) -> bool:
+    return is_fixed(argument.size) and argument.size > 2**24
+
+
 class Node:
     """A node that fits its schema. It notes which attributes were read, so that none is ignored."""
 
@@ -38,10 +42,13 @@ class Node:
         opset: int,
         inputs: Sequence[Operand | None],
         run_graph: _Runner,
-        prefix: str = "",
+        name: str = "",
+        repetition: int = 0,
     ) -> None:
         # What a size that the node computes is called.
-        self.name = prefix + next(filter(None, proto.output), proto.op_type)
+        self.name = name
+        # How often it was imported before, as in a loop that is unrolled.
+        self.repetition = repetition
         self._run_graph = run_graph
         self._defaults = schema.defaults
         self._given = {attribute.name: value_of(attribute) for attribute in proto.attribute}
@@ -77,7 +84,7 @@ class Node:
         return self.value_of(tensor, repr(name))
 
     def value_of(self, tensor: Tensor, what: str) -> NDArray[Any]:
-        if is_fixed(tensor.size) and tensor.size > 2**24:
+        if _is_too_large(tensor):
             raise InvalidValueError(
                 f"its {what} has shape {tensor.shape}; expected at most 2^24 elements"
             )
@@ -112,7 +119,12 @@ class Node:
     def known(self, name: str, count: int | None = None, fill: int | None = None) -> list[Any]:
         """Like `ints`, but one may be arithmetic on free dimensions, or None if data decides it."""
         tensor = self._inputs.get(name)
-        if not isinstance(tensor, Tensor) or tensor.size == 0 or constant_value(tensor) is not None:
+        if (
+            not isinstance(tensor, Tensor)
+            or tensor.size == 0
+            or _is_too_large(tensor)
+            or constant_value(tensor) is not None
+        ):
             return self.ints(name, count, fill)
         if tensor.dtype.kind not in "iu":
             raise InvalidTypeError(f"{name!r} has type {tensor.dtype}; expected integers")

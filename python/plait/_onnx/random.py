@@ -13,7 +13,7 @@ def _stream(node: Node) -> library.RandomStream:
     """A node that has a seed of its own draws the same sequence whatever `seed=` is."""
     seed = node.attribute("seed")
     label = node.name if seed is None else repr(seed)
-    return library.RandomStream(zlib.crc32(label.encode()), seed is None)
+    return library.RandomStream(zlib.crc32(label.encode()) + (node.repetition << 32), seed is None)
 
 
 def _drawing(function: Callable[..., Tensor], *parameters: str) -> Converter:
@@ -28,6 +28,15 @@ def _drawing(function: Callable[..., Tensor], *parameters: str) -> Converter:
     return convert
 
 
+def _bernoulli(node: Node, chances: Tensor) -> Tensor:
+    """The body that ONNX gives this function has its comparison the wrong way round."""
+    element = node.attribute("dtype")
+    dtype = chances.dtype if element is None else dtype_of(element, "its result")
+    wide = chances.astype("float32") if chances.dtype == "float16" else chances
+    drawn = library.random_uniform(wide.shape, wide.dtype.name, 0, 1, _stream(node))
+    return (drawn < wide).astype(dtype)
+
+
 def _multinomial(node: Node, logits: Tensor) -> Tensor:
     choices = library.random_choices(logits, node.attribute("sample_size"), _stream(node))
     return choices.astype(dtype_of(node.attribute("dtype"), "its result"))
@@ -37,6 +46,7 @@ _normal = _drawing(library.random_normal, "mean", "scale")
 _uniform = _drawing(library.random_uniform, "low", "high")
 
 CONVERTERS: dict[str, Converter] = {
+    "Bernoulli": _bernoulli,
     "Multinomial": _multinomial,
     "RandomNormal": _normal,
     "RandomNormalLike": _normal,

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plait import _ops as ops
+from plait._dim import Length
 from plait._onnx.node import Converter, Node, plain
 from plait._ops import library
 from plait._tensor import Tensor
@@ -49,9 +50,8 @@ def _arg_reduction(function: Callable[..., Tensor]) -> Converter:
     def convert(node: Node, x: Tensor) -> Tensor:
         axis, keepdims = node.axis(x.ndim), bool(node.attribute("keepdims"))
         if node.attribute("select_last_index"):
-            return ops.subtract(
-                x.shape[axis] - 1, function(ops.flip(x, axis), axis, keepdims=keepdims)
-            )
+            last: Length = x.shape[axis] - 1
+            return ops.subtract(last, function(ops.flip(x, axis), axis, keepdims=keepdims))
         return function(x, axis, keepdims=keepdims)
 
     return convert

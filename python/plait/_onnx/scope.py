@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -82,6 +83,7 @@ class Scope:
     attributes: Mapping[str, _Attribute] = field(default_factory=dict)
     # Unrolled loops multiply, so the limit counts nodes as they are imported.
     counter: count[int] = field(default_factory=lambda: count(1))
+    repetitions: defaultdict[str, count[int]] = field(default_factory=lambda: defaultdict(count))
     # A function's input that its caller leaves out is None.
     _values: dict[str, Value | None] = field(default_factory=dict, init=False)
     _weights: dict[str, onnx.TensorProto] = field(default_factory=dict, init=False)
@@ -185,7 +187,9 @@ class Scope:
             made = self._call_function(as_given, function, {})
             tensors = {name: value.held for name, value in made.items()}
         else:
-            node = Node(proto, schema, self.opsets[""], operands, run_graph, self.prefix)
+            label = self.prefix + next(filter(None, proto.output), proto.op_type)
+            repetition = next(self.repetitions[label])
+            node = Node(proto, schema, self.opsets[""], operands, run_graph, label, repetition)
             converted = converter(node, *operands)
             node.refuse_unread_attributes()
             results = [converted] if isinstance(converted, Operand) else converted

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import onnx
 from google.protobuf.message import EncodeError
@@ -26,8 +27,9 @@ def _without_values(model: onnx.ModelProto, names: Collection[str]) -> onnx.Mode
         onnx.TensorProto(name=weight.name) if weight.name in names else weight
         for weight in model.graph.initializer
     ]
-    fields = {field.name: value for field, value in model.graph.ListFields()}
-    graph = onnx.GraphProto(**fields | {"initializer": kept})
+    fields: dict[str, Any] = {field.name: value for field, value in model.graph.ListFields()}
+    fields["initializer"] = kept
+    graph = onnx.GraphProto(**fields)
     return onnx.ModelProto(
         **{field.name: value for field, value in model.ListFields()} | {"graph": graph}
     )

@@ -19,8 +19,11 @@ def _computed_shape(x: Tensor, shape: Tensor, copies_zeros: bool) -> Tensor:
     if copies_zeros:
         own = [*x.shape, *[0] * shape.size][: shape.size]
         shape = ops.where(shape == 0, library.from_lengths(own, [shape.size], "int64"), shape)
-    others = ops.prod(ops.where(shape == -1, 1, shape))
-    return ops.where(shape == -1, ops.floor_divide(x.size, ops.maximum(others, 1)), shape)
+    # Several are left as they are, which a run refuses.
+    is_rest = (shape == -1) & (ops.sum((shape == -1).astype("int64")) == 1)
+    others = ops.prod(ops.where(is_rest, 1, shape))
+    rest: Tensor = ops.floor_divide(x.size, ops.maximum(others, 1))
+    return ops.where(is_rest, rest, shape)
 
 
 def _reshape(node: Node, x: Tensor, given: Tensor) -> Tensor:
@@ -85,7 +88,7 @@ def _slice(node: Node, x: Tensor, *arguments: Tensor | None) -> Tensor:
             ]
             x = _computed_slice(node.name if count == 1 else f"{node.name}[{i}]", x, axis, *parts)
         elif step < 0 and is_fixed(start) and start < -1:
-            # Going backwards from before the first element, ONNX starts at it; Python takes nothing.
+            # Backwards from before the first element, ONNX starts at it; Python takes nothing.
             slices[axis] = slice(longer(max(start, -(2**60)), -x.shape[axis]), end, step)
         else:
             slices[axis] = slice(start, end, step)
@@ -118,8 +121,8 @@ def _pad(
     fill = node.attribute("value", 0) if value is None else ops.reshape(value, ())
     if mode == "constant" and None not in pads and not is_fixed(*pads):
         sides = [dict(zip(axes, pads[i:], strict=False)) for i in (0, len(axes))]
-        before, after = ([side.get(axis, 0) for axis in range(x.ndim)] for side in sides)
-        return library.pad_by(x, before, after, as_tensors("pad", x, fill)[1])
+        fronts, backs = ([side.get(axis, 0) for axis in range(x.ndim)] for side in sides)
+        return library.pad_by(x, fronts, backs, as_tensors("pad", x, fill)[1])
     pads = node.ints("pads", 2 * len(axes))
     widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):

@@ -9,6 +9,7 @@ import numpy as np
 
 from plait import _arguments as check
 from plait._arguments import Ints
+from plait._dim import Dim
 from plait._errors import InvalidValueError
 from plait._ops import library
 from plait._ops.constants import as_array
@@ -74,8 +75,8 @@ def strided_set(
     """`x`, with `update` in place of the elements from `begin` on, `strides` apart.
 
     `begin` has an entry for each axis, or is a 1-D tensor of them. An entry is an integer, which
-    counts from the end if negative, or an integer tensor of one element, which is read when the
-    module runs and must not be negative. The whole update must fit.
+    counts from the end if negative, or else a free length or an integer tensor of one element,
+    which is read when the module runs and must not be negative. The whole update must fit.
     """
     op = "strided_set"
     base, values = as_tensors(op, x, update)
@@ -83,7 +84,9 @@ def strided_set(
     if isinstance(begin, Tensor) and begin.shape == (rank,):
         begin = [begin[axis] for axis in range(rank)]
     offsets = [
-        as_tensor(op, entry) if isinstance(entry, Tensor) else check.integer(op, "begin", entry)
+        as_tensor(op, entry)
+        if isinstance(entry, Tensor | Dim)
+        else check.integer(op, "begin", entry)
         for entry in check.one_or_many(begin)
     ]
     steps = check.integers(op, "strides", 1 if strides is None else strides, count=rank)

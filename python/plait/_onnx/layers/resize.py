@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plait import _ops as ops
-from plait._dim import is_fixed
+from plait._dim import Dim, Length
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._onnx.node import Converter, Node
 from plait._ops import library
@@ -15,7 +15,7 @@ from plait._tensor import Tensor
 
 
 class _Axis(NamedTuple):
-    extent: int
+    extent: Length
     scale: float | None = None
     start: float = 0
     end: float = 1
@@ -53,9 +53,11 @@ def _floats(node: Node, name: str, count: int) -> list[float]:
     return values
 
 
-def _scaled(extent: int, scale: float) -> int:
-    if scale == 1 or not is_fixed(extent):
-        return extent if scale == 1 else library.scaled_length(extent, scale)
+def _scaled(extent: Length, scale: float) -> Length:
+    if scale == 1:
+        return extent
+    if isinstance(extent, Dim):
+        return library.scaled_length(extent, scale)
     # In float32, as in ONNX Runtime, 10 * 0.7 is 7.
     return int(np.float32(min(extent * scale, 2**62)))
 

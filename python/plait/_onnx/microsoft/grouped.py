@@ -3,7 +3,7 @@
 import numpy as np
 
 from plait import _ops as ops
-from plait._dim import is_fixed, longer
+from plait._dim import Length, is_fixed, longer
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._internal import folded, rename
@@ -28,10 +28,20 @@ def _in_heads(node: Node, query: Tensor, key: Tensor | None, value: Tensor | Non
     return [q, k, v]
 
 
-def _written(past: Tensor | None, new: Tensor, positions: Tensor, total: Tensor) -> Tensor:
-    """A past that is shorter than `total` grows. If data decides that, it must have room."""
+def _least_length(node: Node, past: Tensor | None, count: Length, total: Tensor) -> Length:
+    """That of the cache. If data decides `total`, a past of a fixed length must have room."""
     (known,) = library.known_values(total)
-    length = new.shape[2] if known is None else known
+    if known is not None:
+        return known
+    if past is None or past.ndim != 4 or is_fixed(past.shape[2]):
+        return count
+    growth = ops.maximum(total.astype("int64") - past.shape[2], 0)
+    held: Length = past.shape[2]
+    return held + library.computed_size(f"{node.name}.growth", growth, count)
+
+
+def _written(past: Tensor | None, new: Tensor, positions: Tensor, length: Length) -> Tensor:
+    """A past that is shorter than `length` grows."""
     if past is None:
         past = new[:, :, :0]
     require_rank(past, 4)
@@ -90,7 +100,8 @@ def _attention(
         is_interleaved = bool(node.attribute("rotary_interleaved"))
         q, k = (library.rotary_embedding(x, angles[0], angles[1], is_interleaved) for x in (q, k))
     node.ignore("rotary_interleaved")
-    k, v = _written(past_keys, k, positions, total), _written(past_values, v, positions, total)
+    length = _least_length(node, past_keys, count, total)
+    k, v = _written(past_keys, k, positions, length), _written(past_values, v, positions, length)
 
     slots = ops.arange(k.shape[2])
     is_live, distance = slots < lengths, positions[:, :, None] - slots
