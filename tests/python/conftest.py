@@ -56,3 +56,18 @@ def toy(tmp_path_factory):
     counted = Path(__file__).with_name("accelerator_models") / "counted_toy.c"
     (folder / "toy.c").write_text(f'#include "{counted}"\n')
     return folder / "toy.py"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """Gains an entry for each program that is compiled."""
+    from plait import _core
+
+    programs, original = [], _core.Module.__init__
+
+    def counting(self, graph, options):
+        original(self, graph, options)
+        programs.append(self)
+
+    monkeypatch.setattr(_core.Module, "__init__", counting)
+    return programs

@@ -171,12 +171,11 @@ def page_for(cases, verdicts):
         "## What `plait.compile` refuses",
         "",
         "The tests run on `plait.onnx_backend`, which compiles again for each value of an input "
-        "that decides a",
-        f"shape. {sum(bool(v.deciding) for v in verdicts)} of them pass only in that way. "
+        "that must be",
+        f"known when compiling. {sum(bool(v.deciding) for v in verdicts)} of them pass only in that way. "
         "`plait.compile` refuses a node if an input in the last column",
-        "depends on the values of the model's inputs. So it refuses NonZero "
-        "and Compress in nearly every real model,",
-        "while the arguments of Reshape or Slice are usually constants, or come from Shape.",
+        "depends on the values of the model's inputs. In real models these are nearly always "
+        "constants.",
         "",
         "| Operator | Its own tests that pass | Refused unless these are constant |",
         "|---|--:|---|",

@@ -61,7 +61,7 @@ def exports():
 
 def parameters(value):
     """As a caller writes them. A class that only Plait constructs has none; an error, its bases."""
-    if not callable(value) or value in (plait.Tensor, plait.te.Expr, plait.Module):
+    if not callable(value) or value in (plait.Tensor, plait.te.Expr, plait.te.Dim, plait.Module):
         return ""
     if inspect.isclass(value) and issubclass(value, Exception):
         return f": {', '.join(base.__name__ for base in value.__bases__)}"

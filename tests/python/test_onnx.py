@@ -9,6 +9,7 @@ from onnx import helper
 
 import plait
 from onnx_models import Builder, assert_agrees, floats, ints
+from plait import te
 
 
 def two_branches(shape=None):
@@ -66,13 +67,10 @@ def test_a_models_own_functions_are_expanded():
     assert_agrees(model, builder.feeds)
 
 
-@pytest.mark.parametrize(("dimension", "shown"), [("batch", "batch"), (None, "?"), (-1, "?")])
-def test_a_free_dimension_needs_a_shape(dimension, shown):
+@pytest.mark.parametrize(("dimension", "shown"), [("batch", "batch"), (None, "a[0]"), (-1, "a[0]")])
+def test_a_free_dimension_stays_so_unless_it_is_given(dimension, shown):
     model, _ = two_branches([dimension, 3])
-    with pytest.raises(
-        ValueError, match=rf"'a'.*'{re.escape(shown)}' \(axis 0\).*shapes=.*--shape"
-    ):
-        plait.load(model)
+    assert plait.load(model).inputs[0].shape == te.placeholder((shown, 3)).shape
     assert plait.load(model, shapes={"a": (5, 3)}).outputs["sum"].shape == (5, 3)
 
 

@@ -21,7 +21,16 @@ def reshaping():
     return b.model(*b.node("Reshape", x, b.input(ints(3, 4), "shape"), outputs=["y"]))
 
 
-def test_an_input_that_decides_a_shape_is_specialized():
+def test_an_input_that_decides_a_rank_is_specialized():
+    b, x = Builder(), floats(1, 6, 1)
+    prepared = plait.onnx_backend.prepare(b.model(b.node("Squeeze", b.input(x), b.input(ints(0)))))
+    for axis in (0, 2, 0):
+        np.testing.assert_array_equal(
+            prepared.run([x, ints(axis)])[0], x.squeeze(axis), strict=True
+        )
+
+
+def test_an_input_may_decide_a_shape():
     prepared = plait.onnx_backend.prepare(reshaping())
     for x, shape in [(floats(2, 6), ints(3, 4)), (floats(2, 6, seed=1), ints(12, 1))] * 2:
         np.testing.assert_array_equal(prepared.run([x, shape])[0], -x.reshape(shape), strict=True)
@@ -36,7 +45,7 @@ def test_an_input_that_decides_a_shape_is_specialized():
         ([floats(2, 6)], "received 1 inputs, expected 2"),
         ([floats(2, 6), np.int32([3, 4])], "'shape': received int32, expected int64"),
         ([floats(2, 5), ints(5, 2)], r"'x': received shape \(2, 5\)"),
-        ([floats(2, 6), ints(5, 2)], "Reshape"),
+        ([floats(2, 6), ints(5, 2)], r"reshape: received y\[0\] = 5, y\[1\] = 2"),
     ],
 )
 def test_bad_inputs_are_named(inputs, message):

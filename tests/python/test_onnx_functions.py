@@ -143,8 +143,6 @@ def test_a_cut_inside_a_function():
         "F (v) => (w) { r = Relu (v) w = Unique (r) }",
         "G (v) => (w) { n = Neg (v) w = my.F (n) }",
     )
-    with pytest.raises(plait.Error, match=r"cut the graph before it, at \['t/w/r'\]"):
-        plait.load(model)
     before = model.SerializeToString()
     results = plait.compile(plait.load(model, outputs=["t/w/r", "t/n"]))(X)
     np.testing.assert_array_equal(results, [[2, 0], [2, -3]])

@@ -123,19 +123,19 @@ def test_only_the_branch_that_is_taken_runs(holds):
     assert_agrees_everywhere(b, *results)
 
 
-def test_branches_of_different_shapes_need_a_constant_condition():
+def test_branches_of_different_ranks_need_a_constant_condition():
     def build(condition):
         b, then, otherwise = Builder(), Subgraph("then"), Subgraph("else")
         x = b.input(floats(2, 3))
         branches = {
-            "then_branch": then.returning(then.node("Transpose", x)),
+            "then_branch": then.returning(then.node("Unsqueeze", x, np.int64([0]))),
             "else_branch": otherwise.returning(x),
         }
         return b, b.node("If", condition(b, x), **branches)
 
     assert_agrees_everywhere(*build(lambda b, x: b.node("Equal", b.node("Size", x), np.int64(6))))
     b, y = build(lambda b, _: b.input(np.array(True)))
-    with pytest.raises(plait.Error, match=r"If node.*condition, which decides its results' shapes"):
+    with pytest.raises(plait.Error, match=r"If node.*condition, which decides its results' ranks"):
         plait.compile(b.model(y))
 
 

@@ -37,7 +37,7 @@ def test_names_that_need_quotes():
 
 @pytest.mark.parametrize(("target", "accelerator"), [("c", "cmsis-nn"), ("vulkan", None)])
 def test_stored_tags_still_let_a_graph_be_offloaded(target, accelerator):
-    graph = plait.load_module(FOLDER / "quantized.plait")._origin.model
+    graph = plait.load_module(FOLDER / "quantized.plait")._origin.graph
     options = make_options("plan", target, "generic", 1, (), (), False, accelerator, None)
     _, _, report, *_ = _core.plan(graph, options)
     assert report["offloaded_macs"] > 0.9 * report["macs"]

@@ -135,10 +135,10 @@ def test_large_weights_load_while_python_exits_and_starts_no_threads(large):
 
 def test_a_newer_format_is_refused(path):
     content = bytearray(path.read_bytes())
-    struct.pack_into("<I", content, 8, 2)
+    struct.pack_into("<I", content, 8, 3)
     struct.pack_into("<I", content, 60, zlib.crc32(content[:60]))
     path.write_bytes(content)
-    with pytest.raises(plait.Error, match="format 2, from a newer Plait; this one reads up to 1"):
+    with pytest.raises(plait.Error, match="format 3, from a newer Plait; this one reads up to 2"):
         plait.load_module(path)
 
 
