@@ -271,6 +271,17 @@ def test_slice(agree, rows):
         module(floats(9, 7), ints(0, 0), ints(1, 1), ints(1, 0))
 
 
+def test_split(agree):
+    b = Exporter()
+    parts = b.node(
+        "Split", b.free("x", ["n", 2]), b.free("sizes", [2], np.int64), outputs=["p", "q"]
+    )
+    module = agree(b, parts, [floats(7, 2), ints(3, 4)], [floats(2, 2), ints(0, 2)])
+    for wrong in [(3, 3), (8, -1), (9, 0)]:
+        with pytest.raises(ValueError, match="expected"):
+            module(floats(7, 2), ints(*wrong))
+
+
 def test_reshape(agree):
     b = Exporter()
     y = b.node("Reshape", b.free("x", [4, 6]), b.free("shape", [3], np.int64))

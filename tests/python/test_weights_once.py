@@ -41,7 +41,7 @@ def test_weights_that_are_read_in_part_or_changed_come_back_whole():
     w[3, 3] = 1e-40
     for function in (lambda a: a @ ops.constant(w)[:, 5:70], lambda a: (a @ w) * floats(96)):
         module = compile_function(lambda a, f=function: [f(a)], (3, 64))
-        _, _, arrays = _core.store(module._origin.model, module._compiled)
+        _, _, arrays = _core.store(module._origin.graph, module._compiled)
         assert w.tobytes() in [array.tobytes() for array in arrays]
 
 

@@ -107,7 +107,8 @@ def _type_of(tensor: object) -> onnx.TypeProto:
     if not isinstance(tensor, Tensor):
         return onnx.TypeProto()
     element = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
-    return onnx.helper.make_tensor_type_proto(element, tensor.shape)
+    shape = [length if isinstance(length, int) else str(length) for length in tensor.shape]
+    return onnx.helper.make_tensor_type_proto(element, shape)
 
 
 def standard_function(

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from plait import _ops as ops
+from plait._dim import is_fixed
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._internal import constant_value
 from plait._onnx.node import normalize_axis
@@ -60,8 +61,13 @@ def per_block(axis: int, size: int) -> Spread:
         along = normalize_axis(axis, x.ndim)
         before, extent, after = x.shape[:along], x.shape[along], x.shape[along + 1 :]
         count = -(-extent // size)
-        if parameter.shape != (*before, count, *after):
-            raise _misfit(parameter, f"{(*before, count, *after)} for blocks of {size}")
+        wanted = (*before, count, *after)
+        if parameter.ndim != x.ndim or any(
+            is_fixed(*pair) and pair[0] != pair[1]
+            for pair in zip(parameter.shape, wanted, strict=True)
+        ):
+            raise _misfit(parameter, f"{wanted} for blocks of {size}")
+        # Broadcasting has a run check the lengths that are free.
         blocks = ops.broadcast_to(
             ops.expand_dims(parameter, along + 1), (*before, count, size, *after)
         )

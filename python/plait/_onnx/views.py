@@ -124,20 +124,23 @@ def _pad(
         fronts, backs = ([side.get(axis, 0) for axis in range(x.ndim)] for side in sides)
         return library.pad_by(x, fronts, backs, as_tensors("pad", x, fill)[1])
     pads = node.ints("pads", 2 * len(axes))
-    widths, kept = [(0, 0)] * x.ndim, [slice(None)] * x.ndim
+    whole, widths, kept = [(0, 0)] * x.ndim, [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         extent = before + x.shape[axis] + after
-        widths[axis] = (max(before, 0), max(after, 0))
+        whole[axis] = widths[axis] = (max(before, 0), max(after, 0))
         kept[axis] = slice(max(-before, 0), min(after, 0) or None)
-        if before >= 0 and after >= 0:
+        if (before >= 0 and after >= 0) or not is_fixed(extent):
             continue
         if extent < 0:
             raise InvalidValueError(f"'pads' is {pads}; expected no less than nothing of {x.shape}")
         # A negative width crops, and what it takes beyond the tensor comes off the other border.
         widths[axis] = (min(max(before, 0), extent), min(max(after, 0), extent))
-    if any(width < 0 for width in pads):
-        x = x[tuple(kept)]
-    return ops.pad(x, widths, fill, mode=mode)
+    if all(width >= 0 for width in pads):
+        return ops.pad(x, widths, fill, mode=mode)
+    if mode == "constant" and not is_fixed(*x.shape):
+        # In this order, a crop that is longer than a free axis comes off the other border too.
+        return ops.pad(x, whole, fill)[tuple(kept)]
+    return ops.pad(x[tuple(kept)], widths, fill, mode=mode)
 
 
 def _blocks(node: Node) -> library.BlockOptions:

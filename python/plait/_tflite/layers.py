@@ -1,6 +1,7 @@
 """Convolution, dense layers, matrix products and pooling."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,11 @@ from numpy.typing import NDArray
 
 from plait import _core
 from plait import _ops as ops
+from plait._dim import Length, is_fixed, longer
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._ops import library
-from plait._tensor import Tensor
+from plait._tensor import Tensor, as_tensors
 from plait._tflite.floats import as_floats
 from plait._tflite.node import (
     Converter,
@@ -31,10 +33,10 @@ class Window(NamedTuple):
     kernel: Sequence[int]
     stride: list[int]
     dilation: list[int]
-    padding: list[tuple[int, int]]
+    padding: list[tuple[Length, Length]]
 
     def slides(self) -> list[library.Slide]:
-        paddings = (library.Padding(*widths) for widths in self.padding)
+        paddings = (library.Padding(int(before), int(after)) for before, after in self.padding)
         return list(map(library.Slide, self.stride, self.dilation, paddings))
 
     def keywords(self) -> dict[str, Any]:
@@ -60,9 +62,22 @@ def window_over(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> Wi
     padding = []
     for extent, taps, step, gap in zip(extents, kernel, stride, dilation, strict=True):
         overhang = (taps - 1) * gap - (extent - 1) % step
-        total = max(overhang, 0) if node.option("Padding") == tflite.Padding.SAME else 0
+        total = longer(overhang, 0) if node.option("Padding") == tflite.Padding.SAME else 0
         padding.append((total // 2, total - total // 2))
     return Window(kernel, stride, dilation, padding)
+
+
+def _with_fixed_padding(x: Value, window: Window, fill: float) -> tuple[Value, Window]:
+    """SAME with a stride pads a free side by a free width, which a window cannot take itself."""
+    if all(is_fixed(*widths) for widths in window.padding):
+        return x, window
+    before, after = ([0, *side, 0] for side in zip(*window.padding, strict=True))
+    padded = library.pad_by(x.tensor, before, after, as_tensors("pad", x.tensor, fill)[1])
+    return replace(x, tensor=padded), window._replace(padding=[(0, 0)] * 2)
+
+
+def _zero_of(x: Value) -> int:
+    return 0 if x.tensor.dtype.kind == "f" else zero_point_of(x.declared)
 
 
 def _window(node: Node, x: Value, kernel: Sequence[int]) -> Window:
@@ -131,6 +146,7 @@ def _conv(node: Node, x: Value, weights: Value, bias: Value | None = None) -> Te
     # LiteRT gives a float input a zero point only in its kernel for several scales or groups.
     is_grouped = x.tensor.shape[3] != weights.tensor.shape[3]
     x, weights = as_floats(x, weights, (1, 2, 3), is_grouped or len({*weights.declared.scales}) > 1)
+    x, window = _with_fixed_padding(x, window, _zero_of(x))
     if not is_quantized_layer(node, x, weights):
         return _float_conv(node, x, weights.tensor, bias, window)
     filters = quantized.Filters(*layer_constants(node, x, weights, bias, 0))
@@ -141,6 +157,7 @@ def _depthwise_conv(node: Node, x: Value, weights: Value, bias: Value | None = N
     """The shapes give the depth multiplier: the option is wrong in some old files."""
     window = _conv_window(node, x, weights)
     x, weights = as_floats(x, weights, (1, 2, 3))
+    x, window = _with_fixed_padding(x, window, _zero_of(x))
     if not is_quantized_layer(node, x, weights):
         return _float_conv(node, x, ops.transpose(weights.tensor, (3, 1, 2, 0)), bias, window)
     filters = quantized.Filters(*layer_constants(node, x, weights, bias, 3))
@@ -189,6 +206,10 @@ def _average_pool(node: Node, x: Value) -> Tensor:
 def _max_pool(node: Node, x: Value) -> Tensor:
     window = _pool_window(node, x)
     node.is_quantized(x)  # Only for its check of the types: a maximum is the same either way.
+    dtype = x.tensor.dtype
+    x, window = _with_fixed_padding(
+        x, window, -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
+    )
     return node.activate(ops.max_pool2d(x.tensor, window.kernel, **window.keywords()))
 
 

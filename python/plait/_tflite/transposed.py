@@ -108,7 +108,7 @@ def _transpose_conv(
         require_rank(operand.tensor, 4)
     size = shape.ints(4)[1:3]
     padding = window_over(node, size, weights.tensor.shape[1:3]).padding
-    return _transposed(node, x, weights, bias, [before for before, _ in padding], size)
+    return _transposed(node, x, weights, bias, [int(before) for before, _ in padding], size)
 
 
 def _mediapipe_transpose_conv(node: Node, x: Value, weights: Value, bias: Value) -> Tensor:
@@ -127,7 +127,7 @@ def _mediapipe_transpose_conv(node: Node, x: Value, weights: Value, bias: Value)
         window.stride[d] * (extents[d] - 1) + window.kernel[d] - sum(window.padding[d])
         for d in (0, 1)
     ]
-    return _transposed(node, x, weights, bias, [before for before, _ in window.padding], size)
+    return _transposed(node, x, weights, bias, [int(before) for before, _ in window.padding], size)
 
 
 CONVERTERS: dict[str, Converter] = {

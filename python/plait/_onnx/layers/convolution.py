@@ -26,6 +26,8 @@ def conv_options(node: Node, slides: list[window.Slide]) -> library.ConvOptions:
 
 def conv(node: Node, x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
     slides = window.slides_over(node, x.shape[2:], kernel_of(node, x, weights))
+    if window.has_free_padding(slides):
+        x, slides = window.padded(x, slides, 0)
     return library.conv(x, weights, bias, conv_options(node, slides))
 
 

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
+from plait import _ops as ops
 from plait._dim import is_fixed
 from plait._errors import UnsupportedError
 from plait._onnx.layers import window
@@ -20,17 +23,30 @@ class _Pool(NamedTuple):
         slides = window.bound(self.slides)
         return library.PoolOptions(self.kernel, slides, self.ceil_mode, library.Layout.NCHW)
 
-    def require_input_in_each_window(self, x: Tensor, y: Tensor) -> None:
+    def has_free_padding(self) -> bool:
+        """With a dilation, a window might hold nothing else, so that needs a fixed shape."""
+        return window.has_free_padding(self.slides) and all(x.dilation == 1 for x in self.slides)
+
+    def padded(self, x: Tensor, fill: float) -> tuple[Tensor, library.PoolOptions]:
+        whole, slides = window.padded(x, self.slides, fill)
+        return whole, _Pool(self.kernel, slides, ceil_mode=False).options()
+
+    def require_input_in_each_window(self, x: Tensor, y: Tensor, is_maximum: bool) -> None:
         """Padding alone has no maximum or mean."""
         axes = zip(self.slides, self.kernel, x.shape[2:], y.shape[2:], strict=True)
         for (stride, dilation, before, after), taps, extent, count in axes:
-            # These windows each have some of an input that is not empty.
-            if not is_fixed(extent) and dilation == 1 and max(before, after) < taps:
+            # These windows each have some of an input that is not empty, or that is as long as
+            # the dilation. The maximum of a shorter one is the padding's, -inf.
+            if (
+                not is_fixed(extent)
+                and max(before, after) <= (taps - 1) * dilation
+                and (is_maximum or dilation == 1 or before == 0)
+            ):
                 continue
             last = (count - 1) * stride - before
             if last >= extent or any(
                 start + (taps - 1) * dilation < 0 or start % dilation >= extent
-                for start in range(-before, min(last + 1, 0), stride)
+                for start in range(-int(before), min(last + 1, 0), stride)
             ):
                 raise UnsupportedError("a window holds only padding; expected some of the input")
 
@@ -44,17 +60,27 @@ def _pool(node: Node, x: Tensor) -> _Pool:
 
 def _average_pool(node: Node, x: Tensor) -> Tensor:
     pool, counts_padding = _pool(node, x), bool(node.attribute("count_include_pad"))
+    if pool.has_free_padding():
+        y = library.avg_pool(*pool.padded(x, 0), True)
+        if counts_padding:
+            return y
+        ones = ops.broadcast_to(np.ones((), x.dtype), (1, 1, *x.shape[2:]))
+        return y / library.avg_pool(*pool.padded(ones, 0), True)
     y = library.avg_pool(x, pool.options(), counts_padding)
     if not counts_padding:
-        pool.require_input_in_each_window(x, y)
+        pool.require_input_in_each_window(x, y, is_maximum=False)
     # The standard's reference counts the taps beyond the padding, and ONNX Runtime does not.
     # Without dilation, PyTorch, whose exports have such pools, settles it for ONNX Runtime.
-    if counts_padding and any(
-        slide.dilation > 1
-        and (count - 1) * slide.stride + window.span(taps, slide)
-        > slide.before + extent + slide.after
-        for slide, taps, extent, count in zip(
-            pool.slides, pool.kernel, x.shape[2:], y.shape[2:], strict=True
+    if (
+        counts_padding
+        and pool.ceil_mode
+        and any(
+            slide.dilation > 1
+            and (count - 1) * slide.stride + window.span(taps, slide)
+            > slide.before + extent + slide.after
+            for slide, taps, extent, count in zip(
+                pool.slides, pool.kernel, x.shape[2:], y.shape[2:], strict=True
+            )
         )
     ):
         raise UnsupportedError(
@@ -66,11 +92,20 @@ def _average_pool(node: Node, x: Tensor) -> Tensor:
 
 def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
     pool, is_column_major = _pool(node, x), node.choice("storage_order", [0, 1])
+    if pool.has_free_padding() and node.output_count == 1:
+        least = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        return [library.max_pool(*pool.padded(x, least))]
     peaks = library.max_pool(x, pool.options())
-    pool.require_input_in_each_window(x, peaks)
+    pool.require_input_in_each_window(x, peaks, is_maximum=True)
     if node.output_count == 1:
         return [peaks]
     return [peaks, library.max_pool_positions(x, pool.options(), bool(is_column_major))]
+
+
+def _lp_pool(node: Node, x: Tensor) -> Tensor:
+    pool = _pool(node, x)
+    x, options = pool.padded(x, 0) if pool.has_free_padding() else (x, pool.options())
+    return library.lp_pool(x, options, node.attribute("p"))
 
 
 def _max_unpool(node: Node, x: Tensor, indices: Tensor, given: Tensor | None = None) -> Tensor:
@@ -89,7 +124,7 @@ def _max_unpool(node: Node, x: Tensor, indices: Tensor, given: Tensor | None = N
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": _average_pool,
     "GlobalLpPool": lambda node, x: library.norm(x, node.attribute("p"), range(2, x.ndim), True),
-    "LpPool": lambda node, x: library.lp_pool(x, _pool(node, x).options(), node.attribute("p")),
+    "LpPool": _lp_pool,
     "MaxPool": _max_pool,
     "MaxUnpool": _max_unpool,
 }

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from plait._dim import Length, is_fixed, longer
 from plait._errors import InvalidValueError
 from plait._onnx.node import Node
 from plait._ops import library
+from plait._tensor import Tensor, as_tensors
 
 
 class Slide(NamedTuple):
@@ -13,12 +15,28 @@ class Slide(NamedTuple):
 
     stride: int
     dilation: int
-    before: int
-    after: int
+    before: Length
+    after: Length
 
 
 def bound(slides: Sequence[Slide]) -> list[library.Slide]:
-    return [library.Slide(step, gap, library.Padding(*padding)) for step, gap, *padding in slides]
+    return [
+        library.Slide(step, gap, library.Padding(int(before), int(after)))
+        for step, gap, before, after in slides
+    ]
+
+
+def has_free_padding(slides: Sequence[Slide]) -> bool:
+    """As SAME has, with a stride, on a free axis."""
+    return not all(is_fixed(slide.before, slide.after) for slide in slides)
+
+
+def padded(x: Tensor, slides: Sequence[Slide], fill: float) -> tuple[Tensor, list[Slide]]:
+    """`x` with its padding in it, since the library's windows take only fixed widths."""
+    before = [0, 0, *(slide.before for slide in slides)]
+    after = [0, 0, *(slide.after for slide in slides)]
+    whole = library.pad_by(x, before, after, as_tensors("pad", x, fill)[1])
+    return whole, [slide._replace(before=0, after=0) for slide in slides]
 
 
 def positive_ints(node: Node, name: str, count: int, fill: int | None = None) -> list[int]:
@@ -50,9 +68,9 @@ def span(kernel: int, slide: Slide) -> int:
     return (kernel - 1) * slide.dilation + 1
 
 
-def with_padding(node: Node, slide: Slide, total: int) -> Slide:
+def with_padding(node: Node, slide: Slide, total: Length) -> Slide:
     """Shares `total` between the two ends. A negative one all goes to the far end."""
-    before = max(total // 2 if auto_pad(node) == "SAME_UPPER" else total - total // 2, 0)
+    before = longer(total // 2 if auto_pad(node) == "SAME_UPPER" else total - total // 2, 0)
     return slide._replace(before=before, after=total - before)
 
 
@@ -61,6 +79,6 @@ def slides_over(node: Node, extents: Sequence[int], kernel: Sequence[int]) -> li
     if not auto_pad(node).startswith("SAME"):
         return slides
     return [
-        with_padding(node, slide, max(span(taps, slide) - 1 - (extent - 1) % slide.stride, 0))
+        with_padding(node, slide, longer(span(taps, slide) - 1 - (extent - 1) % slide.stride, 0))
         for slide, extent, taps in zip(slides, extents, kernel, strict=True)
     ]

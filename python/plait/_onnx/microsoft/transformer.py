@@ -44,7 +44,8 @@ def _attend(
     require_shape(v, (batch, heads, *v.shape[2:]))
     if mask is not None and (is_seen := _seen(mask, batch, count, k.shape[2])) is not None:
         bias = plus(ops.where(is_seen, np.zeros((), q.dtype), lowered)[:, None], bias)
-    is_causal = node.attribute("unidirectional") and count > 1
+    # A single query sees every key, which makes a difference only if some come after it.
+    is_causal = node.attribute("unidirectional") and (k.shape[2] == past + count or count > 1)
     options = library.AttentionOptions(
         node.attribute("scale") or None, ahead=0 if is_causal else None, first_position=past
     )
