@@ -97,6 +97,11 @@ Shape RunSizes::shape_of(const Dims& dims) const {
 void RunSizes::blame() const {
   for (size_t slot = table_->given; slot < table_->sizes.size(); ++slot) {
     const Var& size = table_->sizes[slot];
+    const std::optional<Index>& most = size.size()->most;
+    if (most && knows(*most) && values_[slot] > std::max<int64_t>(value_of(*most), 0)) {
+      fail(ErrorKind::Value, "the size '{}' is {}, expected at most {}", size.name(), values_[slot],
+           value_of(*most));
+    }
     if (values_[slot] >= size.extent()) throw BoundError(size, values_[slot]);
     if (values_[slot] < 0 && values_[slot] != kUnknown) {
       fail(ErrorKind::Value, "the size '{}' is {}, expected 0 or more", size.name(), values_[slot]);

@@ -100,14 +100,17 @@ Indices selected_element(const char* op, const Tensor& x, const std::vector<Tens
 /// Where an update that takes `count` steps of `stride` along `axis` begins.
 Index first_position(const Tensor& x, size_t axis, const Offset& begin, const Index& length,
                      int64_t stride, Conditions& needed) {
-  if ((length.has_sizes() || x->dims[axis].has_sizes()) && stride == 1) {
-    const Index spare = x->dims[axis] - length;
+  if (length.has_sizes() || x->dims[axis].has_sizes()) {
+    const Index travel = (length - 1) * std::abs(stride);
+    const Index spare = x->dims[axis] - 1 - travel, least = stride < 0 ? travel : 0;
     needed.push_back(spare);
-    if (const auto* offset = std::get_if<Tensor>(&begin))
-      return to_index(cast(DType::Int64, read(*offset, Indices(rank_of(*offset)))), spare + 1);
+    if (const auto* offset = std::get_if<Tensor>(&begin)) {
+      const Expr value = cast(DType::Int64, read(*offset, Indices(rank_of(*offset))));
+      return to_index(least == 0 ? value : value - index_value(least), spare + 1) + least;
+    }
     const int64_t given = std::get<int64_t>(begin);
     Index position = given < 0 ? x->dims[axis] + given : given;
-    needed.insert(needed.end(), {position, spare - position});
+    needed.insert(needed.end(), {position - least, spare + least - position});
     return position;
   }
   const int64_t extent = fixed(x->dims[axis]), count = fixed(length);

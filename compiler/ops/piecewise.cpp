@@ -81,11 +81,11 @@ Tag pad_tag(const Dims& before, const Dims& after) {
   return {"pad", {{"before", before.room()}, {"after", after.room()}}};
 }
 
-/// The same as fold_inside, for a border that is no wider than the tensor.
-Index fold_once(const Index& position, const Index& length, Border border) {
+/// The same as fold_inside, for a mirrored border that is no wider than the tensor.
+Index fold_once(const Index& position, const Index& length, int64_t widest, Border border) {
   const Index last = length - 1;
   if (border == Border::Edge) return min(max(position, 0), last);
-  if (border == Border::Wrap) return floor_mod(position + length, length);
+  if (border == Border::Wrap) return floor_mod(position + (length * widest), length);
   const int64_t repeated = border == Border::Symmetric ? 1 : 0;
   return min(max(position, -position - repeated), (last * 2) + repeated - position);
 }
@@ -189,9 +189,9 @@ Tensor pad(const Tensor& x, const std::vector<Padding>& widths, Border border) {
         at[axis] = fold_inside(position, length.constant(), border);
         continue;
       }
-      at[axis] = fold_once(position, length, border);
-      needed.push_back(length -
-                       (border == Border::Edge ? 1 : widest + (border == Border::Reflect ? 1 : 0)));
+      at[axis] = fold_once(position, length, widest, border);
+      const bool mirrors = border == Border::Reflect || border == Border::Symmetric;
+      needed.push_back(length - (mirrors ? widest + (border == Border::Reflect ? 1 : 0) : 1));
     }
     return at;
   });

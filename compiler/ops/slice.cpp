@@ -19,7 +19,9 @@ struct Progression {
 /// answer.
 bool is_from_end(const Index& given, Conditions& needed) {
   if (given.is_constant()) return given.constant() < 0;
-  const bool is_so = given.range().max < -given.range().min;
+  constexpr int64_t kLargeSize = 1 << 10;
+  const bool is_so =
+      evaluate(given, [=](const Var& size) { return std::min(kLargeSize, size.extent() - 1); }) < 0;
   needed.push_back(is_so ? below(given, 0) : given);
   return is_so;
 }
@@ -37,6 +39,8 @@ Progression resolve_free(const Slice& slice, const Index& length, Conditions& ne
     if (!given) return otherwise;
     const Index near = within_reach(*given);
     if (is_from_end(near, needed)) return is_low ? max(near + length, otherwise) : near + length;
+    // Any end gives nothing of an empty axis, as in x[:n - 1].
+    if (!is_low && step > 0 && !near.is_constant()) needed.back() = max(near, -length);
     return is_low ? near : min(near, otherwise);
   };
   const Index start = position(slice.start, first, step > 0);

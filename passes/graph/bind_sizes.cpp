@@ -120,8 +120,10 @@ class Binder {
     add_check(table_.sizes);
     for (size_t i = 0; i < computed.size(); ++i) {
       const Tensor& source = sources[i].tensor;
-      add_size(computed[i],
-               if_then_else(demand_for(source, demands), read(source, {}), index_value(0)));
+      const Expr value =
+          if_then_else(demand_for(source, demands), read(source, {}), index_value(0));
+      add_size(computed[i], value);
+      add_limit(computed[i], value, demand_for(source, demands));
       add_check({computed[i]});
     }
     add_shapes();
@@ -215,6 +217,15 @@ class Binder {
       if (contains(carried, size)) continue;
       earlier_.emplace_back(size, add_variable('#' + size.name(), Index(size) + 1));
     }
+  }
+
+  // Proofs take it for granted that a size is within its `most`, so this compares its source.
+  void add_limit(const Var& size, const Expr& value, const Conditions& demand) {
+    const std::optional<Index>& most = size.size()->most;
+    if (!most || most->is_constant()) return;
+    const Expr is_past = cast(DType::Int64, apply(Op::Less, index_value(*most), value));
+    const Expr flag = if_then_else(demand, is_past, index_value(0));
+    add_hidden(number("#check", index_value(checked(flag.node(), 1))), scratch_);
   }
 
   // It fails if one of `added` is past its bound, since its kernel loads them.

@@ -12,6 +12,7 @@
 // and give a multiple of the result, which is divided out modulo 2^32.
 #include <unordered_map>
 
+#include "analysis/access.h"
 #include "analysis/subexpressions.h"
 #include "graph/winograd_match.h"
 #include "graph/winograd_matrices.h"
@@ -42,6 +43,22 @@ Tensor transformed_weights(const Convolution& conv, const WinogradMatrices& matr
       {"constant"});
 }
 
+// The axes that count the tiles. Free rows are spaced at their bound, so a register tile cannot run
+// on from one to the next. Short ones are numbered as one axis instead.
+struct Tiles {
+  explicit Tiles(const std::vector<Var>& grid) : axes(grid) {
+    constexpr int64_t kLongRow = 16;
+    if (!grid.back().is_free() || usual_extent(grid.back()) >= kLongRow) return;
+    const Dims lengths = lengths_of(grid);
+    axes = {Var("tile", lengths.count())};
+    to_axes = pair_up(grid, unflatten(axes[0], lengths));
+    to_grid = {{axes[0], flatten(as_indices(grid), lengths)}};
+  }
+
+  std::vector<Var> axes;
+  Substitution to_axes, to_grid;
+};
+
 Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMatrices& matrices,
                  const Tensor& weights, const std::optional<ChannelWeights>& guard) {
   const int64_t m = matrices.output->shape[0];
@@ -52,15 +69,18 @@ Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMa
   const Var b("b", m + 2);
   const Var p("p", ceil_div(down.axis.length(), m));
   const Var q("q", ceil_div(across.axis.length(), m));
+  std::vector<Var> grid = conv.batch;
+  grid.insert(grid.end(), {p, q});
+  const Tiles tiles(grid);
   const auto axes_with = [&](const Var& last) {
     std::vector<Var> axes{a, b};
-    axes.insert(axes.end(), conv.batch.begin(), conv.batch.end());
-    axes.insert(axes.end(), {p, q, last});
+    axes.insert(axes.end(), tiles.axes.begin(), tiles.axes.end());
+    axes.push_back(last);
     return axes;
   };
 
   const Expr tile = transform(matrices.input, a, b, [&](const Var& i, const Var& j) {
-    return padded_input(conv, Index(p) * m + i, Index(q) * m + j);
+    return substitute(padded_input(conv, Index(p) * m + i, Index(q) * m + j), tiles.to_axes);
   });
   const Tensor input =
       compute(tensor->name + ".input", axes_with(conv.channel), tile, {"winograd_input"});
@@ -69,7 +89,7 @@ Tensor rewritten(const Tensor& tensor, const Convolution& conv, const WinogradMa
       cast(type, read(weights, {Index(a) * (m + 2) + b, conv.filter, conv.channel}));
   const Tensor products = compute(tensor->name + ".products", axes_with(conv.filter),
                                   reduce(Op::Add, {conv.channel}, product), {"winograd_product"});
-  const Expr element = read(products, as_indices(products->axes));
+  const Expr element = substitute(read(products, as_indices(products->axes)), tiles.to_grid);
   Expr result = transform(
       matrices.output, floor_mod(down.axis, m), floor_mod(across.axis, m),
       [&](const Var& i, const Var& j) {

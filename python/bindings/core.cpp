@@ -43,7 +43,7 @@ void translate(std::exception_ptr thrown) {
   } catch (const NotFreeError& error) {
     const py::object type = py::module_::import("plait._errors").attr("NotFreeError");
     const py::object raised = type(error.what());
-    raised.attr("names") = given_names(error.sizes);
+    raised.attr("_names") = given_names(error.sizes);
     py::set_error(type, raised);
   } catch (const Error& error) {
     raise(class_for(error.kind()), error.what());
