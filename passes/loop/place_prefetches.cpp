@@ -11,6 +11,7 @@
 
 #include <map>
 #include "plait/ir/rewrite.h"
+#include "plait/ir/sizes.h"
 #include "plait/passes/loops.h"
 
 namespace plait {
@@ -18,6 +19,7 @@ namespace {
 
 // Among more tiles than this the wait is lost, and a hint in every step would cost more.
 constexpr int64_t kMaxSharers = 64;
+constexpr int64_t kFewSharers = 2;
 constexpr int64_t kMinPanelBytes = 1024;
 constexpr int64_t kMinSteps = 8;
 // A vector that is spread over more lines is left to the hardware.
@@ -86,9 +88,7 @@ class Prefetcher {
       return block({hints_for_lines(stmt), without_hints(stmt)});
     const bool is_loop = stmt->kind == StmtKind::For && stmt->var.extent() > 1;
     if (is_loop) loops_.push_back(stmt->var);
-    if (is_loop && stmt->end.has_sizes())
-      usual_[stmt->var] =
-          std::clamp<int64_t>(as_usual(stmt->end).range().max, 1, stmt->var.extent());
+    if (is_loop && stmt->end.has_sizes()) ends_[stmt->var] = stmt->end;
     std::vector<Stmt> children;
     for (const Stmt& child : stmt->children) {
       Stmt weights;
@@ -119,10 +119,13 @@ class Prefetcher {
     std::erase_if(varying, [&](const Var& var) { return contains(outside, var); });
     const Span panel = span_of(offset, varying);
     int64_t sharers = 1;
-    Shape shape;
+    int64_t steps = 1;
+    Dims shape;
     for (const Var& var : sweep) {
-      shape.push_back(usual_.contains(var) ? usual_.at(var) : var.extent());
-      sharers *= moves(var) ? 1 : shape.back();
+      const Index end = ends_.contains(var) ? ends_.at(var) : Index(var.extent());
+      const int64_t usual = std::clamp<int64_t>(as_usual(end).range().max, 1, var.extent());
+      shape.push_back(end.vars().empty() ? end : Index(usual));
+      (moves(var) ? steps : sharers) *= usual;
     }
     const int64_t bytes = panel.extent * byte_size(weights->buffer->dtype);
     const bool is_dense = panel.extent <= 2 * element_count(extents_of(varying));
@@ -132,18 +135,24 @@ class Prefetcher {
     if (!is_dense || sharers > kMaxSharers || bytes < kMinPanelBytes || bytes > room)
       return block({});
 
-    const int64_t share = ceil_div(panel.extent, element_count(shape));
-    const Index first = panel.min + panel.extent + flatten(as_indices(sweep), shape) * share;
+    const int64_t line = kAlignment / byte_size(weights->buffer->dtype);
+    const Index share = floor_div(Index(panel.extent - 1), shape.count()) + 1;
+    const Index first = panel.min + panel.extent + (flatten(as_indices(sweep), shape) * share);
+    // Where the sizes decide a step's share, there are enough hints for a run with few tiles.
+    const int64_t count = ceil_div(
+        share.is_constant() ? share.constant() : panel.extent / (steps * kFewSharers), line);
     std::vector<Stmt> hints;
-    for (int64_t i = 0; i < share; i += kAlignment / byte_size(weights->buffer->dtype)) {
-      hints.push_back(prefetch(weights->buffer, first + i));
+    hints.reserve(count);
+    for (int64_t i = 0; i < count; ++i) {
+      const Index along = share.is_constant() ? Index(i * line) : floor_div(share * i, count);
+      hints.push_back(prefetch(weights->buffer, first + along));
     }
     return block(hints);
   }
 
   const Machine& machine_;
-  std::vector<Var> loops_;        // Outermost first.
-  std::map<Var, int64_t> usual_;  // The iterations of those that sizes end.
+  std::vector<Var> loops_;     // Outermost first.
+  std::map<Var, Index> ends_;  // Of those that sizes end.
 };
 
 }  // namespace
