@@ -28,6 +28,7 @@ PROGRAMS = {
     "dask_scoring.py": "test_saving.py::test_the_dask_example",
     "firmware": "test_firmware.py::test_the_example_runs_with_make",
     "small_network.py": "test_models.py::test_the_demo",
+    "text_models.py": "test_docs.py::test_the_examples_run",
 }
 # By page and language.
 BLOCKS_RUN_ELSEWHERE = {
@@ -70,6 +71,7 @@ C_CONTEXTS = {
         void *arena, *frame, *outputs[1]; const void *inputs[1]; int next_frame(void *);""",
     "nnapi.md": f"{A_STUB} const char *files_directory;",
     "runtimes.md": "int read_frame(void *, size_t); void use(void *);",
+    "sizes.md": "",
     "sophon.md": f"{A_STUB} bm_image images[4];",
     "vulkan.md": f"""{A_STUB}
         VkInstance instance; VkPhysicalDevice physical_device; VkDevice device; VkQueue queue;

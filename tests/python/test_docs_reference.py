@@ -8,6 +8,8 @@ import subprocess
 import sys
 from functools import cache
 
+import numpy as np
+import onnx.parser
 import pytest
 
 import compare
@@ -111,8 +113,11 @@ def test_the_passes_in_tables_exist():
 def test_every_key_of_the_report_is_listed():
     toy = SAMPLES / "accelerator" / "toy.py"
     report = plait.compile(SAMPLES / "model.onnx", accelerator=toy).report
+    x = te.placeholder(("n",), name="x")
+    free = plait.compile(plait.Graph([x], [x + 1]))
+    free(np.ones(2, np.float32))
     text = section("zero-copy.md", "The report").partition("| The reason says |")[0]
-    assert sorted(column(text)) == sorted(report)
+    assert sorted(column(text)) == sorted(report | free.report)
     for key in ("kernels", "copies"):
         (row,) = [row for row in text.splitlines() if row.startswith(f"| `{key}` |")]
         assert sorted(column(row, 1)) == sorted(report[key][0])
@@ -140,6 +145,15 @@ def test_every_macro_of_the_header_is_listed(tmp_path):
     assert {name.replace("OUTPUT0", "INPUT0") for name in listed} == {
         name.replace("OUTPUT0", "INPUT0") for name in defined
     }
+
+
+def test_every_macro_for_sizes_is_listed(tmp_path):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        noise (float[n] x) => (float[n] y) { y = RandomUniformLike(x) }""")
+    plait.emit(model, tmp_path, bounds={"n": 4})
+    defined = re.findall(r"#define (NET_\w*(?:SLOT|BOUND)\w*)", (tmp_path / "net.h").read_text())
+    assert sorted(column(section("sizes.md", "Emitted C and objects"))) == sorted(defined)
 
 
 # Commands
