@@ -80,15 +80,20 @@ class Program:
         flags = [*STRICT, *flags, f"-DSKEW={int(SANITIZERS[0] not in flags)}", "-I", folder]
         execute(compiler, *flags, HARNESS, model, *mapping, "-lm", "-o", self.path)
 
-    def run(self, inputs, like, share=False, pool=True):
+    def run(self, inputs, like, share=False, pool=True, sizes=None):
         """Returns the outputs, shaped as `like`. Sets `status`, `launches` and `inputs_afterwards`.
 
         With `share`, each output that can be in an input's memory is given that address.
+        `sizes` has the free dimensions. `shapes` is set to those that the run wrote, by output.
         """
         arguments = [*self._place("INPUT", inputs, False), *self._place("OUTPUT", like, share)]
         # Looking for leaks is most of a short run, and the model calls no allocator.
         environment = {"ASAN_OPTIONS": "detect_leaks=0"} | ({} if pool else {"NO_POOL": "1"})
         environment["WEIGHTS"] = str(self.folder / "net.weights")
+        slots = [-1] * self.macros.get("SIZE_SLOTS", 0)
+        for name, size in (sizes or {}).items():
+            slots[self.macros[f"SLOT_OF_{name.upper()}"]] = size
+        environment["SIZES"] = " ".join(map(str, slots))
         done = subprocess.run(
             [*self.emulator, self.path, *map(str, arguments)],
             input=b"".join(x.tobytes() for x in inputs),
@@ -97,12 +102,31 @@ class Program:
         )
         assert (done.returncode, done.stderr) == (0, b""), done.stderr.decode(errors="replace")
         arrays, offset = [], 0
-        for x in [np.zeros(2, np.intc), *inputs, *like]:
+        for x in [np.zeros(2, np.intc), *inputs, *like, np.int64(slots)]:
             arrays.append(np.frombuffer(done.stdout, x.dtype, x.size, offset).reshape(x.shape))
             offset += x.nbytes
+        slots, self.shapes = arrays.pop().tolist(), {}
+        for i in range(len(like)):
+            if (first := self.macros.get(f"OUTPUT{i}_SHAPE_SLOT")) is not None:
+                self.shapes[i] = tuple(slots[first : first + self.macros[f"OUTPUT{i}_RANK"]])
         self.status, self.launches = arrays[0].tolist()
         self.inputs_afterwards = arrays[1 : 1 + len(inputs)]
         return arrays[1 + len(inputs) :]
+
+    def run_at(self, sizes, inputs, like, **options):
+        """A run that must succeed, and write back the shapes of `like`."""
+        results = self.run(inputs, like, sizes=sizes, **options)
+        assert self.status == 0, f"net_run returned {self.status} at {sizes}"
+        for i, x in enumerate(like):
+            most = self.macros[f"OUTPUT{i}_BYTES"]
+            assert x.nbytes <= most if i in self.shapes else x.nbytes == most, f"output {i}"
+            assert self.shapes.get(i, x.shape) == x.shape, f"output {i} is {self.shapes[i]}"
+        return results
+
+    def room_for_outputs(self):
+        """What stands for `like` where the shapes are not known."""
+        count = self.macros["OUTPUT_COUNT"]
+        return [np.empty(self.macros[f"OUTPUT{i}_BYTES"], np.uint8) for i in range(count)]
 
     def _place(self, kind, arrays, share):
         """The harness's arguments for these ports."""
@@ -110,7 +134,7 @@ class Program:
         assert len(arrays) == facts[f"{kind}_COUNT"]
         for i, array in enumerate(arrays):
             port = f"{kind}{i}"
-            assert array.nbytes == facts[f"{port}_BYTES"]
+            assert array.nbytes == facts[f"{port}_BYTES"] or "SIZE_SLOTS" in facts
             yield from (array.nbytes, facts[f"{port}_ALIGN"])
             if f"{port}_OFFSET" in facts:
                 yield from (IN_ARENA, facts[f"{port}_OFFSET"])
@@ -118,3 +142,8 @@ class Program:
                 yield from (facts[f"{port}_SHARES_INPUT"], facts[f"{port}_SHARES_OFFSET"])
             else:
                 yield from (IN_ITSELF, 0)
+
+
+def sanitized(folder):
+    """Code for free dimensions is long, and GCC takes 3 times as long to sanitize it."""
+    return Program(folder, CLANG, ["-O0", *SANITIZERS])

@@ -51,12 +51,13 @@ def emit_within_limit(model, folder, ram_share=None, **options):
 
 
 def _on_board(model, folder, inputs, like, options):
-    """None if the model is too large for the board."""
+    """None if the model is too large for the board, or has sizes."""
     require_tools(*TOOLS)
     if len(inputs) + len(like) > BOARD_PORTS or sum(x.nbytes for x in inputs) > BOARD_RAM:
         return None
     emit_within_limit(model, folder, name="fuzz", **options)  # The Makefile writes "net" itself.
-    if Layout(folder / "fuzz.h").size > BOARD_RAM:
+    header = folder / "fuzz.h"
+    if "SIZE_SLOTS" in emitted.macros(header) or Layout(header).size > BOARD_RAM:
         return None
     try:
         firmware = Firmware(folder, options["cpu"], ["fuzz"])
@@ -69,15 +70,15 @@ def _on_board(model, folder, inputs, like, options):
     return [np.frombuffer(data, x.dtype).reshape(x.shape) for data, x in pairs]
 
 
-def run_emitted(model, inputs, like, **options):
+def run_emitted(model, inputs, like, sizes=None, **options):
     """Returns the outputs, shaped as `like`."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if options.get("cpu") in CORTEX_M:
             results = _on_board(model, folder, inputs, like, options)
-            return results or run_emitted(model, inputs, like, **options | {"cpu": "generic"})
+            return results or run_emitted(
+                model, inputs, like, sizes, **options | {"cpu": "generic"}
+            )
         emit_within_limit(model, folder, **options)
         program = emitted.Program(folder, flags=["-O1"])
-        results = program.run(inputs, like)
-        assert program.status == 0, f"net_run returned {program.status}"
-        return results
+        return program.run_at(sizes, inputs, like)

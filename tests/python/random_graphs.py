@@ -20,7 +20,8 @@ import plait
 import random_arrays
 import random_operators
 from plait import ops, te
-from random_operators import is_exact, is_float, is_number
+from plait._dim import is_fixed
+from random_operators import has_elements, is_exact, is_float, is_number
 
 MAX_SIZE = 12_000
 MAX_PRODUCTS = 300_000
@@ -34,7 +35,8 @@ class Value:
     peak: float = 0.0  # Bounds the elements, and the partial sums that led to them.
 
     def __post_init__(self):
-        self.shape, self.dtype, self.ndim = self.array.shape, self.array.dtype, self.array.ndim
+        self.shape = (self.array if self.tensor is None else self.tensor).shape
+        self.dtype, self.ndim = self.array.dtype, self.array.ndim
         self.is_float = self.dtype.kind == "f"
         self.wide = self.array.astype(np.float64) if self.is_float else self.array
         self.peak = max(self.peak, largest(self.array))
@@ -55,6 +57,15 @@ class RandomGraph:
         self.values, self.sources = [], []
         self.focus = None  # The value that `pick` must take, if it can.
         self.dtype = self.random.choice(["float32"] * 12 + oracles.DTYPES)
+        steps = self.steps()
+        steps += [functools.partial(step, self) for step in favoured] * len(steps)
+        self.outputs = []
+        self.source(self.shape(self.random.choice([0, 1, 2, 2, 3, 4, 4, 4])), self.dtype)
+        for _ in range(self.random.randint(2, 8)):
+            self.random.choice(steps)()
+        self.finish()
+
+    def steps(self):
         steps = [
             *[self.arithmetic, self.rearrange, self.slice, self.conv] * 3,
             *[self.unary, self.concatenate, self.reduce, self.matmul] * 2,
@@ -65,12 +76,9 @@ class RandomGraph:
         if self.chance(0.7):
             steps += [self.view_chain, self.fan_out, self.regroup, self.grow, self.update_chain] * 5
             steps += [self.layers] * 5
-        steps += [functools.partial(step, self) for step in favoured] * len(steps)
-        self.outputs = []
-        self.source(self.shape(self.random.choice([0, 1, 2, 2, 3, 4, 4, 4])), self.dtype)
-        for _ in range(self.random.randint(2, 8)):
-            self.random.choice(steps)()
+        return steps
 
+    def finish(self):
         # Extra outputs may be inputs, constants, shared values, or repeats.
         self.outputs += [self.values[-1], *self.random.choices(self.values, k=self.integer(0, 2))]
         while self.chance(0.3):
@@ -87,6 +95,24 @@ class RandomGraph:
 
     def integer(self, low, high):
         return self.random.randint(low, high)
+
+    def ordered(self, count, high):
+        return sorted(self.integer(0, high) for _ in range(count))
+
+    def actual(self, lengths):
+        """What NumPy is given for these. This and the next two matter only to `RandomSizes`."""
+        return lengths
+
+    def as_drawn(self, fact):
+        """Marks a fact about the arrays that decides what is drawn."""
+        return fact
+
+    def allows(self, condition):
+        """Marks such a fact, without which the arrays would be no judge."""
+        return condition
+
+    def length(self):
+        return self.integer(1, 9)
 
     def chance(self, probability):
         return self.random.random() < probability
@@ -105,13 +131,18 @@ class RandomGraph:
             shape[self.random.choice([min(1, rank - 1), -1])] = self.channels()
         return tuple(shape)
 
+    def image_shape(self):
+        return 1, self.channels(), self.integer(4, 12), self.integer(4, 12)
+
     def source(self, shape, dtype, constant=0.0, array=None):
         """A new input, or with probability `constant` a new constant."""
         if array is None:
             seed = self.integer(0, 2**32)
-            array = oracles.sample(shape, dtype, seed)
+            array = oracles.sample(self.actual(shape), dtype, seed)
             if array.dtype.kind in "iu" and seed % 2:
-                array = random_arrays.large_integers(np.random.default_rng(seed), shape, dtype)
+                array = random_arrays.large_integers(
+                    np.random.default_rng(seed), array.shape, dtype
+                )
         array = np.asarray(array)
         if self.chance(constant):
             return Value(ops.constant(array), array)
@@ -120,14 +151,18 @@ class RandomGraph:
         self.values.append(value)
         return value
 
+    def passing(self, values, tests):
+        return [v for v in values if self.allows(all(test(v) for test in tests))]
+
     def pick(self, *tests, rank=None):
         """A value that passes the tests, most often a recent one, or else a new input."""
         ranks = range(5) if rank is None else rank
-        fits = [v for v in self.values if v.ndim in ranks and all(test(v) for test in tests)]
+        fits = self.passing([v for v in self.values if v.ndim in ranks], tests)
         while not fits:
             dtype = self.random.choice([self.dtype, self.dtype, "float32"])
             shape = self.shape(self.random.choice(ranks))
-            if all(test(Value(None, np.zeros(shape, dtype))) for test in tests):
+            blank = Value(te.placeholder(shape, dtype), np.zeros(self.actual(shape), dtype))
+            if self.passing([blank], tests):
                 fits = [self.source(shape, dtype)]
         if any(value is self.focus for value in fits):
             return self.focus
@@ -136,7 +171,7 @@ class RandomGraph:
     def partner(self, x, shape, *tests):
         """A value of `x`'s dtype and of `shape`: an existing one if possible."""
         fits = [v for v in self.values if (v.shape, v.dtype) == (tuple(shape), x.dtype)]
-        fits = [v for v in fits if all(test(v) for test in tests)]
+        fits = self.passing(fits, tests)
         if fits and self.chance(0.7):
             return self.random.choice(fits)
         return self.source(tuple(shape), x.dtype, constant=0.6)
@@ -152,7 +187,7 @@ class RandomGraph:
 
         A step that is `whole` takes whole numbers to whole numbers, so it may not round at all.
         """
-        assert tensor.shape == np.shape(array)
+        assert self.actual(tensor.shape) == np.shape(array), (tensor, np.shape(array))
         if tensor.dtype.kind == "f":
             info = np.finfo(tensor.dtype)
             peak = max(peak, largest(array))
@@ -160,15 +195,16 @@ class RandomGraph:
                 # float16 is computed in float32, and rounded once.
                 inner = roundings * min(float(info.eps), 2.0**-23)
                 error += (inner + float(info.eps) * (roundings > 0)) * (peak + error)
-            if peak > min(float(info.max) / 2, 1e9) or error > 0.05 * peak:
+            is_in_range = np.isfinite(array).all() and peak <= min(float(info.max) / 2, 1e9)
+            if not self.allows(is_in_range) or self.as_drawn(error > 0.05 * peak):
                 return
-        if tensor.size <= MAX_SIZE:
+        if self.as_drawn(np.size(array) <= MAX_SIZE):
             self.values.append(Value(tensor, np.asarray(array).astype(tensor.dtype), error, peak))
 
     def both(self, name, x, *arguments, **options):
         """Applies a function that `ops` and NumPy share, and that does no arithmetic."""
         tensor = getattr(ops, name)(x.tensor, *arguments, **options)
-        self.keep(tensor, getattr(np, name)(x.array, *arguments, **options), x.error)
+        self.keep(tensor, getattr(np, name)(x.array, *self.actual(arguments), **options), x.error)
 
     def apply(self, x, *steps):
         """The result of one of the steps, taken on `x` if that suits it. `x` if there is none."""
@@ -194,10 +230,9 @@ class RandomGraph:
         """Splits a value, works on some parts, and joins them in any order, as ShuffleNet does."""
         x = self.pick(rank=range(1, 5))
         axis = self.integer(0, x.ndim - 1)
-        cuts = sorted(self.integer(0, x.shape[axis]) for _ in range(self.integer(1, 2)))
-        parts = []
-        pieces = zip(ops.split(x.tensor, cuts, axis), np.split(x.array, cuts, axis), strict=True)
-        for tensor, array in pieces:
+        cuts = self.ordered(self.integer(1, 2), x.shape[axis])
+        parts, arrays = [], np.split(x.array, self.actual(cuts), axis)
+        for tensor, array in zip(ops.split(x.tensor, cuts, axis), arrays, strict=True):
             self.values.append(Value(tensor, array, x.error, x.peak))
             parts.append(self.alike(self.values[-1]) if self.chance(0.6) else self.values[-1])
         self.join(self.random.sample(parts, len(parts)), axis)
@@ -222,7 +257,7 @@ class RandomGraph:
 
     def layers(self):
         """Kernels in a row, each of which may write over what it has finished reading."""
-        x = self.source((1, self.channels(), self.integer(4, 12), self.integer(4, 12)), self.dtype)
+        x = self.source(self.image_shape(), self.dtype)
         for _ in range(self.integer(3, 5)):
             x = self.apply(x, self.conv, self.conv, self.pool, self.stencil, self.matmul, self.pad)
         self.outputs.append(x)
@@ -233,21 +268,25 @@ class RandomGraph:
         return y if (y.shape, y.dtype) == (x.shape, x.dtype) else x
 
     def contiguous_part(self, x):
-        start, stop = sorted(self.integer(0, x.array.size) for _ in "ab")
+        start, stop = self.ordered(2, x.tensor.size)
         part = slice(start, stop) if self.chance(0.6) else slice(None)
-        return Value(ops.reshape(x.tensor, -1)[part], x.array.reshape(-1)[part], x.error)
+        return Value(
+            ops.reshape(x.tensor, -1)[part], x.array.reshape(-1)[self.actual(part)], x.error
+        )
 
     def shuffle(self):
-        x = self.pick(lambda v: v.array.size, rank=range(1, 5))
+        x = self.pick(has_elements, rank=range(1, 5))
         axis = self.integer(0, x.ndim - 1)
         n = x.shape[axis]
         groups = self.random.choice([d for d in range(2, 5) if n % d == 0] or [1])
-        split = (math.prod(x.shape[:axis]), groups, n // groups, -1)
+        split = (math.prod(x.shape[:axis]), groups, n // groups, math.prod(x.shape[axis + 1 :]))
 
-        def shuffled(module, a):
-            return module.reshape(module.transpose(module.reshape(a, split), (0, 2, 1, 3)), x.shape)
+        def shuffled(module, a, shape):
+            return module.reshape(module.transpose(module.reshape(a, shape), (0, 2, 1, 3)), a.shape)
 
-        self.keep(shuffled(ops, x.tensor), shuffled(np, x.array), x.error)
+        self.keep(
+            shuffled(ops, x.tensor, split), shuffled(np, x.array, self.actual(split)), x.error
+        )
 
     def arithmetic(self):
         a = self.pick(is_number)
@@ -316,12 +355,15 @@ class RandomGraph:
             shape = [self.extent() if n == 1 else n for n in (1, *x.shape)[-4:]]
             self.both("broadcast_to", x, shape)
         else:
-            rest, shape = x.array.size, []
-            for _ in range(self.integer(0, 3)):
-                divisors = [d for d in range(1, min(rest, 80) + 1) if rest % d == 0]
-                shape.append(self.random.choice(divisors or [2]))
-                rest //= shape[-1]
-            self.both("reshape", x, self.random.sample([*shape, rest], len(shape) + 1))
+            self.both("reshape", x, self.regrouped(x.shape))
+
+    def regrouped(self, extents):
+        rest, shape = math.prod(extents), []
+        for _ in range(self.integer(0, 3)):
+            divisors = [d for d in range(1, min(rest, 80) + 1) if rest % d == 0]
+            shape.append(self.random.choice(divisors or [2]))
+            rest //= shape[-1]
+        return self.random.sample([*shape, rest], len(shape) + 1)
 
     def slice(self):
         x = self.pick()
@@ -330,11 +372,11 @@ class RandomGraph:
             start, stop = self.integer(0, n // 2), self.integer(n // 2 + 1, n + 1)
             step = self.random.choice([1, 1, 2, 3])
             options = [slice(None)] * 4 + [slice(start, stop, step)] * 3
-            options += [slice(stop, None, -step)] + ([self.integer(-n, n - 1)] if n else [])
+            options += [slice(stop, None, -step)] + ([self.integer(-n, n - 1)] if n != 0 else [])
             key.append(self.random.choice(options))
         if x.ndim < 4 and self.chance(0.2):
             key.insert(self.integer(0, x.ndim), None)
-        self.keep(x.tensor[tuple(key)], x.array[tuple(key)], x.error)
+        self.keep(x.tensor[tuple(key)], x.array[self.actual(tuple(key))], x.error)
 
     def concatenate(self):
         x = self.pick(rank=range(1, 5))
@@ -356,50 +398,58 @@ class RandomGraph:
     def pad(self):
         x = self.pick(rank=range(1, 5))
         widths = [[self.random.choice([0, 0, 1, 2]) for _ in "ab"] for _ in x.shape]
-        if x.array.size and self.chance(0.3):
-            self.both(
-                "pad", x, widths, mode=self.random.choice(["edge", "reflect", "symmetric", "wrap"])
-            )
+        if has_elements(x) and self.chance(0.3):
+            mode = self.random.choice(["edge", "reflect", "symmetric", "wrap"])
+            # A mirrored border may not be wider than a free length.
+            free = [d for d, n in enumerate(x.shape) if not is_fixed(n) and any(widths[d])]
+            fits = all(max(widths[d]) + (mode == "reflect") <= x.array.shape[d] for d in free)
+            if self.allows(fits or mode in ("edge", "wrap")):
+                self.both("pad", x, widths, mode=mode)
         else:
             fill = self.integer(0, 1)
             array = np.pad(x.array, widths, constant_values=fill)
             self.keep(ops.pad(x.tensor, widths, fill), array, x.error)
 
     def indices(self, shape, extent):
-        array = np.random.default_rng(self.integer(0, 2**32)).integers(-extent, extent, shape)
+        numbers = np.random.default_rng(self.integer(0, 2**32))
+        array = numbers.integers(*self.actual((-extent, extent, shape)))
         dtype = "int32" if self.chance(0.5) else "int64"
-        return self.source(shape, dtype, constant=0.5, array=array.astype(dtype))
+        return self.source(shape, dtype, constant=0.5 * is_fixed(extent), array=array.astype(dtype))
 
     def take(self):
-        x = self.pick(lambda v: v.array.size, rank=range(1, 5))
+        x = self.pick(has_elements, rank=range(1, 5))
         axis = self.integer(0, x.ndim - 1)
         at = self.indices(self.shape(self.integer(0, min(2, 5 - x.ndim))), x.shape[axis])
         self.keep(ops.take(x.tensor, at.tensor, axis), np.take(x.array, at.array, axis), x.error)
 
     def update(self):
-        x = self.pick(lambda v: v.array.size, rank=range(1, 5))
+        x = self.pick(has_elements, rank=range(1, 5))
         array = x.array.copy()
         if self.chance(0.3):
             axis = self.integer(0, x.ndim - 1)
             shape = (*x.shape[:axis], self.extent(), *x.shape[axis + 1 :])
             at, new = self.indices(shape, x.shape[axis]), self.partner(x, shape)
-            for i in np.ndindex(shape):
+            for i in np.ndindex(at.array.shape):
                 array[(*i[:axis], at.array[i], *i[axis + 1 :])] = new.array[i]
             tensor = ops.scatter(x.tensor, at.tensor, new.tensor, axis)
         else:
             starts = [self.integer(0, n - 1) for n in x.shape]
             strides = [self.random.choice([1, 1, 2, -1]) for _ in x.shape]
-            region = array[tuple(map(slice, starts, [None] * x.ndim, strides))]
+            array[self.actual(tuple(starts))]  # It raises an error if there is no such element.
+            key = tuple(map(slice, starts, [None] * x.ndim, strides))
+            shape = x.tensor[key].shape
             if self.chance(0.5):
-                region = region[tuple(slice(self.integer(1, n)) for n in region.shape)]
+                shape = [self.integer(1, n) for n in shape]
+            corner = tuple(map(slice, shape))
             if self.chance(0.3):  # The update reads the tensor that it changes.
-                corner = tuple(slice(n) for n in region.shape)
-                new = Value(x.tensor[corner], x.array[corner], x.error)
+                new = Value(x.tensor[corner], x.array[self.actual(corner)], x.error)
             else:
-                new = self.partner(x, region.shape)
-            region[...] = new.array
+                new = self.partner(x, shape)
+            array[self.actual(key)][self.actual(corner)] = new.array
             begin = [
-                self.source((), "int64", array=start).tensor if self.chance(0.3) else start
+                self.source((), "int64", array=self.actual(start)).tensor
+                if self.chance(0.3)
+                else start
                 for start in starts
             ]
             tensor = ops.strided_set(x.tensor, new.tensor, begin, strides)
@@ -408,12 +458,13 @@ class RandomGraph:
     def reduce(self):
         x = self.pick()
         axes = tuple(d for d in range(x.ndim) if self.chance(0.5))
-        count = math.prod(x.shape[d] for d in axes)
+        count = math.prod(x.array.shape[d] for d in axes)
+        has_terms = self.as_drawn(count > 0)
         options = {"axis": axes, "keepdims": self.chance(0.5)}
         if not is_number(x) or self.chance(0.3):
-            if count:
+            if has_terms:
                 self.both(self.random.choice(["min", "max"]), x, **options)
-        elif x.is_float and count and self.chance(0.4):
+        elif x.is_float and has_terms and self.chance(0.4):
             tensor, array = ops.mean(x.tensor, **options), x.wide.mean(**options)
             self.keep(tensor, array, x.error, roundings=count + 1, peak=x.peak, whole=False)
         else:
@@ -421,12 +472,13 @@ class RandomGraph:
             self.keep(tensor, array, count * x.error, roundings=count, peak=count * x.peak)
 
     def argmax(self):
-        x = self.pick(is_exact, lambda v: v.array.size, rank=range(1, 5))
+        x = self.pick(is_exact, has_elements, rank=range(1, 5))
         self.both(self.random.choice(["argmin", "argmax"]), x, axis=self.integer(0, x.ndim - 1))
 
     def bilinear(self, tensor, twin, a, b, terms):
         """Records sums of `terms` products of `a` and `b`."""
-        if tensor.size * terms <= MAX_PRODUCTS:
+        terms = self.actual(terms)
+        if self.as_drawn(self.actual(tensor.size) * terms <= MAX_PRODUCTS):
             error = terms * (a.error * (b.peak + b.error) + b.error * a.peak)
             peak = largest(twin(np.abs(a.wide), np.abs(b.wide))) if a.is_float else 0
             self.keep(tensor, twin(a.wide, b.wide), error, roundings=terms + 1, peak=peak)
@@ -452,7 +504,7 @@ class RandomGraph:
 
     def stencil(self):
         """Guarded and wrapped subscripts along one axis, written by hand."""
-        x = self.pick(is_number, lambda v: v.array.size, rank=range(1, 5))
+        x = self.pick(is_number, has_elements, rank=range(1, 5))
         axis = self.integer(0, x.ndim - 1)
         n, shift, step = x.shape[axis], self.integer(1, 3), self.integer(1, 3)
 
@@ -464,16 +516,19 @@ class RandomGraph:
             return te.if_then_else(i >= shift, read(i - shift), 0) + read((i * step + 1) % n // 2)
 
         widths = [(shift if d == axis else 0, 0) for d in range(x.ndim)]
-        array = np.pad(x.wide, widths).take(range(n), axis)
-        array += x.wide.take((np.arange(n) * step + 1) % n // 2, axis)
+        places = np.arange(self.actual(n))
+        array = np.pad(x.wide, widths).take(places, axis)
+        array += x.wide.take((places * step + 1) % len(places) // 2, axis)
         self.keep(te.compute(x.shape, body), array, 2 * x.error, roundings=1)
 
     def window(self, x):
         """A layout, functions between it and NCHW, and a window that fits `x`."""
-        channels_last = self.chance(0.8 if x.shape[3] > x.shape[1] else 0.2)
+        shape = self.as_drawn(x.array.shape)
+        is_likely = shape[3] > shape[1] if is_fixed(*x.shape[1::2]) else is_fixed(x.shape[3])
+        channels_last = self.chance(0.8 if is_likely else 0.2)
         to_nchw, back = (oracles.to_nchw, oracles.to_nhwc) if channels_last else (np.asarray,) * 2
         rows = []
-        for n in to_nchw(x.array).shape[2:]:
+        for n in shape[1:3] if channels_last else shape[2:]:
             kernel, dilation = self.random.choice([1, 1, 2, 3, 3]), self.random.choice([1, 1, 1, 2])
             if (kernel - 1) * dilation >= n:
                 kernel, dilation = min(kernel, n + 1), 1
@@ -484,9 +539,11 @@ class RandomGraph:
         return "NHWC" if channels_last else "NCHW", to_nchw, back, kernel, geometry
 
     def conv(self):
-        x = self.pick(is_number, lambda v: v.array.size, rank=[4])
+        x = self.pick(is_number, has_elements, rank=[4])
         layout, to_nchw, back, kernel, geometry = self.window(x)
-        channels = to_nchw(x.array).shape[1]
+        channels = x.shape[layout.index("C")]
+        if not is_fixed(channels):
+            return
         groups = self.random.choice([1, 1, 1, channels, math.gcd(channels, 4)])
         filters = self.channels() if groups == 1 else groups * self.random.choice([1, 1, 2])
         shape = back(np.empty((filters, channels // groups, *kernel))).shape
@@ -501,7 +558,7 @@ class RandomGraph:
             self.batch_norm(self.values[-1], layout.index("C"))
 
     def pool(self):
-        x = self.pick(lambda v: v.array.size, rank=[4])
+        x = self.pick(has_elements, rank=[4])
         layout, to_nchw, back, kernel, geometry = self.window(x)
         geometry["dilation"] = (1, 1)  # So that no window lies wholly in the padding.
         if x.is_float and self.chance(0.5):
@@ -535,10 +592,10 @@ class RandomGraph:
     def normalize(self):
         x = self.pick(is_float, rank=range(1, 5))
         axis = self.integer(0, x.ndim - 1)
-        if self.chance(0.3):
+        if self.chance(0.3) and is_fixed(x.shape[axis]):
             self.batch_norm(x, axis)
             return
-        array, n = oracles.log_softmax(x.wide, axis), x.shape[axis]
+        array, n = oracles.log_softmax(x.wide, axis), x.array.shape[axis]
         if self.chance(0.5):
             tensor, array, peak = ops.softmax(x.tensor, axis), np.exp(array), 1
         else:

@@ -18,6 +18,7 @@ import plait
 import random_arrays
 from error_bounds import Bounded, NoOneAnswer, magnitude
 from plait import ops, te
+from plait._dim import is_fixed
 
 ONE, ZERO = Bounded(1.0, 0.0), Bounded(0.0, 0.0)
 FLOAT = np.dtype("float32")
@@ -26,6 +27,12 @@ STACKS = [
     *["convolution", "attention", "long_sum", "residual"],
     *["separable", "normalization", "long_product", "integer_layers"],
 ]
+
+
+class Free(int):
+    """An extent that is the size of a free dimension."""
+
+    name: str
 
 
 class Layer(NamedTuple):
@@ -74,16 +81,17 @@ def _conv2d(x, w, padding, groups, layout):
 
 
 class RandomLayers:
-    """It has the attributes of a `RandomGraph`."""
+    """It has the attributes of a `RandomGraph`. If it `frees` dimensions, `sizes` has them."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, frees=False):
+        self.frees = frees
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.has_non_finite = self.random.random() < 0.2
         self.stack, self.layers = STACKS[seed % len(STACKS)], []
         # Rings need the channels last, and a normalization of each channel needs them first.
         self.layout = "NHWC" if self.stack != "normalization" and self.chance(0.6) else "NCHW"
         while not self.layers:
-            self.placeholders, self.inputs = [], []
+            self.placeholders, self.inputs, self.sizes = [], [], {}
             # What came before a layer with no one answer is still tested.
             with np.errstate(all="ignore"), contextlib.suppress(NoOneAnswer):
                 getattr(self, self.stack)()
@@ -109,16 +117,29 @@ class RandomLayers:
     def channels(self, x):
         return x.shape[self.channel_axis(x)]
 
-    def input(self, array):
+    def free(self, name, size):
+        if not (self.frees and self.chance(0.75)):
+            return size
+        extent = Free(size)
+        extent.name = name
+        return extent
+
+    def input(self, array, shape=None):
+        """`shape` may have free extents. An image's is given with the channels first."""
+        if shape is not None and len(shape) == 4 and self.layout == "NHWC":
+            shape = [shape[axis] for axis in (0, 2, 3, 1)]
+        shape = shape or array.shape
+        self.sizes |= {n.name: int(n) for n in shape if isinstance(n, Free)}
+        shape = [n.name if isinstance(n, Free) else n for n in shape]
         self.inputs.append(array)
-        self.placeholders.append(te.placeholder(array.shape, array.dtype, f"x{len(self.inputs)}"))
+        self.placeholders.append(te.placeholder(shape, array.dtype, f"x{len(self.inputs)}"))
         return Layer(self.placeholders[-1], _exact(array))
 
     def data(self, *shape):
         x = random_arrays.for_a_layer(self.numbers, shape)
         if self.has_non_finite:
             x = random_arrays.with_a_few_non_finite(self.numbers, x)
-        return self.input(self.laid_out(x.astype(FLOAT)))
+        return self.input(self.laid_out(x.astype(FLOAT)), shape)
 
     def keep(self, tensor, result, is_exact=False):
         size = magnitude(result.value).max()
@@ -147,14 +168,14 @@ class RandomLayers:
 
     def matmul(self, a, b):
         operands = [a.result, bounds.flushable(b.result, FLOAT)]
-        return self.summed(a.tensor @ b.tensor, np.matmul, operands, a.shape[-1])
+        return self.summed(a.tensor @ b.tensor, np.matmul, operands, a.wide.shape[-1])
 
     def add(self, a, b):
         return self.keep(a.tensor + b.tensor, bounds.affine(a.result, ONE, b.result, FLOAT))
 
     def tail(self, x):
         """What a compiler folds into a layer. It may hide the layer's faults, so some have none."""
-        if self.chance(0.4):
+        if self.chance(0.4) and is_fixed(self.channels(x)):
             shape = (self.channels(x), *[1] * (len(x.shape) - 1 - self.channel_axis(x)))
             scale = self.choice(random_arrays.normal, random_arrays.wide)(self.numbers, shape)
             scale = scale.astype(FLOAT)
@@ -168,10 +189,10 @@ class RandomLayers:
         return x
 
     def sides(self, least):
-        return [self.random.randint(least, 40) for _ in "hw"]
+        return [self.free(name, self.random.randint(least, 40)) for name in ("height", "width")]
 
     def image(self, channels):
-        return self.data(self.choice(1, 1, 1, 2), channels, *self.sides(14))
+        return self.data(self.free("batch", self.choice(1, 1, 1, 2)), channels, *self.sides(14))
 
     def convolution(self):
         widths = 24, 32, 32, 33, 48, 64
@@ -198,18 +219,23 @@ class RandomLayers:
     def attention(self):
         heads, depth = self.choice(1, 2, 4), self.choice(8, 33, 64)
         count, length = self.choice(1, 31, 64, 128), self.choice(64, 197, 512, 1500)
+        count, length = self.free("count", count), self.free("length", length)
         sharpness = self.choice(0, 0.1, 1, 1, 20) / math.sqrt(depth)
-        q = self.input((self.numbers.normal(0, sharpness, (heads, count, depth))).astype(FLOAT))
+
+        def normal(deviation, *shape):
+            return self.input(self.numbers.normal(0, deviation, shape).astype(FLOAT), shape)
+
         scores = self.matmul(
-            q, self.input(self.numbers.normal(0, 1, (heads, depth, length)).astype(FLOAT))
+            normal(sharpness, heads, count, depth), normal(1, heads, depth, length)
         )
         if self.chance(0.4):
             is_hidden = np.arange(length) > self.numbers.integers(length, size=(count, 1))
             mask = np.where(is_hidden, self.choice(-1e4, -np.inf), 0).astype(FLOAT)
-            scores = self.add(scores, self.input(mask))
+            scores = self.add(scores, self.input(mask, (count, length)))
         weights = self.keep(ops.softmax(scores.tensor), bounds.softmax(scores.result, -1, FLOAT))
         if self.chance(0.2):  # They overflow if the division comes last.
-            values = self.input(self.numbers.uniform(1e36, 3e37, (length, depth)).astype(FLOAT))
+            huge = self.numbers.uniform(1e36, 3e37, (length, depth)).astype(FLOAT)
+            values = self.input(huge, (length, depth))
         else:
             values = self.data(heads, length, depth)
         self.matmul(weights, values)
@@ -220,6 +246,7 @@ class RandomLayers:
             self.choice(0, 1, 2), random_arrays.long_extent(self.numbers, math.prod(shape))
         )
         axes = tuple(d for d, n in enumerate(shape) if n == max(shape) or self.chance(0.4))
+        shape = [self.free(f"axis{d}", n) for d, n in enumerate(shape)]
         x, name = self.data(*shape), self.choice("sum", "mean", "variance")
         if name == "variance":
             distance = x.tensor - ops.mean(x.tensor, axes, keepdims=True)
@@ -235,21 +262,26 @@ class RandomLayers:
 
     def long_product(self):
         rows, columns = self.choice(1, 1, 3, 8, 13), self.choice(1, 2, 8, 17, 32)
-        x = self.data(rows, random_arrays.long_extent(self.numbers, max(rows, columns)))
+        depth = self.free("depth", random_arrays.long_extent(self.numbers, max(rows, columns)))
+        x = self.data(self.free("rows", rows), depth)
         kind = self.choice(random_arrays.weights, random_arrays.flat, random_arrays.two_toned)
-        w = kind(self.numbers, (columns, x.shape[1])).T.astype(FLOAT, order="C")
-        self.tail(
-            self.matmul(x, Layer(ops.constant(w), _exact(w)) if self.chance(0.7) else self.input(w))
-        )
+        w = kind(self.numbers, (columns, depth)).T.astype(FLOAT, order="C")
+        if self.chance(0.7) and not isinstance(depth, Free):
+            self.tail(self.matmul(x, Layer(ops.constant(w), _exact(w))))
+        else:
+            self.tail(self.matmul(x, self.input(w, (depth, columns))))
 
     def normalization(self):
         if self.chance(0.5):
-            x, axis = self.data(self.choice(4, 64, 101), self.choice(64, 97, 768, 4096)), 1
+            rows = self.free("rows", self.choice(4, 64, 101))
+            x, axis = self.data(rows, self.free("columns", self.choice(64, 97, 768, 4096))), 1
         else:
             # After a convolution the channels may lie along the vectors, so each sum is serial.
             channels, rows = self.choice(3, 8, 16), self.random.randint(30, 400)
             columns = random_arrays.long_extent(self.numbers, channels) // rows + 1
-            x = self.data(1, self.choice(1, 3), rows, columns)
+            x = self.data(
+                1, self.choice(1, 3), self.free("rows", rows), self.free("columns", columns)
+            )
             x, axis = self.conv(x, channels, 1) if self.chance(0.7) else x, 2
         mean, variance = bounds.moments(x.result, range(axis, len(x.shape)), FLOAT)
         inverse = bounds.inverse_deviation(variance, 1e-5, FLOAT)
@@ -262,7 +294,7 @@ class RandomLayers:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         shape, least = (1, channels, *self.sides(10)), self.choice(low, high - 9)
         x = first = self.input(
-            self.laid_out(self.numbers.integers(least, high, shape, dtype, True))
+            self.laid_out(self.numbers.integers(least, high, shape, dtype, True)), shape
         )
         for _ in range(self.choice(1, 2, 2, 3)):
             groups, side = self.choice(1, 1, self.channels(x)), self.choice(1, 3, 3)

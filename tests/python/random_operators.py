@@ -6,6 +6,7 @@ import numpy as np
 
 import oracles
 from plait import ops, te
+from plait._dim import is_fixed, longer
 
 
 def is_exact(value):
@@ -21,7 +22,11 @@ def is_float(value):
 
 
 def has_elements(value):
-    return value.array.size
+    return 0 not in value.shape
+
+
+def shorter(first, second):
+    return -longer(-first, -second)
 
 
 def order(g):
@@ -31,15 +36,16 @@ def order(g):
     if kind != "top_k":
         g.both(kind, x, axis=axis, stable=True)
         return
-    options = {"k": g.integer(0, x.shape[axis]), "axis": axis, "largest": g.chance(0.7)}
-    for pair in zip(ops.top_k(x.tensor, **options), oracles.top_k(x.array, **options), strict=True):
+    k, options = g.integer(0, x.shape[axis]), {"axis": axis, "largest": g.chance(0.7)}
+    arrays = oracles.top_k(x.array, g.actual(k), **options)
+    for pair in zip(ops.top_k(x.tensor, k, **options), arrays, strict=True):
         g.keep(*pair)
 
 
 def running(g):
     x = g.pick(is_number, rank=range(1, 5))
     axis = g.integer(0, x.ndim - 1)
-    n = x.shape[axis]
+    n = x.array.shape[axis]
     if g.chance(0.5) or x.dtype == np.float16:
         tensor, array = ops.cumsum(x.tensor, axis), np.cumsum(x.wide, axis)
         g.keep(tensor, array, n * x.error, roundings=n, peak=n * x.peak)
@@ -57,8 +63,8 @@ def running(g):
 def statistic(g):
     x = g.pick(is_exact)
     options = {"axis": tuple(d for d in range(x.ndim) if g.chance(0.5)), "keepdims": g.chance(0.5)}
-    count = math.prod(x.shape[d] for d in options["axis"])
-    if x.is_float and count > 1 and g.chance(0.6):
+    count = math.prod(x.array.shape[d] for d in options["axis"])
+    if x.is_float and g.as_drawn(count > 1) and g.chance(0.6):
         options["ddof"] = g.integer(0, 1)
         tensor, array = ops.var(x.tensor, **options), x.wide.var(**options)
         g.keep(tensor, array, roundings=4 * count + 8, peak=8 * x.peak**2, whole=False)
@@ -76,7 +82,7 @@ def pattern(g):
         y, axis = g.partner(x, x.shape), g.integer(-x.ndim - 1, x.ndim)
         tensor, array = ops.stack([x.tensor, y.tensor], axis), np.stack([x.array, y.array], axis)
         g.keep(tensor, array, max(x.error, y.error))
-    elif kind == "along" and x.array.size:
+    elif kind == "along" and has_elements(x):
         shape = [g.random.choice([1, n]) for n in x.shape]
         shape[axis] = g.extent()
         at = g.indices(tuple(shape), x.shape[axis])
@@ -84,8 +90,8 @@ def pattern(g):
         g.keep(tensor, np.take_along_axis(x.array, at.array, axis), x.error)
     elif is_number(x):
         start, step = g.integer(0, 3), g.integer(1, 2)
-        bounds = start, start + step * min(x.shape[-1], 60), step
-        g.keep(ops.arange(*bounds, x.dtype), np.arange(*bounds, dtype=x.dtype))
+        bounds = start, start + step * shorter(x.shape[-1], 60), step
+        g.keep(ops.arange(*bounds, x.dtype), np.arange(*g.actual(bounds), dtype=x.dtype))
 
 
 def activation(g):
@@ -115,9 +121,12 @@ def attend(g):
     def is_small(value):
         return value.peak <= 8
 
-    q = g.pick(is_float, is_exact, is_small, has_elements, rank=range(2, 5))
+    def has_fixed_features(value):
+        return is_fixed(value.shape[-1])
+
+    q = g.pick(is_float, is_exact, is_small, has_elements, has_fixed_features, rank=range(2, 5))
     leading = [g.random.choice([1, n]) for n in q.shape[:-2]]
-    length, size = g.integer(1, 9), q.shape[-1]
+    length, size = g.length(), q.shape[-1]
     k = g.partner(q, (*leading, length, size), is_exact, is_small)
     v = g.partner(q, (*leading, length, g.integer(1, 9)), is_exact)
     mask = g.source((q.shape[-2], length), "bool", constant=0.5) if g.chance(0.4) else None
@@ -125,7 +134,7 @@ def attend(g):
     tensor = ops.attention(q.tensor, k.tensor, v.tensor, mask and mask.tensor, causal=causal)
     array = oracles.attention(q.wide, k.wide, v.wide, mask and mask.array, causal)
     # The exponential turns the rounding of a score into a share of its weight.
-    roundings = length + 16 + math.ceil(4 * q.peak * k.peak * size**0.5)
+    roundings = g.actual(length) + 16 + math.ceil(4 * q.peak * k.peak * size**0.5)
     g.keep(tensor, array, roundings=roundings, peak=v.peak, whole=False)
 
 
@@ -137,7 +146,7 @@ def einstein(g):
     labels = sorted({*left, *right})
     result = g.random.sample(labels, g.integer(0, min(4, len(labels))))
     equation = f"{left},{''.join(right)}->{''.join(result)}"
-    if math.prod(extents[label] for label in labels) > 100_000:
+    if g.as_drawn(g.actual(math.prod(extents[label] for label in labels)) > 100_000):
         return
     b = g.partner(a, [extents[label] for label in right])
     terms = math.prod(extents[label] for label in labels if label not in result)
@@ -149,7 +158,9 @@ def convolve(g):
     kind, rank = g.random.choice([("conv1d", 1), ("conv3d", 3), ("conv_transpose2d", 2)])
     x = g.pick(is_number, has_elements, rank=[min(rank + 2, 4)])
     image = x.tensor[None] if rank == 3 else x.tensor
-    kernel = [g.integer(1, min(n, 3)) for n in image.shape[2:]]
+    if not is_fixed(image.shape[1]):
+        return
+    kernel = [g.integer(1, min(n, 3)) for n in g.as_drawn(g.actual(image.shape[2:]))]
     channels = [g.integer(1, 5), image.shape[1]][:: -1 if rank == 2 else 1]
     w = g.source((*channels, *kernel), x.dtype, constant=0.85)
     stride = [g.integer(1, 2) for _ in kernel]
@@ -157,7 +168,7 @@ def convolve(g):
     oracle = oracles.conv_transpose if rank == 2 else oracles.conv
 
     def twin(data, weights):
-        return oracle(data.reshape(image.shape), weights, stride, padding)
+        return oracle(data.reshape(g.actual(image.shape)), weights, stride, padding)
 
     tensor = getattr(ops, kind)(image, w.tensor, stride=stride, padding=padding)
     if rank == 3:

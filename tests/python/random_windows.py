@@ -15,9 +15,9 @@ from random_graphs import Value
 
 
 class RandomWindows:
-    """It has the attributes of a `RandomGraph`."""
+    """It has the attributes of a `RandomGraph`. If it `frees` dimensions, `sizes` has them."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, frees=False):
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.dtype = np.dtype(self.choice("float32", "int8"))
         self.layout = self.choice("NHWC", "NHWC", "NCHW")
@@ -25,12 +25,17 @@ class RandomWindows:
         shape = (self.choice(1, 1, 1, 2), self.choice(1, 3, 4, 8, 16), *sides)
         array = self.numbers.integers(-8, 9, shape).astype(self.dtype)
         self.inputs = [self.laid_out(array)]
-        x = te.placeholder(self.inputs[0].shape, self.dtype, "x")
+        named = {"N": "batch", "H": "height", "W": "width"}
+        free = self.random.sample(list(named), self.choice(1, 2, 3)) if frees else []
+        extents = dict(zip("NCHW", shape, strict=True))
+        self.sizes = {named[axis]: extents[axis] for axis in free}
+        shape = [named[axis] if axis in free else extents[axis] for axis in self.layout]
+        x = te.placeholder(shape, self.dtype, "x")
         # Each tensor, beside its value with the channels first.
         layers = [(x, array)]
         for _ in range(self.random.randint(2, 5)):
             tensor, array = self.choice(self.conv, self.conv, self.pool)(*layers[-1])
-            alike = [layer for layer in layers if layer[1].shape == array.shape]
+            alike = [layer for layer in layers if layer[0].shape == tensor.shape]
             if alike and self.chance(0.7):
                 other, values = self.choice(*alike)
                 tensor, array = ops.maximum(tensor, other), np.maximum(array, values)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import plait
-from onnx_fuzz import layers
+from onnx_fuzz import free, layers
 from onnx_fuzz.case import Case, assemble, random_case, supported_operators
 from onnx_fuzz.compare import Verdict, expected_values, judge
 from onnx_fuzz.graph import Graph
@@ -27,6 +27,21 @@ def test_a_random_graph_agrees(seed):
     case = random_case(seed)
     verdict = judge(case, expected_values(case))
     assert not verdict.is_finding, f"{verdict}\n{case}"
+
+
+@pytest.mark.parametrize("seed", range(2, len(RULES), 8))
+def test_a_random_graph_agrees_at_other_sizes(seed):
+    case = random_case(seed, frees=True)
+    verdict = judge(case, expected_values(case))
+    assert not verdict.is_finding, f"{verdict}\n{case}"
+
+
+def test_most_cases_have_free_dimensions_and_results_at_small_sizes():
+    every = [free.other_runs(random_case(seed, frees=True)) for seed in range(2, 160, 8)]
+    judged = [[sizes for sizes, values in runs if values] for runs in every]
+    assert sum(map(bool, judged)) >= 14
+    for size in (0, 1, 3):
+        assert sum(any(size in sizes.values() for sizes in each) for each in judged) >= 8
 
 
 @pytest.mark.parametrize(
@@ -71,7 +86,8 @@ def test_a_planted_fault_is_found_and_shrunk_to_its_node():
         return judge(case, values, forgetting_relu), values
 
     seeds = itertools.count(sorted(RULES).index("Relu"), len(RULES))
-    cases = (case for case in map(random_case, seeds) if len(case.model.graph.node) > 3)
+    drawn = (random_case(seed, frees=False) for seed in seeds)
+    cases = (case for case in drawn if len(case.model.graph.node) > 3)
     found = next(case for case in itertools.islice(cases, 20) if examine(case)[0].kind == "wrong")
     small, verdict = shrink(found, examine)
     assert verdict.kind == "wrong"

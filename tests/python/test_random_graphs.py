@@ -9,11 +9,19 @@ import emitted
 import plait
 import random_operators
 from emitted_runs import CORTEX_M, random_memory_options, run_emitted
+from plait._dim import is_fixed
 from plait._internal import interpret
 from random_graphs import RandomGraph
 from random_layers import STACKS, RandomLayers
 from random_runs import assert_matches, run
 from random_schedules import printed_schedule
+from random_sizes import (
+    RandomSizes,
+    bounds_above,
+    run_at_each_size,
+    run_below_the_bounds,
+    run_emitted_at_each_size,
+)
 from random_windows import RandomWindows, random_kernel
 
 
@@ -135,6 +143,56 @@ def test_random_graph_in_c(graph_seed, tmp_path):
                 assert tensor.name in case.donated
             elif not options["io_in_arena"]:
                 assert program.inputs_afterwards[i].tobytes() == case.inputs[i].tobytes()
+
+
+def test_random_sizes(graph_seed, tmp_path):
+    """Building C is slow, so a quarter are emitted, and only some short ones take that target."""
+    case = RandomSizes.drawn(graph_seed)
+    choose = case.random.choice
+    print(f"seed {graph_seed}, bounds {case.bounds}\n{case.graph}")
+    run_at_each_size(case, threads=1, bounds=case.bounds)
+    options = {"threads": 2, "donate": case.donated}
+    if case.chance(0.85):
+        options["bounds"] = case.bounds
+    if case.chance(0.4):
+        options["disable"] = case.random.sample(plait.passes(), choose([1, 2, 10]))
+    run_at_each_size(case, **options)
+
+    options = {"threads": choose([1, 1, 3]), "donate": case.donated, "bounds": case.bounds}
+    if graph_seed % 4 == 3:
+        options["target"] = choose(["c"] * 7 + ["llvm"])
+        options["cpu"] = choose(["generic", "native"])
+        options["io_in_arena"] = case.chance(0.15)
+        print(f"emitted with {options}")
+        plait.emit(case.graph, tmp_path, **options)
+        run_emitted_at_each_size(case, emitted.sanitized(tmp_path))
+    elif graph_seed % 4 == 0:
+        source = plait.emit(case.graph, tmp_path, cpu="native", **options)[1]
+        if source.stat().st_size < 100_000:
+            run_at_each_size(case, target="c", **options)
+
+
+def test_random_layers_with_free_dimensions(graph_seed):
+    """One run, with NaN up to the bounds. Every third seed has windows in place of a stack."""
+    case = (RandomLayers if graph_seed % 3 else RandomWindows)(graph_seed, frees=True)
+    print(f"seed {graph_seed}\n{case.graph}")
+    if graph_seed % 12 != 3:
+        run_below_the_bounds(case, threads=case.choice(1, 2))
+        return
+    options = {"target": "llvm", "ram_share": case.choice(0, 0.5), "bounds": bounds_above(case)}
+    like = [x.array for x in case.outputs]
+    results = run_emitted(case.graph, case.inputs, like, case.sizes, **options)
+    assert_matches(results, case, f"emitted with {options}")
+
+
+def test_most_random_sizes_have_results_to_compare():
+    """A run has none if NumPy refuses its sizes, as it does the largest of no elements."""
+    cases = [RandomSizes.drawn(seed) for seed in range(60)]
+    judged = [[sizes for sizes, twin in case.runs() if twin] for case in cases]
+    for size, least in [(0, 30), (1, 45), (3, 20)]:
+        assert sum(any(size in sizes.values() for sizes in each) for each in judged) >= least
+    assert sum(not is_fixed(*x.shape) for case in cases for x in case.outputs) >= 100
+    assert sum(case.has_shape_from_data for case in cases) >= 5
 
 
 @pytest.mark.parametrize(

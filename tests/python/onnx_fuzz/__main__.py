@@ -13,8 +13,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+import plait
 from onnx_fuzz.case import random_case, supported_operators
 from onnx_fuzz.compare import Verdict, expected_values, judge
+from onnx_fuzz.free import other_runs
 from onnx_fuzz.runtimes import Rejected
 from onnx_fuzz.shrink import shrink
 
@@ -48,12 +50,13 @@ class Worker:
     def examine(self, case):
         try:
             values = case and self.call(expected_values, case)
+            runs = values and self.call(other_runs, case)
         except Rejected:
             return Verdict("invalid"), None
-        if values is None:
+        if values is None or runs is None:
             return Verdict("lost to a crash of ONNX Runtime"), None
         death = Verdict("crashed", f"it died, or took over {PATIENCE_SECONDS} seconds")
-        return self.call(judge, case, values) or death, values
+        return self.call(judge, case, values, plait.compile, runs) or death, values
 
 
 def report(seed, case, verdict):

@@ -9,11 +9,13 @@ import onnx
 
 import plait
 from emitted_runs import random_memory_options
+from onnx_fuzz.free import with_free_dimensions
 from onnx_fuzz.graph import Graph
 from onnx_fuzz.layers import add_layer
 from onnx_fuzz.motifs import MOTIFS
 from onnx_fuzz.rules.registry import RULES, attempt, grow
 from onnx_fuzz.runtimes import Rejected, declare, every_node, model_of
+from plait._onnx import random as random_operators
 from plait._onnx import sequences
 from plait._onnx.importer import CONVERTERS
 from plait._onnx.model import operator_of
@@ -21,6 +23,7 @@ from plait._onnx.model import operator_of
 FIRST_OPSET = 7
 _NOT_DRAWN = {
     "Bernoulli",  # Its function draws random numbers.
+    *random_operators.CONVERTERS,
     *sequences.CONVERTERS,  # The oracle has only tensors. test_onnx_sequences.py draws these.
     "SimplifiedLayerNormalization",  # It has no schema, and is RMSNormalization.
     "com.microsoft.DynamicQuantizeLSTM",  # No probe shows how near to a step its states come.
@@ -92,11 +95,23 @@ def _options(g, has_layer):
     return options
 
 
-def random_case(seed):
-    """The seeds take the operators in turn, so any long run of them reaches every one."""
+def _free_options(g):
+    if g.chance(0.2):
+        return {"emit": {"target": "c", "threads": g.choice([1, 3])}}
+    options = {"target": "c" if g.chance(0.06) else "llvm", "threads": g.choice([1, 2])}
+    if g.chance(0.2):
+        options["disable"] = g.sample(plait.passes(), g.choice([1, 2, 12]))
+    return options
+
+
+def random_case(seed, frees=None):
+    """The seeds take the operators in turn, so any long run of them reaches every one.
+
+    Unless `frees` says, about half of them look for dimensions that can be free.
+    """
     featured = sorted(RULES)[seed % len(RULES)]
     g = Graph(seed, random.Random(seed).choice(_opsets(featured)))
-    has_layer = g.chance(0.3)
+    has_layer = g.chance(0.3) and not frees
     outputs = add_layer(g) if has_layer else []
     grow(g, g.randint(0, 3))
     attempt(g, featured, tries=8)
@@ -114,4 +129,9 @@ def random_case(seed):
         outputs += [name for name in node.output if g.chance(0.12)]
     outputs = list(dict.fromkeys(outputs))
     g.shuffle(outputs)
-    return assemble(g.proto, outputs, g.values, g.opset, _options(g, has_layer))
+    case = assemble(g.proto, outputs, g.values, g.opset, _options(g, has_layer))
+    is_drawn = g.chance(0.5)
+    if is_drawn if frees is None else frees:
+        freed = with_free_dimensions(case._replace(options=_free_options(g)), g)
+        return freed if "free" in freed.options else case
+    return case

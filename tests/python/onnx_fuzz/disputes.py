@@ -115,7 +115,8 @@ def _has_large_state(_, _x, _w, _r, _bias=None, _lengths=None, state=None):
 
 @dispute("Einsum", "the order of the products decides what becomes of an infinity")
 def _chains_an_infinity(_, *operands):
-    return len(operands) > 2 and not all(np.isfinite(x).all() for x in operands)
+    is_regrouped = len(operands) > 2 or any(x.size == 0 for x in operands)
+    return is_regrouped and not all(np.isfinite(x).all() for x in operands)
 
 
 @dispute("GlobalLpPool LpPool ReduceL2", "the rule for sums leaves out terms that underflow")
@@ -131,6 +132,28 @@ def _has_extreme_partial_products(attributes, x, axes=None):
     # The small factors alone may underflow, which only the large ones would show.
     large, small = (exponents.clip(*side).sum(axes) for side in ((0, None), (None, 0)))
     return x.dtype.kind == "f" and ((np.maximum(large, -small) > 126) & (large > 0)).any()
+
+
+@dispute(
+    "AveragePool LpPool MaxPool QLinearAveragePool", "a window that does not fit has no result"
+)
+def _overhangs(attributes, x, *_):
+    kernel = np.array(attributes["kernel_shape"])
+    sides = x.shape[1:-1] if attributes.get("channels_last") else x.shape[2:]
+    if attributes.get("auto_pad", "").startswith("SAME"):
+        return 0 in sides
+    padded = np.reshape(attributes.get("pads", 0 * np.tile(kernel, 2)), (2, -1)).sum(0) + sides
+    return 0 in sides or ((kernel - 1) * attributes.get("dilations", 1) >= padded).any()
+
+
+@dispute("GroupQueryAttention", "what a cache holds beyond its length is not specified")
+def _has_spare_cache(_, q, _k, _v, past, _values, _lengths, total, *_others):
+    return (0 if past is None else past.shape[2]) + q.shape[1] != total
+
+
+@dispute("GRU LSTM RNN", "after no steps, ONNX Runtime gives zeros for the first state")
+def _has_no_steps(_, x, *_others):
+    return x.size == 0
 
 
 @dispute("DFT", "one bin alone stands for a signal of no length")

@@ -73,9 +73,35 @@ def _quantized_layer(g):
         g.add("QuantizeLinear", y, quantized.scale(g, around=around), zero)
 
 
+def _computed_shape(g):
+    """As exporters write a view of a tensor whose dimensions are free."""
+    x = g.pick("Reshape", range(2, 5), lambda x: x.size)
+    if g.opset < 11:
+        return
+    shape, axis = g.add("Shape", x), g.randrange(x.ndim - 1)
+    extents = [g.add("Gather", shape, np.int64([d])) for d in range(x.ndim)]
+    kind = g.choice(["merge", "slice", "positions"])
+    if kind == "merge":
+        merged = g.add("Mul", *extents[axis : axis + 2]) if g.chance(0.6) else np.int64([-1])
+        target = g.add("Concat", *extents[:axis], merged, *extents[axis + 2 :], axis=0)
+        y = chain(g, g.add("Reshape", x, target), f"{ACTIVATIONS}|Softmax|CumSum")
+        if y.size == x.size:
+            g.add("Reshape", y, shape)
+    elif kind == "slice":
+        cut = g.add(g.choice(["Div", "Sub", "Min"]), extents[axis], np.int64([2]))
+        start, end = g.choice([(np.int64([0]), cut), (cut, extents[axis])])
+        chain(g, g.add("Slice", x, start, end, np.int64([axis])), _VIEWS)
+    else:
+        count = g.add("Gather", shape, np.int64(x.ndim - 1))
+        positions = g.add("Range", np.int64(0), count, np.int64(1))
+        is_early = g.add("Less", g.add("Expand", positions, shape), extents[axis])
+        g.add("Where", is_early, x, g.array((), x.dtype))
+
+
 MOTIFS = {
     _image_chain: 6,
     _any_chain: 8,
     _cast_and_back: 2,
     _quantized_layer: 3,
+    _computed_shape: 3,
 }

@@ -26,7 +26,7 @@ def _smaller(case, values, culprit):
     for option, value in case.options.items():
         rest = {name: other for name, other in case.options.items() if name != option}
         yield case._replace(options=rest)
-        if option == "disable" and len(value) > 1:
+        if option in ("disable", "free") and len(value) > 1:
             for name in value:
                 yield case._replace(options=rest | {option: [x for x in value if x != name]})
     for node in graph.node:

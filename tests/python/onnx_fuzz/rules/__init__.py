@@ -1,6 +1,7 @@
 """A file of rules for each family of operators. Importing one registers its rules."""
 
 from onnx_fuzz.rules import (
+    computed,
     constants,
     control_flow,
     elementwise,
@@ -16,6 +17,7 @@ from onnx_fuzz.rules import (
 )
 
 __all__ = [
+    "computed",
     "constants",
     "control_flow",
     "elementwise",

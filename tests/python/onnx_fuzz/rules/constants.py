@@ -48,6 +48,8 @@ def _range(g, op):
 
 @rule("NonZero")
 def _non_zero(g, op):
+    if not g.parent and g.chance(0.7):
+        return g.add(op, g.pick(op, range(1, 4), lambda x: not g.values[x.name].doubt.any()))
     return g.add(op, g.array(g.shape(g.randint(1, 2)), g.dtype(g.dtypes(op))))
 
 

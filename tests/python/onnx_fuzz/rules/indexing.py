@@ -108,7 +108,7 @@ def _compress(g, op):
     x = _filled(g, op)
     axis = g.maybe(g.axis(x.ndim), 0.7)
     length = g.randint(1, x.size if axis is None else x.shape[axis])
-    return g.add(op, x, g.array((length,), bool), axis=axis)
+    return g.add(op, x, g.given(g.array((length,), bool), 1 if g.parent else 0.4), axis=axis)
 
 
 @rule("OneHot")

@@ -1,0 +1,112 @@
+"""What the fuzzers found in free dimensions, each in its smallest form."""
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import plait
+from onnx_models import open_onnxruntime
+from oracles import sample
+from plait import ops, te
+from plait._dim import longer
+
+
+def check(build, twin, lengths, row=()):
+    x = te.placeholder(("n", *row), name="x")
+    module = plait.compile(plait.Graph([x], [build(x)]), bounds={"n": max(lengths)})
+    for n in lengths:
+        a = np.arange(n * np.prod(row, dtype=int), dtype="f").reshape(n, *row)
+        np.testing.assert_array_equal(module(a), twin(a.copy()), strict=True)
+
+
+def test_an_update_begins_at_a_free_position():
+    def twin(a):
+        a[-1] = 7
+        return a
+
+    row = np.full((1, 4), 7, "f")
+    check(lambda x: ops.strided_set(x, row, [x.shape[0] - 1, 0]), twin, [1, 2, 5], (4,))
+
+
+@pytest.mark.parametrize(("begin", "stride"), [(0, 2), (-1, -1), (-1, -3)])
+def test_an_update_strides_along_a_free_axis(begin, stride):
+    def twin(a):
+        a[begin::stride] *= -1
+        return a
+
+    check(lambda x: ops.strided_set(x, -x[begin::stride], [begin], [stride]), twin, [1, 2, 7])
+
+
+def test_all_but_the_last_of_nothing_is_nothing():
+    def shifted(x):
+        return x[: x.shape[0] - 1]
+
+    check(shifted, shifted, [0, 1, 6])
+
+
+def test_the_end_of_a_slice_that_is_negative_only_at_small_sizes_counts_from_the_start():
+    def first_two(x):
+        return x[: -longer(4 - 4 * ((x.shape[0] + 1) // 2), -2)]
+
+    check(first_two, first_two, [1, 3, 8])
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_sorting_a_free_axis(axis):
+    check(lambda x: ops.sort(-x, axis), lambda a: np.sort(-a, axis), [0, 1, 5])
+
+
+def test_a_wrapped_border_is_wider_than_a_free_length():
+    def padded(module):
+        return lambda x: module.pad(x, [(3, 2)], mode="wrap")
+
+    check(padded(ops), padded(np), [1, 2, 7])
+
+
+IMAGE, LINE = "float[1, 1, n, n] x", "float[1, 1, n] x"
+SAME = 'strides = [2, 2], auto_pad = "SAME_UPPER"'
+# The input, the constants, the node, and sizes.
+NODES = {
+    "a function": ("float[n, 4] x", "int64[1] s = {6}", "CenterCropPad<axes = [1]>(x, s)", [1, 3]),
+    "a pool that pads itself": (IMAGE, "", f"MaxPool<kernel_shape = [2, 2], {SAME}>(x)", [1, 4, 7]),
+    "a convolution that pads itself": (
+        IMAGE,
+        "float[1, 1, 3, 3] w = {1, 2, 3, 4, 5, 6, 7, 8, 9}",
+        f"Conv<{SAME}>(x, w)",
+        [1, 4, 7],
+    ),
+    "a dilated pool": (
+        LINE,
+        "",
+        "MaxPool<kernel_shape = [3], dilations = [2], pads = [2, 2]>(x)",
+        [2, 5, 8],
+    ),
+    "a pad that crops": ("float[n] x", "int64[2] p = {-1, -1}", "Pad(x, p)", [2, 3, 8]),
+    "blocks of a free axis": (
+        "float[n, 2] x",
+        "float[2, 2] s = {1, 0.5, 0.25, 1}, int8[2, 2] z = {0, 1, 2, 3}",
+        "QuantizeLinear<axis = 0, block_size = 4>(x, s, z)",
+        [5, 8],
+    ),
+    "a resize to one element": (
+        LINE,
+        "int64[3] s = {1, 1, 1}",
+        'Resize<coordinate_transformation_mode = "pytorch_half_pixel">(x, , , s)',
+        [1, 2, 5],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", NODES)
+def test_an_onnx_node_stays_free(name):
+    """As a graph, it cannot fall back on a program for each shape."""
+    port, constants, node, sizes = NODES[name]
+    text = (
+        f'<ir_version: 10, opset_import: ["": 21]> g ({port}) => (y) <{constants}> {{y = {node}}}'
+    )
+    model = onnx.parser.parse_model(text)
+    module = plait.compile(plait.load(model), bounds={"n": max(sizes)})
+    for n in sizes:
+        x = sample([n if extent == "n" else extent for extent in module.inputs[0].shape])
+        (wanted,) = open_onnxruntime(model).run(None, {"x": x})
+        np.testing.assert_array_equal(module(x), wanted, strict=True)
