@@ -129,7 +129,8 @@ def attend(g):
     length, size = g.length(), q.shape[-1]
     k = g.partner(q, (*leading, length, size), is_exact, is_small)
     v = g.partner(q, (*leading, length, g.integer(1, 9)), is_exact)
-    mask = g.source((q.shape[-2], length), "bool", constant=0.5) if g.chance(0.4) else None
+    rows = q.shape[-2] if is_fixed(length) or g.chance(0.5) else 1
+    mask = g.source((rows, length), "bool", constant=0.5) if g.chance(0.4) else None
     causal = g.chance(0.5)
     tensor = ops.attention(q.tensor, k.tensor, v.tensor, mask and mask.tensor, causal=causal)
     array = oracles.attention(q.wide, k.wide, v.wide, mask and mask.array, causal)

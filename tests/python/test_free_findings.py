@@ -6,7 +6,7 @@ import pytest
 
 import plait
 from onnx_models import open_onnxruntime
-from oracles import sample
+from oracles import attention, sample
 from plait import ops, te
 from plait._dim import longer
 
@@ -61,6 +61,17 @@ def test_a_wrapped_border_is_wider_than_a_free_length():
         return lambda x: module.pad(x, [(3, 2)], mode="wrap")
 
     check(padded(ops), padded(np), [1, 2, 7])
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_causal_attention_with_a_mask_that_broadcasts(rank):
+    x, mask = te.placeholder((1, "n", 4)), te.placeholder((1, "n")[-rank:], "bool")
+    graph = plait.Graph([x, mask], [ops.attention(x, x, x, mask, causal=True)])
+    module = plait.compile(graph, bounds={"n": 70})
+    for n in (1, 5, 70):
+        a, is_seen = sample((1, n, 4)), (np.arange(n) % 3 != 1).reshape((1, n)[-rank:])
+        wanted = attention(*[a.astype(float)] * 3, is_seen, causal=True)
+        np.testing.assert_allclose(module(a, is_seen), wanted, rtol=0, atol=1e-5)
 
 
 IMAGE, LINE = "float[1, 1, n, n] x", "float[1, 1, n] x"

@@ -31,6 +31,7 @@ _NEVER_FREE = [
     "a fixed one for this filter",
     "Resize node .*expected a fixed number",  # To keep an aspect ratio.
     "that broadcasts? .*; fix '",  # A length that is 1 at the most, and would broadcast.
+    "depth_to_space: .*a fixed one",  # Its channels.
     "RotaryEmbedding node .*it needs fixed shapes",
     # The features of a head, the shape of a filter, and the axes of Squeeze when it is given none.
     r"\b(attention|split_heads|rotary_embedding|conv|conv_transpose|squeeze): .*a fixed one",
