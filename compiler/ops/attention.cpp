@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <utility>
 #include "plait/ops/nn.h"
+#include "plait/ops/view.h"
 #include "support.h"
 
 namespace plait::ops {
@@ -84,11 +86,8 @@ Tensor within_reach(const Tensor& scores, Tensor lengths, const AttentionOptions
   });
 }
 
-}  // namespace
-
-Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
-                   const Tensor& mask, const Tensor& lengths, const AttentionOptions& options) {
-  check_operands(queries, keys, values);
+Attended attend(const Tensor& queries, const Tensor& keys, const Tensor& values, const Tensor& mask,
+                const Tensor& lengths, const AttentionOptions& options) {
   const double scale = options.scale
                            ? *options.scale
                            : 1 / std::sqrt(std::max<int64_t>(fixed(from_end(queries, 1)), 1));
@@ -113,6 +112,49 @@ Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& valu
     for (Tensor* x : {&steps.result, &steps.weights}) *x = where(is_blind, like(*x, 0), *x);
   }
   steps.result = as_type(steps.result, queries->dtype);
+  return steps;
+}
+
+/// Where each band of causal queries ends. Each has code of its own, so there are few: n of them
+/// leave out (n - 1) / 2n of the work.
+Dims ends_of_bands(const Index& queries) {
+  constexpr int64_t kLeastBand = 64, kMostBands = 8, kFreeBands = 4, kWholeTiles = 16;
+  const int64_t bands = queries.is_constant()
+                            ? std::clamp<int64_t>(queries.constant() / kLeastBand, 1, kMostBands)
+                            : kFreeBands;
+  Dims ends;
+  for (int64_t band = 1; band < bands; ++band)
+    ends.push_back(floor_div(queries, bands * kWholeTiles) * (band * kWholeTiles));
+  ends.push_back(queries);
+  return ends;
+}
+
+}  // namespace
+
+Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& values,
+                   const Tensor& mask, const Tensor& lengths, const AttentionOptions& options) {
+  check_operands(queries, keys, values);
+  Attended steps = attend(queries, keys, values, mask, lengths, options);
+  const Dims ends = ends_of_bands(from_end(steps.result, 2));
+  if (!options.ahead || lengths || ends.size() == 1) return steps;
+
+  // A band of queries reads only the keys that its last one may see.
+  const Tensor whole_mask = mask ? broadcasting_to(kOp, "a mask", mask, steps.scores->dims) : mask;
+  std::vector<Tensor> results;
+  Index start;
+  for (const Index& end : ends) {
+    const Slice rows{.start = start, .stop = end};
+    const Index reach = end + options.first_position + std::min<int64_t>(*options.ahead, INT32_MAX);
+    const Slice seen = end == ends.back() ? Slice{} : Slice{.stop = plait::max(reach, 1)};
+    AttentionOptions own = options;
+    own.first_position = options.first_position + std::exchange(start, end);
+    results.push_back(attend(slice_along(queries, -2, rows), slice_along(keys, -2, seen),
+                             slice_along(values, -2, seen),
+                             mask ? slice(whole_mask, {Ellipsis{}, rows, seen}) : mask, lengths,
+                             own)
+                          .result);
+  }
+  steps.result = concatenate(results, -2);
   return steps;
 }
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "plait/ops/view.h"
 #include "resized_axis.h"
 #include "support.h"
 
@@ -107,6 +108,9 @@ Tensor resample_free_axis(const Tag& tag, const Tensor& x, size_t along, const S
       mode == Coordinates::HalfPixelSymmetric) {
     refuse(from, stretch.extent, "this filter or these coordinates");
   }
+  if (mode == Coordinates::PytorchHalfPixel && stretch.extent == 1)
+    return expand_dims(slice_along(x, static_cast<int64_t>(along), 0),
+                       {static_cast<int64_t>(along)});
   const Line line = line_for(from, stretch, mode);
   const auto inside = [&](const Index& position) {
     return plait::min(plait::max(position, 0), from - 1);

@@ -22,6 +22,8 @@ constexpr int64_t kMinBlocks = 4;
 constexpr int64_t kEnoughBlocks = 16;
 // Fewer would not fill a register tile.
 constexpr int64_t kMinRows = 7;
+// Each block rearranges again what its rows share, such as attention's keys.
+constexpr int64_t kRowsOfLongRuns = 128;
 
 // A chain, with every axis that could be one of its loops.
 struct Candidate {
@@ -258,8 +260,9 @@ class BlockPlanner {
       const bool could_grow = (fitting == 1 || steps == 1) &&
                               std::ranges::any_of(std::span(chain.axes).subspan(i + 1), is_free);
       const bool goes_on = can_go_on && (is_too_large || could_grow);
-      const int64_t size = goes_on ? 1 : (usually_fits ? std::max(steps, fitting) : fitting);
-      usually_fits = goes_on && !is_too_large && bytes >= room / 2;
+      const int64_t whole = std::max({steps, fitting, has_tiles ? kRowsOfLongRuns / rows : 1});
+      const int64_t size = goes_on ? 1 : (usually_fits ? whole : fitting);
+      usually_fits = goes_on && !is_too_large && (steps > 1 || has_tiles);
       lengthen(cuts, size);
       blocks *= steps / size;
       if (!goes_on) chain.axes.resize(i + 1);

@@ -164,6 +164,23 @@ def test_attention(mask, shared, causal):
     check(lambda *t: ops.attention(*t, causal=causal, scale=0.4), arrays, expected, **CLOSE)
 
 
+@pytest.mark.parametrize("is_free", [False, True])
+@pytest.mark.parametrize(("queries", "keys"), [(200, 200), (135, 300), (300, 70)])
+def test_causal_attention_skips_the_keys_that_a_band_of_queries_cannot_see(queries, keys, is_free):
+    arrays = [floats(2, queries, 8), floats(2, keys, 8), floats(2, keys, 3)]
+    arrays.append(floats(queries, keys) > -1)
+    names = {queries: "queries", keys: "keys"} if is_free else {}
+    ports = [te.placeholder([names.get(n, n) for n in x.shape], x.dtype) for x in arrays]
+    bounds = {name: n for n, name in names.items()}
+    causal, whole = (
+        plait.compile(plait.Graph(ports, [ops.attention(*ports, causal=each)]), bounds=bounds)
+        for each in (True, False)
+    )
+    np.testing.assert_allclose(causal(*arrays), oracles.attention(*arrays, causal=True), **CLOSE)
+    if queries <= keys:
+        assert causal.report["macs"] < 0.7 * whole.report["macs"]
+
+
 def test_attention_on_matrices_and_with_a_query_that_sees_nothing():
     arrays = [floats(3, 8), floats(4, 8), floats(4, 2), np.arange(3)[:, None] > np.arange(4)]
     expected = oracles.attention(*arrays).astype("f")

@@ -118,7 +118,11 @@ def _attention(
     # The rest of a cache may hold anything, and a weight of 0 would not cancel a NaN.
     keys, values = (ops.where(is_live[:, None, :, None], x, 0) for x in (k, v))
     options = library.AttentionOptions(
-        node.attribute("scale") or None, soft_cap=node.attribute("softcap")
+        node.attribute("scale") or None,
+        soft_cap=node.attribute("softcap"),
+        # The mask implies this much, which lets the products skip it.
+        ahead=0,
+        first_position=slots.size - count,
     )
     y = library.merge_heads(library.attention(q, keys, values, mask, None, options)[0])
     # A result is renamed, which would make a second cache unless it is a view.
