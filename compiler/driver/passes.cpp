@@ -176,6 +176,12 @@ void run_outlining(Job& job) {
   program.outputs = std::move(job.grouped.outputs);
 }
 
+// C takes far longer to compile, and may be for a chip with little flash.
+void run_versioning(Job& job) {
+  for (Kernel& kernel : job.result.program.kernels)
+    kernel.body = version_tiles(kernel.body, is_llvm(job) ? 48 : 4);
+}
+
 void run_prefetches(Job& job) {
   for (Kernel& kernel : job.result.program.kernels)
     kernel.body = place_prefetches(kernel.body, job.machine());
@@ -273,7 +279,7 @@ constexpr auto kPasses = std::to_array<Pass>({
 
     // Rewrite the loops.
     {"partition_loops",     Optional,  on_kernels<partition_loops>},
-    {"version_tiles",       Optional,  on_kernels<version_tiles>, "partition_loops"},
+    {"version_tiles",       Optional,  run_versioning, "partition_loops"},
     {"clip_loops",          Optional,  on_kernels<clip_loops>, "version_tiles"},
     {"place_prefetches",    Required,  run_prefetches, "clip_loops"},
     {"unroll_loops",        Optional,  on_kernels<unroll_loops>, "place_prefetches"},

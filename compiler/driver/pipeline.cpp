@@ -117,10 +117,13 @@ size_t first_that_fits(const Job& job, const std::vector<std::vector<Chain>>& pl
 Graph with_bounds(const Graph& graph, const Options& options) {
   Graph bound = bind_sizes(graph, options.bounds, options.seed);
   if (!bound.sizes.empty() && (options.accelerator || !options.runtime.empty())) {
-    throw NotFreeError(fmt::format("{} takes only fixed shapes, and '{}' is free",
-                                   options.accelerator ? "an accelerator" : options.runtime,
-                                   bound.sizes.sizes[0].name()),
-                       bound.sizes.sizes);
+    const std::string& name = bound.sizes.sizes[0].name();
+    throw NotFreeError(
+        fmt::format("{} takes {}", options.accelerator ? "an accelerator" : options.runtime,
+                    name == draw_number().name()
+                        ? "no random operators"
+                        : fmt::format("only fixed shapes, and '{}' is free", name)),
+        bound.sizes.sizes);
   }
   return bound;
 }

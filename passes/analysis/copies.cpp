@@ -71,6 +71,7 @@ std::map<Move, int64_t> count_moves(const Kernel& kernel) {
 }
 
 std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, bool overwrites,
+                       bool is_from_free_input,
                        const std::unordered_map<Buffer, int64_t>& invoked) {
   if (move.gathers)
     return fmt::format("its indices into '{}' are loaded from a tensor", from->name);
@@ -91,6 +92,11 @@ std::string reason_for(const Move& move, const Buffer& from, const Buffer& to, b
   }
   switch (from->space) {
     case Space::Input:
+      if (is_from_free_input) {
+        return fmt::format(
+            "an output needs memory of its own, since the input '{}' has free dimensions",
+            from->name);
+      }
       return fmt::format(
           "an output needs memory of its own: it is not a contiguous part of the input '{}' by "
           "reshapes and slices alone, nor in its place by donation",
@@ -138,6 +144,11 @@ std::vector<Copy> find_copies(const Program& program) {
       return buffer->space == Space::Arena && calls_using.at(buffer) == 1 &&
              buffer->bytes() <= kMaxScratchBytes * program.kernels[call.kernel].worker.extent();
     };
+    const auto is_free_input = [&](const Buffer& buffer) {
+      return std::ranges::any_of(program.inputs, [&](const Port& port) {
+        return port.place.buffer == buffer && !port.free_dims.empty();
+      });
+    };
     const bool is_scan = !call.ops.empty() && call.ops.back() == "scan";
     for (const auto& [move, elements] : moves[call.kernel]) {
       const Buffer from = actual(move.from);
@@ -153,9 +164,9 @@ std::vector<Copy> find_copies(const Program& program) {
         continue;
       }
       copies.push_back({position, elements * byte_size(to->dtype),
-                        is_scan && !move.gathers
-                            ? reason_in_scan(from)
-                            : reason_for(move, from, to, overwrites, invoked)});
+                        is_scan && !move.gathers ? reason_in_scan(from)
+                                                 : reason_for(move, from, to, overwrites,
+                                                              is_free_input(from), invoked)});
     }
     for (size_t i = 0; i < parameters.size(); ++i) {
       const Buffer& buffer = call.arguments[i].buffer;

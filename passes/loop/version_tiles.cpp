@@ -15,8 +15,6 @@
 namespace plait {
 namespace {
 
-// Of one tile, over all its free axes.
-constexpr int64_t kMaxCopies = 48;
 constexpr int64_t kMaxTails = 8;
 // Padding that reaches further than this beyond a tile keeps its tests.
 constexpr int64_t kMaxReach = 256;
@@ -187,17 +185,17 @@ struct Versions {
 };
 
 std::optional<Versions> versions_of(const Stmt& stmt, int64_t copies) {
-  if (!is_tile(stmt) || 2 * copies > kMaxCopies) return std::nullopt;
+  if (!is_tile(stmt) || copies < 2) return std::nullopt;
   const Tile tile(stmt);
   const std::optional<Test> lead = tile.leading_test();
   if (!lead) return std::nullopt;
-  const int64_t most = std::clamp<int64_t>((kMaxCopies / copies) - 1, 1, kMaxTails);
+  const int64_t most = std::clamp<int64_t>(copies - 1, 1, kMaxTails);
   const std::vector<Interval> ranges = tile.ranges_for(*lead, most);
   std::vector<Stmt> parts;
   for (const Interval& range : ranges) {
     const Stmt narrow = tile.assuming(lead->outer, range);
     parts.push_back(guard({lead->outer - range.min, range.max - lead->outer},
-                          version(narrow, copies * std::max<int64_t>(std::ssize(ranges) - 1, 1))));
+                          version(narrow, copies / std::max<int64_t>(std::ssize(ranges) - 1, 1))));
   }
   return Versions{lead->outer - ranges[0].min, parts[0], block({parts.begin() + 1, parts.end()})};
 }
@@ -226,8 +224,8 @@ Stmt version(const Stmt& stmt, int64_t copies) {
 
 }  // namespace
 
-Stmt version_tiles(const Stmt& stmt) {
-  return stmt->var && stmt->var.size() != nullptr ? version(stmt, 1) : stmt;
+Stmt version_tiles(const Stmt& stmt, int64_t most_copies) {
+  return stmt->var && stmt->var.size() != nullptr ? version(stmt, most_copies) : stmt;
 }
 
 }  // namespace plait

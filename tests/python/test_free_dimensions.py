@@ -137,12 +137,14 @@ def test_two_names_that_an_operator_needs_to_agree():
         module(left, floats(5, 3))
 
 
-def test_onnx_broadcasts_a_free_dimension_that_turns_out_to_be_1():
+def test_onnx_broadcasts_a_free_dimension_that_turns_out_to_be_1(caplog):
     b = Exporter()
     source = b.model(b.node("Add", b.free("x", ["m", 3]), b.free("y", ["n", 3])))
     module = plait.compile(source)
     for m, n in [(4, 4), (1, 4), (4, 1), (5, 5)]:
         assert_runs_as(module, source, {"x": floats(m, 3), "y": floats(n, 3, seed=1)})
+    assert [each["dimension"] for each in module.report["specialized"]] == ["m", "n"]
+    assert caplog.text.count("Compiling for the shapes of each call") == 1
     with pytest.raises(ValueError, match=r"Add.*\(4, 3\).*\(5, 3\)"):
         module(floats(4, 3), floats(5, 3))
 

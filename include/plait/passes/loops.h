@@ -64,8 +64,8 @@ Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& 
 
 Stmt inline_matrices(const Stmt& stmt);
 Stmt partition_loops(const Stmt& stmt);
-/// Of a kernel, which starts by loading its sizes.
-Stmt version_tiles(const Stmt& stmt);
+/// Of a kernel, which starts by loading its sizes. A tile has at most about `most_copies` versions.
+Stmt version_tiles(const Stmt& stmt, int64_t most_copies);
 Stmt clip_loops(const Stmt& stmt);
 /// Required: afterwards no vector loop holds a Prefetch.
 Stmt place_prefetches(const Stmt& stmt, const Machine& machine);

@@ -55,6 +55,8 @@ class FreeModule(Module):
         self._bounds = Bounds(settings.bounds, kinds_of([*inputs, *state]), in_state)
         # The dimensions that cannot stay free, each with the reason.
         self._specialized: dict[str, str] = {}
+        # Those that are fixed only for the calls that the free program refuses.
+        self._exceptions: dict[str, str] = {}
         self._has_any_rank = any(port.shape == ANY_RANK for port in inputs)
         self._programs: dict[_Key, Module] = {}
         self._latest: Module | None = None
@@ -114,7 +116,7 @@ class FreeModule(Module):
 
     @property
     def report(self) -> dict[str, Any]:
-        reasons = self._specialized.items()
+        reasons = (self._exceptions | self._specialized).items()
         specialized = [{"dimension": name, "reason": reason} for name, reason in reasons]
         return super().report | {"specialized": specialized}
 
@@ -134,20 +136,20 @@ class FreeModule(Module):
     def _with_program(self, arrays: Sequence[object], use: Callable[[Module], _Result]) -> _Result:
         is_general = not (self._specialized or self._has_any_rank)
         program = self._programs.get(()) if is_general else None
-        all_fixed = False
+        unmet: SizeError | None = None
         while True:
-            program = self._latest = program or self._program_for(arrays, all_fixed)
+            program = self._latest = program or self._program_for(arrays, unmet)
             try:
                 return use(program)
             except BoundError as error:
                 if error.name not in self._bounds.chosen or error.value > MAX_BOUND:
                     raise
                 self._outgrow(program, error)
-            except SizeError:
+            except SizeError as error:
                 # ONNX may yet give these sizes a meaning, as when one of them is 1 and broadcasts.
-                if all_fixed or self._state or not self._source.can_specialize:
+                if unmet or self._state or not self._source.can_specialize:
                     raise
-                all_fixed = True
+                unmet = error
             program = None
 
     def _outgrow(self, program: Module, error: BoundError) -> None:
@@ -178,16 +180,20 @@ class FreeModule(Module):
                     )
         return sizes
 
-    def _program_for(self, arrays: Sequence[object], all_fixed: bool) -> Module:
+    def _program_for(self, arrays: Sequence[object], unmet: SizeError | None) -> Module:
+        """`unmet` is why the free program refused these sizes, if it did."""
         sizes = self._measure(arrays)
         # Calls that find no program take turns, and the later finds what the earlier compiled.
         with self._turn():
             self._bounds.see({name: x for name, x in sizes.items() if isinstance(x, int)})
             while True:
-                fixed = sizes.keys() if all_fixed else self._specialized.keys()
+                fixed = sizes.keys() if unmet else self._specialized.keys()
                 key = tuple((x, y) for x, y in sizes.items() if x in fixed or isinstance(y, tuple))
                 if program := self._programs.pop(key, None) or self._compile(key):
                     self._programs[key] = program  # The latest to be used is the last.
+                    if unmet and not self._exceptions:
+                        self._exceptions = dict.fromkeys(sizes, str(unmet))
+                        _log.warning("Compiling for the shapes of each call like this: %s", unmet)
                     return program
 
     def _shapes(self, values: Mapping[str, Any]) -> Shapes:
