@@ -139,7 +139,7 @@ Attended attention(const Tensor& queries, const Tensor& keys, const Tensor& valu
   if (!options.ahead || lengths || ends.size() == 1) return steps;
 
   // A band of queries reads only the keys that its last one may see.
-  const Tensor whole_mask = mask ? broadcasting_to(kOp, "a mask", mask, steps.scores->dims) : mask;
+  const Tensor whole_mask = mask ? broadcast_to(mask, steps.scores->dims) : mask;
   std::vector<Tensor> results;
   Index start;
   for (const Index& end : ends) {
