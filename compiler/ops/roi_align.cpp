@@ -51,7 +51,7 @@ Expr weighted(const Expr& weight, const Expr& value) {
 
 struct Pooling {
   Index image_of(const Index& region) const {
-    return to_index(read(images, {region}), fixed_shape(x)[0]);
+    return to_index(read(images, {region}), x->dims[0]);
   }
 
   Tensor by_samples(int64_t count, Op reducer) const {
@@ -67,7 +67,7 @@ struct Pooling {
 
   Tensor by_shares() const {
     const Tensor down = rows.shares(), across = columns.shares();
-    const Var h("h", fixed_shape(x)[2]), w("w", fixed_shape(x)[3]);
+    const Var h("h", fixed(x->dims[2])), w("w", fixed(x->dims[3]));
     const Tensor strips =
         define({"roi_align.rows"}, {shape[0], shape[1], shape[2], w.extent()}, x->dtype,
                [&](const Indices& at) {
@@ -82,7 +82,7 @@ struct Pooling {
 
   Tensor x, images;
   Bins rows, columns;
-  Shape shape;
+  Dims shape;
 };
 
 }  // namespace
@@ -93,18 +93,18 @@ Tensor roi_align(const Tensor& x, const Tensor& regions, const Tensor& images,
   check_domain(kOp, x->dtype, Domain::Floats);
   check_same_dtype(kOp, x->dtype, regions->dtype);
   check_rank(kOp, "batch indices", images, 1);
-  check_has_shape(kOp, "regions", regions, {fixed_size(images), 4});
+  const Tensor boxes = with_dims(kOp, "regions", regions, {images->dims[0], 4});
   if (options.samples < 1 && options.takes_maximum) {
     fail(ErrorKind::Unsupported, "roi_align: received {} samples, expected 1 or more for a maximum",
          options.samples);
   }
-  const Tensor corners = subtract(multiply(expand_dims(widen(regions), {2, 3}), options.scale),
+  const Tensor corners = subtract(multiply(expand_dims(widen(boxes), {2, 3}), options.scale),
                                   options.has_half_pixels ? 0.5 : 0);
   const Pooling pooling{widen(x),
                         images,
-                        bins_of(corners, 1, options.rows, fixed_shape(x)[2], options),
-                        bins_of(corners, 0, options.columns, fixed_shape(x)[3], options),
-                        {fixed_size(images), fixed_shape(x)[1], options.rows, options.columns}};
+                        bins_of(corners, 1, options.rows, fixed(x->dims[2]), options),
+                        bins_of(corners, 0, options.columns, fixed(x->dims[3]), options),
+                        {images->dims[0], x->dims[1], options.rows, options.columns}};
   const Op reducer = options.takes_maximum ? Op::Max : Op::Add;
   return as_type(
       options.samples > 0 ? pooling.by_samples(options.samples, reducer) : pooling.by_shares(),

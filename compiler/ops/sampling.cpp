@@ -11,21 +11,21 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const SampleOptions& opt
   check_rank(op, "a grid", grid, rank_of(x));
   check_domain(op, grid->dtype, Domain::Floats);
   if (options.interpolation != Interpolation::Nearest) check_domain(op, x->dtype, Domain::Floats);
-  const int64_t rank = std::ssize(fixed_shape(x)) - 2;
-  const Shape points = entries(fixed_shape(grid), 1, 1);
-  check_has_shape(op, "a grid", grid, joined(Shape{fixed_shape(x)[0]}, points, Shape{rank}));
+  const int64_t rank = std::ssize(x->dims) - 2;
+  const Dims points = entries(grid->dims, 1, 1);
+  const Tensor places = widen(with_dims(op, "a grid", grid, joined(Dims{x->dims[0]}, points, Dims{rank})));
 
   const Tensor image = widen(x);
   std::vector<Taps> axes;
   for (int64_t d = 0; d < rank; ++d) {
-    const int64_t extent = fixed_shape(x)[d + 2];
-    const Tensor along = add(slice_along(widen(grid), -1, rank - 1 - d), 1);
+    const int64_t extent = fixed(x->dims[d + 2]);
+    const Tensor along = add(slice_along(places, -1, rank - 1 - d), 1);
     const Tensor at = options.aligns_corners ? multiply(divide(along, 2), extent - 1)
                                              : divide(subtract(multiply(along, extent), 1), 2);
     const Taps taps = taps_at(at, extent, options);
     axes.push_back({taps.positions, as_type(taps.weights, image->dtype)});
   }
-  return define({op}, joined(Shape{fixed_shape(x)[0], fixed_shape(x)[1]}, points), x->dtype,
+  return define({op}, joined(entries(x->dims, 0, rank), points), x->dtype,
                 [&](const Indices& at) {
                   const std::vector<Indices> point(rank, joined(Indices{at[0]}, entries(at, 2)));
                   return cast(x->dtype, sample(image, {at[0], at[1]}, axes, point));

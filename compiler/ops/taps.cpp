@@ -12,7 +12,7 @@ constexpr double kCubicSlope = -0.75;
 
 Tensor weights_of(const Tensor& at, const Tensor& base, const Tensor& offsets, Interpolation mode) {
   const Tensor one = like(at, 1), distance = abs(at - base - offsets);
-  if (mode == Interpolation::Nearest) return broadcast_to(one, fixed_shape(distance));
+  if (mode == Interpolation::Nearest) return broadcast_to(one, distance->dims);
   if (mode == Interpolation::Linear) {
     // An infinite coordinate has no fraction, and reads only the border.
     return where(equal(abs(at), HUGE_VAL), one - offsets, one - distance);
@@ -59,10 +59,10 @@ Expr sample(const Tensor& x, const Indices& plane, const std::vector<Taps>& axes
   Indices pixel = plane;
   Expr is_inside, weight;
   for (size_t d = 0; d < axes.size(); ++d) {
-    also_over.emplace_back("tap", fixed_shape(axes[d].positions)[0]);
+    also_over.emplace_back("tap", axes[d].positions->dims[0]);
     const Indices entry = joined(Indices{also_over.back()}, selected[d]);
     const Expr position = read(axes[d].positions, entry), own = read(axes[d].weights, entry);
-    pixel.push_back(to_index(maximum(position, 0), fixed_shape(x)[pixel.size()]));
+    pixel.push_back(to_index(maximum(position, 0), x->dims[pixel.size()]));
     is_inside =
         d == 0 ? greater_equal(position, 0) : bitwise_and(is_inside, greater_equal(position, 0));
     weight = d == 0 ? own : weight * own;

@@ -5,6 +5,7 @@
 
 #include "plait/ir/text.h"
 #include "support.h"
+#include <array>
 
 namespace plait::ops {
 namespace {
@@ -13,6 +14,17 @@ Tensor with_shape(const char* op, const Tensor& x, const Dims& shape) {
   if (shape == x->dims) return x;
   return define({op}, shape, x->dtype, [&](const Indices& at) {
     return is_empty(x) ? literal(x->dtype, 0) : read(x, unflatten(flatten(at, shape), x->dims));
+  });
+}
+
+/// Whether two lengths agree at some large sizes, as two spellings of one formula do.
+bool look_alike(const Index& a, const Index& b) {
+  if (a == b || !a.has_sizes() || a.sizes() != b.sizes()) return false;
+  return std::ranges::all_of(std::array{1009, 4096, 7919, 30011}, [&](int64_t large) {
+    const auto value_of = [&](const Var& size) {
+      return large + (std::ranges::find(a.sizes(), size) - a.sizes().begin());
+    };
+    return evaluate(a, value_of) == evaluate(b, value_of);
   });
 }
 
@@ -40,6 +52,15 @@ Tensor reshape(const Tensor& x, Dims shape) {
   const auto inferred = std::ranges::find(shape, -1);
   if (inferred != shape.end()) *inferred = 1;
   check_shape("reshape", shape);
+  // An exporter may spell a length otherwise than the operator that made it. Only the tensor's own
+  // spelling cancels out of the subscripts, so a run checks that the two agree.
+  Conditions needed;
+  for (Index& length : shape) {
+    const auto own = std::ranges::find_if(x->dims, [&](const Index& each) { return look_alike(each, length); });
+    if (own == x->dims.end() || std::ranges::count(x->dims, length) > 0) continue;
+    needed.insert(needed.end(), {length - *own, *own - length});
+    length = *own;
+  }
   const Index count = x->dims.count();
   if (inferred != shape.end()) {
     if (is_empty(shape)) {
@@ -52,8 +73,8 @@ Tensor reshape(const Tensor& x, Dims shape) {
     fail(ErrorKind::Value, "reshape: received shape {}, expected one with the {} elements of {}",
          to_string(given), to_string(count), to_string(x->dims));
   }
-  return requiring("reshape", with_shape("reshape", x, shape),
-                   {shape.count() - count, count - shape.count()});
+  needed.insert(needed.end(), {shape.count() - count, count - shape.count()});
+  return requiring("reshape", with_shape("reshape", x, shape), needed);
 }
 
 Tensor transpose(const Tensor& x, const Axes& axes) {

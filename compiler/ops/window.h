@@ -122,7 +122,8 @@ class Window {
     const Index input_end = extent + slide.padding.before;
     const Index room = input_end + slide.padding.after - 1 - (Index(kernel - 1) * slide.dilation);
     if (!ceil_mode) return floor_div(room, slide.stride) + 1;
-    return min(ceil_div(room, slide.stride) + 1, ceil_div(input_end, slide.stride));
+    // These differ by a constant, so no minimum is left for the passes to split.
+ return ceil_div(min(room + slide.stride, input_end), slide.stride);
   }
 
   Index window_count(const Index& extent, int64_t kernel, const Slide& slide,

@@ -114,7 +114,7 @@ class Binder {
     const std::vector<Output> sources(graph_.outputs.begin(),
                                       graph_.outputs.begin() + std::ssize(computed));
     graph_.outputs.erase(graph_.outputs.begin(), graph_.outputs.begin() + std::ssize(computed));
-    scratch_ = std::ssize(table_.sizes) + std::ssize(carried) + std::ssize(computed);
+    next_slot_ = std::ssize(table_.sizes) + std::ssize(carried) + std::ssize(computed);
 
     carry(carried);
     add_check(table_.sizes);
@@ -225,7 +225,7 @@ class Binder {
     if (!most || most->is_constant()) return;
     const Expr is_past = cast(DType::Int64, apply(Op::Less, index_value(*most), value));
     const Expr flag = if_then_else(demand, is_past, index_value(0));
-    add_hidden(number("#check", index_value(checked(flag.node(), 1))), scratch_);
+    add_hidden(number("#check", index_value(checked(flag.node(), 1))), next_slot_++);
   }
 
   // It fails if one of `added` is past its bound, since its kernel loads them.
@@ -241,17 +241,17 @@ class Binder {
     }
     Index total = checked(if_then_else(due, index_value(0), index_value(1)).node(), 1);
     for (const Var& size : added) total = total + size;
-    add_hidden(number("#check", index_value(total)), scratch_);
+    add_hidden(number("#check", index_value(total)), next_slot_++);
     for (const auto& [size, before] : std::exchange(earlier_, {})) {
       const Expr differs = apply(Op::Mul, before, before - index_value(Index(size) + 1));
       add_hidden(compute(size.name(), std::vector<Var>(), index_value(checked(differs.node(), 1)),
                          {kSameSize}),
-                 scratch_);
+                 next_slot_++);
     }
   }
 
   void add_shapes() {
-    int64_t slot = scratch_ + 1;
+    int64_t slot = next_slot_;
     const size_t visible = graph_.outputs.size() - graph_.initial_state.size();
     for (const Output& output : std::span(graph_.outputs).first(visible)) {
       const Dims& dims = output.tensor->dims;
@@ -296,7 +296,8 @@ class Binder {
   Graph graph_;
   SizeTable table_;
   std::vector<Output> hidden_;
-  int64_t scratch_ = 0;  // The slot that checks store to.
+  // Each check has a slot of its own, since a tensor of the same value may come to share it.
+  int64_t next_slot_ = 0;
   std::vector<size_t> starts_empty_;
   /// The sizes that the state has, each with one more than it was in the last run, or else 0.
   std::vector<std::pair<Var, Expr>> earlier_;

@@ -121,3 +121,41 @@ def test_an_onnx_node_stays_free(name):
         x = sample([n if extent == "n" else extent for extent in module.inputs[0].shape])
         (wanted,) = open_onnxruntime(model).run(None, {"x": x})
         np.testing.assert_array_equal(module(x), wanted, strict=True)
+
+
+def test_a_length_used_as_a_number_survives_the_checks_of_later_sizes():
+    x = te.placeholder(("n",), name="x")
+    above, below = (ops.take(x, ops.nonzero(each)[0]) for each in (x > 0, x < 0))
+    module = plait.compile(plait.Graph([x], [above + x.shape[0], below * above.shape[0]]))
+    for a in [np.float32([6, 9, 12, -1, 0]), np.float32([-2, -3, 1])]:
+        results = module(a)
+        np.testing.assert_array_equal(results[0], a[a > 0] + len(a))
+        np.testing.assert_array_equal(results[1], a[a < 0] * np.count_nonzero(a > 0))
+
+
+def test_many_parts_whose_lengths_come_from_data_are_joined_in_order():
+    x = te.placeholder((12,), name="x")
+    parts = [ops.take(x, ops.nonzero(x > least)[0]) for least in range(10)]
+    module = plait.compile(plait.Graph([x], [ops.concatenate(parts)]))
+    a = np.float32([3, 8, 0, 5, 1, 7, 2, 2, 6, 4, 8, 1])
+    np.testing.assert_array_equal(module(a), np.concatenate([a[a > least] for least in range(10)]))
+
+
+def test_a_reshape_cancels_a_length_that_is_spelled_in_another_way():
+    x = te.placeholder(("n", 6), name="x")
+    y = x[2::2]
+    again = longer(x.shape[0] - 3, 0) // 2 - longer(3 - x.shape[0], 0) // 2 + 1
+    z = y.reshape(again, -1, 3)
+    assert z.shape == (y.shape[0], 2, 3)
+    a = sample((9, 6), "float32")
+    module = plait.compile(plait.Graph([x], [z]))
+    np.testing.assert_array_equal(module(a), a[2::2].reshape(-1, 2, 3))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_axis_with_no_bound_is_sorted_stably(dtype):
+    x = te.placeholder((3, "n"), dtype)
+    module = plait.compile(plait.Graph([x], [ops.argsort(x)]))
+    for n in (0, 1, 2, 7, 64, 65, 300):
+        a = np.random.default_rng(n).integers(0, 20, (3, n)).astype(dtype)
+        np.testing.assert_array_equal(module(a), np.argsort(a, kind="stable"))

@@ -117,3 +117,36 @@ def test_unidirectional_attention():
     )
     model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     agree(model, {"x": floats(2, 5, 8)}, {"x": floats(1, 1, 8)})
+
+
+def test_padding_to_a_multiple_stays_free():
+    b = Exporter()
+    x = b.free("x", ["n"])
+    missing = b.node("Mod", b.node("Neg", b.node("Shape", x)), ints(4))
+    model = b.model(b.node("Pad", x, b.node("Concat", ints(0), missing, axis=0)))
+    agree(model, *({"x": floats(n)} for n in (1, 4, 7)))
+
+
+def test_roi_align_takes_a_free_number_of_regions():
+    b = Exporter()
+    x, regions = b.free("x", ["batch", 2, 6, 7]), b.free("regions", ["count", 4])
+    images = b.free("images", ["count"], "int64")
+    model = b.model(b.node("RoiAlign", x, regions, images, output_height=2, sampling_ratio=2))
+    corners = np.float32([[0, 1, 4, 5], [2, 0, 6, 3], [1, 1, 2, 2]])
+    agree(
+        model,
+        *(
+            {"x": floats(2, 2, 6, 7), "regions": corners[:n], "images": ints(1, 0, 1)[:n]}
+            for n in (3, 1)
+        ),
+    )
+
+
+def test_grid_sample_takes_a_free_batch_and_grid():
+    b = Exporter()
+    x, grid = b.free("x", ["batch", 2, 6, 7]), b.free("grid", ["batch", "h", "w", 2])
+    cases = [(1, 3, 4), (3, 5, 1)]
+    agree(
+        b.model(b.node("GridSample", x, grid)),
+        *({"x": floats(n, 2, 6, 7), "grid": floats(n, h, w, 2)} for n, h, w in cases),
+    )

@@ -75,7 +75,14 @@ def _is_inf(node: Node, x: Tensor) -> Tensor:
 
 
 def _mod(node: Node, a: Tensor, b: Tensor) -> Tensor:
-    return ops.fmod(a, b) if node.choice("fmod", [0, 1]) else ops.remainder(a, b)
+    if node.choice("fmod", [0, 1]):
+        return ops.fmod(a, b)
+    # The remainder of a free length is one too, as where a model pads to a multiple.
+    if a._node.is_of_sizes and a.dtype.kind == "i" and b.ndim <= a.ndim and a.size == b.size == 1:
+        (length,), (period,) = library.known_values(a), library.known_values(b)
+        if length is not None and isinstance(period, int) and period > 0:
+            return library.from_lengths([length % period], a.shape, a.dtype.name)
+    return ops.remainder(a, b)
 
 
 def _pow(base: Tensor, exponent: Tensor) -> Tensor:
