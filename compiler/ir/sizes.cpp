@@ -69,7 +69,12 @@ Index computed_size(const std::string& name, const Tensor& source, std::optional
     value = compute(name, {}, cast(DType::Int64, element), {"size"});
   }
   if (most && !is_unbounded(*most)) most = std::min(most->range().max, kUnbounded - 2);
-  if (most && std::ranges::any_of(most->sizes(), is_computed)) most.reset();
+  if (most && std::ranges::any_of(most->sizes(), is_computed)) {
+    // As in min(k, 100). A large one is only a share of what has no bound.
+    constexpr int64_t kModest = 1 << 16;
+    const int64_t largest = most->range().max;
+    most = largest <= kModest ? std::optional<Index>(largest) : std::nullopt;
+  }
   const bool is_bounded = most && most->is_constant();
   return Var(name, is_bounded ? std::max<int64_t>(most->constant(), 0) + 1 : kUnbounded,
              {value, most, next_id()});

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include <array>
 #include "plait/ir/text.h"
 #include "support.h"
 
@@ -23,6 +24,16 @@ Tensor identity(std::string_view op, const Tensor& x, const Dims& dims) {
 }
 
 }  // namespace
+
+bool look_alike(const Index& a, const Index& b) {
+  if (a == b || !a.has_sizes() || a.sizes() != b.sizes()) return false;
+  return std::ranges::all_of(std::array{1009, 4096, 7919, 30011, 16390, 53773}, [&](int64_t large) {
+    const auto value_of = [&](const Var& size) {
+      return large + (std::ranges::find(a.sizes(), size) - a.sizes().begin());
+    };
+    return evaluate(a, value_of) == evaluate(b, value_of);
+  });
+}
 
 int64_t fixed(const Index& length) {
   if (length.is_constant()) return length.constant();

@@ -7,6 +7,8 @@
 namespace plait::ops {
 namespace {
 
+constexpr int64_t kMaxPeriod = 1024;
+
 struct Piece {
   Tensor tensor;
   Index start;
@@ -151,7 +153,17 @@ Tensor pad(const Tensor& x, const std::vector<Padding>& widths, const Tensor& va
 }
 
 Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Tensor& value) {
-  const Dims shape = padded_shape(x, before, after);
+  Dims shape = padded_shape(x, before, after);
+  Conditions needed = joined(before, after);
+  // Padding up to a multiple is spelled so that a reshape into windows can divide it.
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const int64_t period = (before[axis] + after[axis]).range().max + 1;
+    if (period < 2 || period >= kMaxPeriod) continue;
+    const Index multiple = ceil_div(x->dims[axis], period) * period;
+    if (!look_alike(shape[axis], multiple)) continue;
+    needed.insert(needed.end(), {shape[axis] - multiple, multiple - shape[axis]});
+    shape[axis] = multiple;
+  }
   check_same_dtype("pad", x->dtype, value->dtype);
   if (value->dims.count() != 1) {
     fail(ErrorKind::Value, "pad: received a value of shape {}, expected one element",
@@ -164,7 +176,7 @@ Tensor pad(const Tensor& x, const Dims& before, const Dims& after, const Tensor&
     for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = at[axis] - before[axis];
     return read_or(x, at, fill);
   });
-  return requiring("pad", result, joined(before, after));
+  return requiring("pad", result, needed);
 }
 
 Tensor pad(const Tensor& x, const std::vector<Padding>& widths, Border border) {

@@ -58,6 +58,8 @@ int64_t part_size(std::string_view op, int64_t extent, std::string_view what, in
 /// That a tensor of this shape can exist.
 void check_shape(std::string_view op, const Dims& dims);
 Index add_extents(std::string_view op, const Index& left, const Index& right);
+/// Whether two lengths agree at some large sizes, as two spellings of one formula do.
+bool look_alike(const Index& a, const Index& b);
 
 /// These count negative values from the end, and refuse what is out of range or repeated.
 size_t normalize_axis(std::string_view op, int64_t axis, size_t rank);

@@ -5,7 +5,6 @@
 
 #include "plait/ir/text.h"
 #include "support.h"
-#include <array>
 
 namespace plait::ops {
 namespace {
@@ -14,17 +13,6 @@ Tensor with_shape(const char* op, const Tensor& x, const Dims& shape) {
   if (shape == x->dims) return x;
   return define({op}, shape, x->dtype, [&](const Indices& at) {
     return is_empty(x) ? literal(x->dtype, 0) : read(x, unflatten(flatten(at, shape), x->dims));
-  });
-}
-
-/// Whether two lengths agree at some large sizes, as two spellings of one formula do.
-bool look_alike(const Index& a, const Index& b) {
-  if (a == b || !a.has_sizes() || a.sizes() != b.sizes()) return false;
-  return std::ranges::all_of(std::array{1009, 4096, 7919, 30011}, [&](int64_t large) {
-    const auto value_of = [&](const Var& size) {
-      return large + (std::ranges::find(a.sizes(), size) - a.sizes().begin());
-    };
-    return evaluate(a, value_of) == evaluate(b, value_of);
   });
 }
 
@@ -56,7 +44,8 @@ Tensor reshape(const Tensor& x, Dims shape) {
   // spelling cancels out of the subscripts, so a run checks that the two agree.
   Conditions needed;
   for (Index& length : shape) {
-    const auto own = std::ranges::find_if(x->dims, [&](const Index& each) { return look_alike(each, length); });
+    const auto own =
+        std::ranges::find_if(x->dims, [&](const Index& each) { return look_alike(each, length); });
     if (own == x->dims.end() || std::ranges::count(x->dims, length) > 0) continue;
     needed.insert(needed.end(), {length - *own, *own - length});
     length = *own;

@@ -15,6 +15,8 @@
 namespace plait {
 namespace {
 
+// Masks on subscripts that divide by sizes take very long to compile.
+constexpr int64_t kMaxTangledTests = 1500;
 constexpr int64_t kMaxTails = 8;
 // Padding that reaches further than this beyond a tile keeps its tests.
 constexpr int64_t kMaxReach = 256;
@@ -176,6 +178,26 @@ class Tile {
   std::vector<Test> tests_;
 };
 
+bool divides_by_sizes(const Stmt& stmt) {
+  bool is_so = false;
+  visit_accesses(stmt, [&](const Address& address, bool) {
+    for_each_atom(address.offset, [&](const AtomNode& atom) {
+      is_so |= atom.kind == AtomKind::Quotient && !atom.vars.empty();
+    });
+  });
+  return is_so;
+}
+
+// As there will be once the loops are unrolled.
+int64_t count_vector_tests(const Stmt& stmt, bool is_in_vector = false) {
+  int64_t count = is_in_vector ? std::ssize(stmt->conditions) : 0;
+  if (is_in_vector && stmt->kind == StmtKind::Store)
+    count += std::ssize(find_all(stmt->value, ExprKind::If));
+  for (const Stmt& child : stmt->children)
+    count += count_vector_tests(child, is_in_vector || stmt->loop == LoopKind::Vector);
+  return stmt->loop == LoopKind::Unrolled ? count * stmt->var.extent() : count;
+}
+
 Stmt version(const Stmt& stmt, int64_t copies);
 
 struct Versions {
@@ -225,7 +247,13 @@ Stmt version(const Stmt& stmt, int64_t copies) {
 }  // namespace
 
 Stmt version_tiles(const Stmt& stmt, int64_t most_copies) {
-  return stmt->var && stmt->var.size() != nullptr ? version(stmt, most_copies) : stmt;
+  if (!stmt->var || stmt->var.size() == nullptr) return stmt;
+  if (!divides_by_sizes(stmt)) return version(stmt, most_copies);
+  for (int64_t copies = most_copies; copies > 1; copies /= 2) {
+    Stmt versioned = version(stmt, copies);
+    if (count_vector_tests(versioned) <= kMaxTangledTests) return versioned;
+  }
+  return stmt;
 }
 
 }  // namespace plait
