@@ -9,6 +9,7 @@
 
 #include <array>
 
+#include "plait/ir/bit_field.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::codegen {
@@ -26,14 +27,48 @@ constexpr std::array<intrinsic::ID, 3> kByteDots{intrinsic::x86_avx512_vpdpbusd_
                                                  intrinsic::x86_avx512_vpdpbusd_256,
                                                  intrinsic::x86_avx512_vpdpbusd_512};
 
-/// The load under a widening, if it takes each lane's terms from neighbours.
-Expr words_of(const Expr& factor, const Var& term, const Var& lane) {
-  if (factor->kind != ExprKind::Cast || factor->operands[0]->kind != ExprKind::Load) return {};
-  const Expr& load = factor->operands[0];
-  const Index& offset = load->indices[0];
+/// An operand: a load, or some bits of each of its bytes.
+struct Words {
+  Expr load;
+  DType dtype;
+  std::optional<BitField> field;
+};
+
+/// What is under a widening, if it takes each lane's terms from neighbours.
+std::optional<Words> words_of(const Expr& factor, const Var& term, const Var& lane) {
+  if (factor->kind != ExprKind::Cast) return std::nullopt;
+  const Expr& narrow = factor->operands[0];
+  const bool is_recast = narrow->kind == ExprKind::Cast && narrow->dtype == DType::Int8;
+  Words words{narrow, narrow->dtype, match_bit_field(is_recast ? narrow->operands[0] : narrow)};
+  if (words.field) {
+    const Expr& shift = words.field->shift;
+    if (shift && (depends_on(shift, term) || depends_on(shift, lane))) return std::nullopt;
+    words.load = words.field->byte;
+  }
+  if (words.load->kind != ExprKind::Load) return std::nullopt;
+  const Index& offset = words.load->indices[0];
   const bool is_run = offset.stride(term) == 1 &&
                       (offset.stride(lane) == 0 || offset.stride(lane) == term.extent());
-  return is_run && !offset.is_checked() ? load : Expr();
+  return is_run && !offset.is_checked() ? std::optional(words) : std::nullopt;
+}
+
+/// Takes the field from all the bytes of each run at once. `shift` is an i8, or null.
+Value* extract_fields(Builder& b, Value* runs, Value* shift, int64_t mask) {
+  llvm::Type* run = runs->getType()->getScalarType();
+  const auto spread = [&](Value* value) {
+    return runs->getType()->isVectorTy() ? b.CreateVectorSplat(Builder::width_of(runs), value)
+                                         : value;
+  };
+  Value* kept = llvm::ConstantInt::get(run, mask);
+  if (shift != nullptr) {
+    // A shift of 8 or more leaves nothing, and no bit comes from the next byte.
+    Value* places =
+        b.CreateZExt(b.CreateBinaryIntrinsic(intrinsic::umin, shift, b.getInt8(8)), run);
+    kept = b.CreateAnd(kept, b.CreateLShr(llvm::ConstantInt::get(run, UINT8_MAX), places));
+    runs = b.CreateLShr(runs, spread(places));
+  }
+  const llvm::APInt ones = llvm::APInt::getSplat(run->getIntegerBitWidth(), llvm::APInt(8, 1));
+  return b.CreateAnd(runs, spread(b.CreateMul(kept, b.getInt(ones))));
 }
 
 /// Widens each pair of bytes to a pair of halfwords, and leaves words as they are.
@@ -88,8 +123,8 @@ bool emit_dot_product(const StmtNode& loop, Builder& b, Memory& memory,
       update->index.stride(lane) != 1 || !std::ranges::all_of(conditions, is_on_lanes)) {
     return false;
   }
-  Expr left = words_of(update->value->operands[0], term, lane);
-  Expr right = words_of(update->value->operands[1], term, lane);
+  std::optional<Words> left = words_of(update->value->operands[0], term, lane);
+  std::optional<Words> right = words_of(update->value->operands[1], term, lane);
   if (!left || !right) return false;
   if (!has_dot_product(b.cpu().vector_dot, left->dtype, right->dtype)) std::swap(left, right);
   if (!has_dot_product(b.cpu().vector_dot, left->dtype, right->dtype) ||
@@ -101,13 +136,19 @@ bool emit_dot_product(const StmtNode& loop, Builder& b, Memory& memory,
   expressions.bind_lanes(lane);
   if (!expressions.narrow(expressions.test(conditions).per_lane)) return true;
   const Lanes lanes = expressions.lanes();
-  const auto words = [&](const Expr& load) {
+  const auto words = [&](const Words& operand) -> Value* {
+    const auto& [load, dtype, field] = operand;
     const Index first = substitute(load->indices[0], {{term, 0}});
     Value* runs = memory.load_runs(load->buffer, expressions.offset(first), lanes,
                                    static_cast<int>(term.extent()));
-    return runs == nullptr ? nullptr : as_words(b, runs);
+    if (runs == nullptr) return nullptr;
+    if (field) {
+      runs = extract_fields(b, runs, field->shift ? expressions.value(field->shift) : nullptr,
+                            field->mask);
+    }
+    return as_words(b, runs);
   };
-  std::array<Value*, 3> operands{nullptr, words(left), words(right)};
+  std::array<Value*, 3> operands{nullptr, words(*left), words(*right)};
   if (operands[1] == nullptr || operands[2] == nullptr) return false;
   const Offset offset = expressions.offset(update->index);
   operands[0] = memory.load(update->buffer, offset, lanes);

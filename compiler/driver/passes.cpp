@@ -81,6 +81,12 @@ GroupedProgram compile_step(const Graph& step, const std::string& prefix, Job& o
   return std::move(job.grouped);
 }
 
+void run_unpacking(Job& job) {
+  // Every x86 CPU with vectors of 32 bytes converts float16.
+  const bool widens_halves = is_llvm(job) && job.machine().vector_bytes >= 32;
+  job.graph = inline_unpacking(job.graph, {may_grow_weights(job), widens_halves});
+}
+
 void run_offload(Job& job) {
   Offloaded offloaded =
       offload(job.graph, *job.options.accelerator, job.evaluate, job.is_on("fold_scales"));
@@ -227,6 +233,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"append_in_place",     Optional,  on_graph<append_in_place>, "compose_views"},
     {"widen_scatters",      Required,  on_graph<widen_scatters>},
     {"sum_in_integers",     Optional,  on_graph<sum_in_integers>},
+    {"inline_unpacking",    Optional,  run_unpacking, "sum_in_integers",
+                                       [](const Job& j) { return !j.options.accelerator; }},
     {"fold_constants",      Evaluates, [](Job& j) { fold_into(j, j.graph); }, "sum_in_integers"},
     {"offload",             Evaluates, run_offload, "fold_constants",
                                        [](const Job& j) { return !!j.options.accelerator; }},
@@ -248,6 +256,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"winograd",            Evaluates, run_winograd, "fold_scales", may_grow_weights},
     {"flush_weights",       Optional,  on_graph<flush_weights>, "winograd"},
     {"skip_padding",        Optional,  on_graph<skip_padding>, "fold_zero_points"},
+    {"sum_in_blocks",       Optional,  on_graph<sum_in_blocks>, "skip_padding", is_llvm},
     {"fold_concats",        Optional,  on_graph<fold_concats>},
     {"separate_outputs",    Required,  on_graph<separate_outputs>, "fold_concats"},
 

@@ -114,6 +114,15 @@ bool is_contraction(const Expr& reduction) {
   return reduction->op == Op::Add && is_apply(term_of(reduction).value, Op::Mul);
 }
 
+Expr block_sum_in(const Expr& reduction) {
+  const Expr inner = find_reduction(reduction->operands[0]);
+  return inner && is_float(reduction->dtype) && !is_float(inner->dtype) ? inner : Expr();
+}
+
+bool is_transform(const Expr& reduction) {
+  return reduction->operands[0]->has_reduce && !block_sum_in(reduction);
+}
+
 int64_t dot_terms(const Expr& product, VectorDot dot) {
   const auto is_cast = [](const Expr& factor) { return factor->kind == ExprKind::Cast; };
   if (product->dtype != DType::Int32 || !is_apply(product, Op::Mul) ||

@@ -62,8 +62,12 @@ inline GuardedTerm term_of(const Expr& reduction) {
 bool is_contraction(const Expr& reduction);
 
 /// Whether `reduction` is `sum(j: A[.., j] * sum(i: B[.., i] * element))`, for constant matrices.
-/// Only the winograd pass makes these, and they are the only reductions with another inside.
-inline bool is_transform(const Expr& reduction) { return reduction->operands[0]->has_reduce; }
+/// Only the winograd pass makes these.
+bool is_transform(const Expr& reduction);
+
+/// The integer sum inside a float one, or null. sum_in_blocks makes these, which are the only other
+/// reductions with one inside.
+Expr block_sum_in(const Expr& reduction);
 
 /// How many terms the machine's dot product takes at once, if `product` multiplies the widened
 /// integers that it needs, and otherwise 1.

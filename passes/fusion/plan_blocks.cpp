@@ -215,7 +215,8 @@ class BlockPlanner {
     };
     if (sum && is_transform(sum)) return false;
     if (is_tiled(producer)) {
-      return readers.size() > 1 && std::ranges::none_of(term_of(sum).value->operands, is_constant);
+      return readers.size() > 1 && !block_sum_in(sum) &&
+             std::ranges::none_of(term_of(sum).value->operands, is_constant);
     }
     return readers.size() > 1 || std::ranges::any_of(readers, is_spread) ||
            (sum && std::ranges::none_of(readers, is_tiled) && is_spread(result));
@@ -268,8 +269,10 @@ class BlockPlanner {
       if (!goes_on) chain.axes.resize(i + 1);
     }
     // A free axis may have many more blocks than it usually does.
-    const bool has_enough = blocks >= kMinBlocks || std::ranges::any_of(chain.axes, is_free);
-    if (has_enough && shared_bytes(chain) <= caches_.l2_bytes * 5 / 8) return chain;
+    const bool has_free = count_free(chain) > 0;
+    // Its scratch is spaced at the bound, which takes more of the cache.
+    const int64_t room_to_share = caches_.l2_bytes * (has_free ? 4 : 5) / 8;
+    if ((blocks >= kMinBlocks || has_free) && shared_bytes(chain) <= room_to_share) return chain;
     // With too few blocks for the threads, those share each tensor in turn.
     if (has_tiles || !around_.empty()) return std::nullopt;
     return Candidate{chain.tensors};

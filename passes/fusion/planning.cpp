@@ -64,6 +64,7 @@ double estimate_cycles(const Tensor& tensor, const Machine& machine) {
 
 bool is_tiled(const Tensor& tensor) {
   const Expr sum = find_reduction(tensor->body);
+  if (sum && block_sum_in(sum)) return true;
   if (!sum || !is_contraction(sum) || is_transform(sum)) return false;
   return std::ranges::none_of(term_of(sum).value->operands, [&](const Expr& factor) {
     return std::ranges::all_of(sum->vars, [&](const Var& var) { return depends_on(factor, var); });

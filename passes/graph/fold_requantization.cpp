@@ -109,7 +109,8 @@ Expr rounding_under(const Expr& byte, bool adds_one) {
 // A byte that was only just rounded need not be made.
 Addend as_addend(const Expr& integer) {
   const std::optional<ShiftedInput> input = match_shifted_input(integer);
-  if (!input || !input->conditions.empty() || byte_size(input->element->dtype) != 1) {
+  if (!input || !input->conditions.empty() || byte_size(input->element->dtype) != 1 ||
+      input->zero_point->kind != ExprKind::Literal) {
     return {cast(DType::Float32, integer)};
   }
   const double zero_point = input->zero_point->value.as_float();

@@ -6,7 +6,9 @@
 // Integers wrap, so this is exact. Padding must then hold the zero point, not be skipped. That pays
 // only where a padded tile is staged once for many output channels, so never in a depthwise layer.
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/constant_operands.h"
+#include "graph/inlining.h"
 #include "graph/shifted_input.h"
 #include "plait/passes/graph.h"
 
@@ -20,17 +22,18 @@ Tensor fold_in(const Tensor& tensor, bool pads_with_zero_point) {
   const std::optional<ShiftedInput> input =
       product ? match_shifted_input(product->varying) : std::nullopt;
   if (!product || !input) return tensor;
-  if (input->conditions.empty() && input->zero_point->value.as_int() == 0) return tensor;
+  if (input->conditions.empty() && !input->is_shifted()) return tensor;
   const Expr& weights = product->constant;
   if (!input->conditions.empty() && (!pads_with_zero_point || spans(input->element, weights)))
     return tensor;
 
-  const Expr padded = if_then_else(input->conditions, input->element,
-                                   cast(input->element->dtype, input->zero_point));
+  const Expr padded = if_then_else(input->conditions, input->element, input->narrow_zero_point());
   const Expr raw_sum = reduce(Op::Add, sum->axes, cast(sum->dtype, padded) * weights);
   const Expr total = reduce(Op::Add, sum->axes, weights);
   const Expr excess = tabulate(tensor->name, total->vars, total) * input->zero_point;
 
+  if (!is_constant(input->zero_point))
+    return with_body(tensor, replaced(tensor->body, sum, raw_sum - excess));
   return replace_sum(tensor, sum, raw_sum, -excess);
 }
 

@@ -14,6 +14,7 @@
 #include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "graph/shifted_input.h"
+#include "plait/ir/bit_field.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
 
@@ -42,8 +43,10 @@ Expr converted(DType type, const Expr& weights) {
 
 Expr wide(const Expr& value) { return cast(DType::Int32, value); }
 
-Expr minus(const Expr& value, int64_t zero_point) {
-  return zero_point == 0 ? value : value - literal(Scalar::from_int(value->dtype, zero_point));
+// The input's `byte` less its zero point, in `type`.
+Expr centred(const ShiftedInput& input, const Expr& byte, DType type) {
+  const Expr value = cast(type, byte);
+  return input.is_shifted() ? value - cast(type, input.narrow_zero_point()) : value;
 }
 
 Expr padded(const ShiftedInput& input, const Expr& value) {
@@ -51,16 +54,35 @@ Expr padded(const ShiftedInput& input, const Expr& value) {
 }
 
 // fold_zero_points then takes the zero point out, and leaves bytes.
-Expr as_bytes(const ShiftedInput& input, DType type) {
-  Expr element = input.element;
-  int64_t zero_point = input.zero_point->value.as_int();
-  if (element->dtype != type) {
-    element = mapped(element, [&](const Expr& byte) {
+Expr as_bytes(ShiftedInput input, DType type) {
+  if (input.element->dtype != type) {
+    const auto flipped = [&](const Expr& byte) {
+      if (byte->kind == ExprKind::Literal)
+        return literal(
+            Scalar::from_int(type, byte->value.as_int() + (is_signed(type) ? -128 : 128)));
       return apply(Op::Xor, cast(type, byte), literal(Scalar::from_int(type, 128)));
-    });
-    zero_point += is_signed(type) ? -128 : 128;
+    };
+    input.zero_point = wide(flipped(input.narrow_zero_point()));
+    input.element = mapped(input.element, flipped);
   }
-  return padded(input, minus(wide(element), zero_point));
+  return padded(input, centred(input, input.element, DType::Int32));
+}
+
+// Weights of under eight bits are signed and unsigned at once, so they suit any dot product.
+Expr with_bit_fields(const Expr& sum, const ShiftedInput& input, const Expr& field, VectorDot dot) {
+  const Expr signed_field = wide(cast(DType::Int8, field));
+  Expr term;
+  if (dot == VectorDot::None || !input.conditions.empty()) return {};
+  if (dot == VectorDot::Halfwords) {
+    const auto to_halfword = [&](const Expr& byte) { return centred(input, byte, DType::Int16); };
+    term = wide(mapped(input.element, to_halfword)) * signed_field;
+  } else if (dot == VectorDot::MixedBytes && is_signed(input.element->dtype)) {
+    term = as_bytes(input, DType::Int8) * wide(field);
+  } else {
+    term =
+        as_bytes(input, dot == VectorDot::MixedBytes ? DType::UInt8 : DType::Int8) * signed_field;
+  }
+  return reduce(Op::Add, sum->axes, term);
 }
 
 // Null if it is best as it is.
@@ -70,10 +92,12 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   if (!product || !input || byte_size(input->element->dtype) != 1) return {};
   const Expr& factor = product->constant;
   const Expr weights = factor->kind == ExprKind::Cast ? factor->operands[0] : factor;
+  if (const std::optional<BitField> field = match_bit_field(weights);
+      field && field->mask <= INT8_MAX)
+    return with_bit_fields(sum, *input, weights, dot);
   const auto range = range_of_weights(weights);
   if (!range) return {};
   const Expr& element = input->element;
-  const int64_t zero_point = input->zero_point->value.as_int();
   const auto total = [&](const Expr& term) { return reduce(Op::Add, sum->axes, term); };
 
   const auto has_groups_of = [&](int64_t terms) {
@@ -88,19 +112,18 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   }
   const bool has_halfwords = dot == VectorDot::Halfwords || dot == VectorDot::MixedBytes;
   if (has_halfwords && has_groups_of(2) && are_within(32768)) {
-    const auto to_halfword = [&](const Expr& byte) {
-      return minus(cast(DType::Int16, byte), zero_point);
-    };
+    const auto to_halfword = [&](const Expr& byte) { return centred(*input, byte, DType::Int16); };
     const Expr halfword = padded(*input, mapped(element, to_halfword));
     const int64_t uses = element_count(extents_of(sum->vars)) *
                          element_count(extents_of(sum->axes)) / weights->tensor->size();
-    const DType stored = uses < kMinUsesToWiden && are_within(128) ? DType::Int8 : DType::Int16;
+    const bool may_be_few = uses < kMinUsesToWiden || std::ranges::any_of(sum->vars, &Var::is_free);
+    const DType stored = may_be_few && are_within(128) ? DType::Int8 : DType::Int16;
     return total(wide(halfword) * wide(converted(stored, weights)));
   }
   const int64_t largest_term = UINT8_MAX * std::max<int64_t>({-range->min, range->max, 1});
   if (element_count(extents_of(sum->axes)) > kExactInFloat / largest_term) return {};
   const auto to_float = [&](const Expr& byte) {
-    return cast(DType::Float32, minus(wide(byte), zero_point));
+    return cast(DType::Float32, centred(*input, byte, DType::Int32));
   };
   // What many results share is converted once.
   const Expr real = spans(element, weights) ? to_float(element) : mapped(element, to_float);

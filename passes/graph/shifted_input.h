@@ -10,7 +10,15 @@ namespace plait {
 struct ShiftedInput {
   Conditions conditions;
   Expr element;
-  Expr zero_point;  // A literal of the wide type, which the element's type can hold.
+  /// Of the wide type, but the element's can hold it. It is a literal, or widens what a run
+  /// computes.
+  Expr zero_point;
+
+  Expr narrow_zero_point() const {
+    return zero_point->kind == ExprKind::Cast ? zero_point->operands[0]
+                                              : cast(element->dtype, zero_point);
+  }
+  bool is_shifted() const { return zero_point != literal(zero_point->dtype, 0); }
 };
 
 std::optional<ShiftedInput> match_shifted_input(const Expr& factor);

@@ -78,11 +78,14 @@ class Rewriter {
                                [&](const Expr& node) { return known_.contains(node->tensor); });
   }
 
+  // A scale or a zero point may also be one number that a run computes.
+  bool is_parameter(const Expr& expr) const { return expr->vars.empty() || is_known(expr); }
+
   std::optional<Dequantized> match(const Expr& value) const {
     const Expr product = looked_into(value);
     if (!is_apply(product, Op::Mul) || product->dtype != DType::Float32) return std::nullopt;
     const Expr real = looked_into(product->operands[0]);
-    if (real->kind != ExprKind::Cast || !is_known(product->operands[1])) return std::nullopt;
+    if (real->kind != ExprKind::Cast || !is_parameter(product->operands[1])) return std::nullopt;
     std::optional<Dequantized> found = match_integer(real->operands[0]);
     if (found) found->scale = product->operands[1];
     return found;
@@ -93,7 +96,9 @@ class Rewriter {
     Dequantized found{byte_under(integer)};
     if (is_apply(integer, Op::Sub) && integer->dtype == DType::Int32) {
       found = {byte_under(integer->operands[0]), integer->operands[1]};
-      if (!is_known(found.zero_point) || !byte_under(found.zero_point)) return std::nullopt;
+      const Expr byte = byte_under(found.zero_point);
+      if (!byte || !is_parameter(found.zero_point)) return std::nullopt;
+      if (!is_known(byte)) found.zero_point = cast(DType::Int32, byte);
     }
     return found.element ? std::optional(found) : std::nullopt;
   }
@@ -123,7 +128,7 @@ class Rewriter {
     const auto [conditions, padded] = term_of(Op::Add, product->operands[side]);
     const std::optional<Dequantized> input = match(padded);
     const std::optional<Dequantized> weights = match(product->operands[1 - side]);
-    if (!input || !weights || !is_known(weights->element)) return tensor;
+    if (!input || !weights || !is_known(product->operands[1 - side])) return tensor;
     const Expr scale = input->scale * weights->scale;
     const auto is_summed = [&](const Var& axis) { return depends_on(scale, axis); };
     const auto is_plain = [](const Index& index) { return index.is_affine(); };

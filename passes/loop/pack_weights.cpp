@@ -82,8 +82,12 @@ class Packer {
     const Buffer& source = original->buffer;
     const Index& offset = original->indices[0];
     const Var& lane = loops_.back()->var;
+    const bool is_widened = store->buffer->space == Space::Local &&
+                            is_float(store->buffer->dtype) &&
+                            byte_size(source->dtype) < byte_size(store->buffer->dtype);
+    const bool is_operand = store->combine || is_widened;
     if (source->space != Space::Constant || offset.is_checked() || offset.has_sizes() ||
-        !offset.depends_on(lane) || (!store->combine && offset.stride(lane) == 1)) {
+        !offset.depends_on(lane) || (!is_operand && offset.stride(lane) == 1)) {
       return original;
     }
     std::vector<Var> order;

@@ -51,6 +51,8 @@ class Scheduler {
     share_among_threads();
     if (sums_lanes()) {
       reduce_across_lanes();
+    } else if (!pattern_.blocks.empty()) {
+      accumulate_blocks();
     } else if (!pattern_.reduced.empty()) {
       accumulate({"acc", in_reduction_order(pattern_.reduced)}, tile_.vector_axis.name());
     }
@@ -244,6 +246,16 @@ class Scheduler {
     add_terms(levels.back().stage, levels.back().loops, columns);
   }
 
+  void accumulate_blocks() {
+    const std::string& columns = tile_.vector_axis.name();
+    steps_.emplace_back(step::ComputeAt{"acc", "out", outer_.back().name});
+    steps_.emplace_back(
+        step::ComputeAt{"block", "acc", add_subtotals({"acc", pattern_.blocks}, columns)});
+    std::vector<Var> loops = pattern_.blocks;
+    std::ranges::copy(in_reduction_order(pattern_.reduction->axes), std::back_inserter(loops));
+    add_terms("block", loops, columns);
+  }
+
   // Gives the loop just outside the tile.
   std::string add_subtotals(const SumLevel& total, const std::string& columns) {
     std::vector<std::string> order = names_of(total.loops);
@@ -390,8 +402,9 @@ Schedule plain_schedule(const Stages& stages) {
 
 Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options) {
   if (stages.is_ordered) return plain_schedule(stages);
+  const bool has_blocks = std::ranges::count(stages.tensors, "block", &TensorNode::name) > 0;
   const auto reduces = [](const Tensor& stage) { return stage->body->has_reduce; };
-  if (std::ranges::count_if(stages.tensors, reduces) > 1)
+  if (std::ranges::count_if(stages.tensors, reduces) > 1 && !has_blocks)
     return schedule_transform(stages, options);
   return Scheduler(stages, options).write();
 }

@@ -27,19 +27,29 @@ std::vector<Var> used_by(const Expr& value, std::vector<Var> axes, const std::ve
 }
 
 Expr stage_reduction(Stages& stages, const std::vector<Var>& axes, const Expr& reduction,
-                     VectorDot dot) {
+                     VectorDot dot, const char* name = "acc") {
   const std::vector<Var> reduced = make_axes(lengths_of(reduction->axes), "r");
   Expr term = substitute(reduction->operands[0], pair_up(reduction->axes, as_indices(reduced)));
   if (reduction->op == Op::Add && is_apply(term, Op::Mul)) {
     const bool stays_narrow = dot_terms(term, dot) > 1;
-    const auto stage_factor = [&](const char* name, const Expr& factor) {
+    const auto stage_factor = [&](const char* side, const Expr& factor) {
       const Expr& value = stays_narrow ? factor->operands[0] : factor;
-      return cast(factor->dtype, as_stage(stages, name, used_by(value, axes, reduced), value));
+      return cast(factor->dtype, as_stage(stages, side, used_by(value, axes, reduced), value));
     };
     const Expr lhs = stage_factor("lhs", term->operands[0]);
     term = lhs * stage_factor("rhs", term->operands[1]);
   }
-  return as_stage(stages, "acc", axes, reduce(reduction->op, reduced, term));
+  return as_stage(stages, name, axes, reduce(reduction->op, reduced, term));
+}
+
+Expr stage_blocks(Stages& stages, const std::vector<Var>& axes, const Expr& total, VectorDot dot) {
+  const std::vector<Var> blocks = make_axes(lengths_of(total->axes), "b");
+  const Expr term = substitute(total->operands[0], pair_up(total->axes, as_indices(blocks)));
+  std::vector<Var> each = axes;
+  each.insert(each.end(), blocks.begin(), blocks.end());
+  const Expr sum = find_reduction(term);
+  const Expr staged = stage_reduction(stages, each, sum, dot, "block");
+  return as_stage(stages, "acc", axes, reduce(Op::Add, blocks, replaced(term, sum, staged)));
 }
 
 // The sum of `term` along `axis`, which is renamed as the first of a reduction.
@@ -87,8 +97,9 @@ Stages form_stages(const Nest& nest, VectorDot dot) {
     value = Expr(value->operands[0]);
   }
   if (const Expr reduction = find_reduction(value)) {
-    const Expr staged = is_transform(reduction) ? stage_transform(stages, axes, reduction)
-                                                : stage_reduction(stages, axes, reduction, dot);
+    const Expr staged = is_transform(reduction)   ? stage_transform(stages, axes, reduction)
+                        : block_sum_in(reduction) ? stage_blocks(stages, axes, reduction, dot)
+                                                  : stage_reduction(stages, axes, reduction, dot);
     value = replaced(value, reduction, staged);
   }
   as_stage(stages, "out", axes, value);

@@ -18,7 +18,7 @@ namespace {
 // The condition that ends the outermost axis that only one factor has, and that axis.
 std::optional<std::pair<Index, Var>> find_rows(const Nest& nest) {
   const Expr sum = find_reduction(nest.value);
-  if (!sum || !is_contraction(sum) || is_transform(sum)) return std::nullopt;
+  if (!sum || !is_contraction(sum) || sum->operands[0]->has_reduce) return std::nullopt;
   const std::vector<Expr> factors = term_of(sum).value->operands;
   if (std::ranges::any_of(factors, is_constant)) return std::nullopt;
   for (const Var& axis : nest.axes) {

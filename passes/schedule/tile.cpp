@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "analysis/access.h"
+#include "plait/ir/bit_field.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/copies.h"
 #include "schedule/runs.h"
@@ -56,6 +57,14 @@ double count_operations(const Expr& expr) {
   return count;
 }
 
+// The place of a bit field is one number for a whole vector, however wide its type.
+Expr without_shifts(const Expr& value) {
+  return rewrite(value, [](const Expr& node) {
+    const std::optional<BitField> field = match_bit_field(node);
+    return field ? field->byte : node;
+  });
+}
+
 bool uses(const Expr& value, const Var& axis) { return axis && depends_on(value, axis); }
 
 // Whether only the constant factor varies along `axis`, so that the other is one broadcast word.
@@ -97,7 +106,7 @@ class TileChooser {
         widest = std::max(widest, byte_size(node->dtype));
     };
     visit(pattern.epilogue, widen);
-    for (const Operand& operand : pattern.operands) visit(operand.value, widen);
+    for (const Operand& operand : pattern.operands) visit(without_shifts(operand.value), widen);
     lanes_ = std::max(options.machine.vector_bytes / widest, 1);
     best_.cycles = std::numeric_limits<double>::infinity();
   }
@@ -107,12 +116,14 @@ class TileChooser {
     std::vector<Var> axes(pattern_.axes.rbegin(), pattern_.axes.rend());
     std::vector<Var> row_axes = pattern_.reduced.empty() ? std::vector<Var>() : axes;
     if (!has_free_rows()) row_axes.emplace_back();
-    axes.insert(axes.end(), pattern_.reduced.begin(), pattern_.reduced.end());
+    if (pattern_.blocks.empty())
+      axes.insert(axes.end(), pattern_.reduced.begin(), pattern_.reduced.end());
     if (axes.empty()) return {};
     for (const Var& vector_axis : axes) {
       if (pattern_.grouped && !is_weights_axis(pattern_, vector_axis)) continue;
       for (const Var& row_axis : row_axes) {
-        if (row_axis != vector_axis) try_sizes({vector_axis, row_axis, lanes_});
+        if (row_axis != vector_axis && !has_too_many_edges(vector_axis, row_axis))
+          try_sizes({vector_axis, row_axis, lanes_});
       }
     }
     return best_;
@@ -127,6 +138,16 @@ class TileChooser {
                                [&](const Var& axis) { return pattern_.is_free(axis); }) &&
            std::ranges::any_of(pattern_.axes,
                                [&](const Var& axis) { return is_weights_axis(pattern_, axis); });
+  }
+
+  // Each edge of a padded window takes a version of the tile, and those of two free axes multiply.
+  bool has_too_many_edges(const Var& vector_axis, const Var& row_axis) const {
+    const auto has_edges = [&](const Var& axis) {
+      return axis && pattern_.is_free(axis) &&
+             std::ranges::any_of(pattern_.conditions,
+                                 [&](const Index& test) { return test.depends_on(axis); });
+    };
+    return has_edges(vector_axis) && has_edges(row_axis);
   }
 
   Price price_of(const Expr& value, const Var& axis) const {
@@ -168,6 +189,13 @@ class TileChooser {
         price.operations > 0 || (price.loads > 1 && uses(operand.value, tile.vector_axis));
     return !operand.stage.empty() && !sums_lanes(tile) && is_dear && !varies_both_ways &&
            reuse >= 4;
+  }
+
+  // Widened weights take the place that packed ones would have had in the second-level cache.
+  int64_t room_to_stage(const Expr& value) const {
+    const int64_t panel = options_.machine.caches.l2_bytes * 5 / 16;
+    return options_.shuffles && is_constant(value) ? std::max(panel, kMaxScratchBytes)
+                                                   : kMaxScratchBytes;
   }
 
   int64_t panel_bytes(const Expr& value, const Tile& tile) const {
@@ -300,7 +328,7 @@ class TileChooser {
     for (size_t i = 0; i < prices.size(); ++i) {
       const Operand& operand = pattern_.operands[i];
       if (is_worth_staging(operand, prices[i], tile) &&
-          panel_bytes(operand.value, tile) <= kMaxScratchBytes) {
+          panel_bytes(operand.value, tile) <= room_to_stage(operand.value)) {
         tile.staged.push_back(operand);
         tile.cycles += pattern_.points(pattern_.axes_of(operand.value)) /
                        static_cast<double>(lanes_) * (prices[i].loads + prices[i].operations) /
@@ -365,7 +393,10 @@ Pattern::Pattern(const Stages& stages, VectorDot dot)
       gate(stages.gate),
       domain(stages.domain) {
   if (stages.tensors.size() == 1) return;
-  reduction = stages.tensors.back()->producers.front()->body;
+  const Tensor& total = stages.tensors.back()->producers.front();
+  const bool has_blocks = !total->producers.empty() && total->producers.front()->body->has_reduce;
+  if (has_blocks) blocks = total->body->axes;
+  reduction = has_blocks ? total->producers.front()->body : total->body;
   reduced = reduction->axes;
   const GuardedTerm term = term_of(reduction);
   conditions = term.conditions;
@@ -377,6 +408,7 @@ Pattern::Pattern(const Stages& stages, VectorDot dot)
   }
   if (group > 1) grouped = axis_to_group(*this, group);
   if (grouped) terms = group;
+  reduced.insert(reduced.begin(), blocks.begin(), blocks.end());
 }
 
 std::vector<Var> Pattern::axes_of(const Expr& value) const {

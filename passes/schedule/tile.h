@@ -18,6 +18,8 @@ struct Operand {
 /// The stages of form_stages, read back as one formula.
 struct Pattern {
   std::vector<Var> axes, reduced;
+  /// The first of `reduced`, if `reduction` is over one block and a float sum adds the blocks up.
+  std::vector<Var> blocks;
   Address target;
   Expr epilogue;
   Expr reduction;  // May be null.

@@ -6,6 +6,7 @@
 #include "plait/ops/blocks.h"
 #include "plait/ops/conv_transpose.h"
 #include "plait/ops/nn.h"
+#include "plait/ops/packed.h"
 #include "plait/ops/recurrent.h"
 #include "plait/ops/resize.h"
 #include "plait/ops/sampling.h"
@@ -30,6 +31,9 @@ void bind_windows(py::module_& module) {
   py::class_<BlockOptions>(module, "BlockOptions").def(py::init<int64_t, Layout, bool>());
 
   module.def("matmul", &matmul).def("widening_matmul", &widening_matmul);
+  py::class_<BlockWeights>(module, "BlockWeights").def(py::init<Tensor, int64_t, Tensor, Tensor>());
+  module.def("unpack_bits", &unpack_bits).def("dequantize_blocks", &dequantize_blocks);
+  module.def("matmul_in_blocks", &matmul_in_blocks);
   module.def("conv", &conv).def("conv_transpose", &conv_transpose).def("col2im", &col2im);
   module.def("max_pool", &max_pool).def("avg_pool", &avg_pool).def("lp_pool", &lp_pool);
   module.def("max_pool_positions", &max_pool_positions).def("max_unpool", &max_unpool);

@@ -183,7 +183,7 @@ X, Q = floats(3, 4), operand("uint8", 3, 4)
 REFUSALS = [
     (case("QuantizeLinear", X, f32(1), narrow(TensorProto.FLOAT8E4M3FN)), "type float8e4m3fn"),
     (case("QuantizeLinear", X, f32(1), output_dtype=TensorProto.INT4), "result has type int4"),
-    (case("DequantizeLinear", narrow(TensorProto.UINT4), f32(1), fed=()), "type uint4"),
+    (case("Identity", narrow(TensorProto.UINT4), fed=()), "4-bit type"),
     (case("QuantizeLinear", X, f32(1), np.int32(0)), "result has type int32"),
     (case("QuantizeLinear", X, *Q[1:], output_dtype=TensorProto.INT8), "uint8; expected int8"),
     (case("DequantizeLinear", X, f32(1)), "float32; expected int8"),

@@ -20,6 +20,16 @@ Graph compose_views(const Graph& graph);
 Graph widen_scatters(const Graph& graph);
 /// Comes before fold_constants, which would dequantize the weights.
 Graph sum_in_integers(const Graph& graph);
+struct Unpacking {
+  /// Whether a layer may have wide weights where that makes it faster.
+  bool may_grow = false;
+  /// Whether the CPU has an instruction that widens float16.
+  bool widens_halves = false;
+};
+/// Comes before fold_constants too.
+Graph inline_unpacking(const Graph& graph, const Unpacking& options);
+/// Afterwards a reduction may have another inside it.
+Graph sum_in_blocks(const Graph& graph);
 /// Leaves alone the tensors that `spared` has too.
 Graph fold_constants(const Graph& graph, const Evaluator& evaluate, const Graph& spared = {});
 /// Required. Comes after fold_constants, which makes a literal of the count, and before fuse.

@@ -135,8 +135,13 @@ def dtype_of(element_type: int, subject: str) -> np.dtype[Any]:
 
 
 def array_of(tensor: onnx.TensorProto) -> NDArray[Any]:
+    dtype_of(tensor.data_type, f"tensor {tensor.name!r}")
+    return values_of(tensor)
+
+
+def values_of(tensor: onnx.TensorProto) -> NDArray[Any]:
+    """In its own type, which Plait may lack."""
     subject = f"tensor {tensor.name!r}"
-    dtype_of(tensor.data_type, subject)
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         raise InvalidValueError(
             f"{subject} has external data that was not loaded; pass the model's path instead"

@@ -28,6 +28,7 @@ from plait._onnx.functions import (
 )
 from plait._onnx.model import array_of, needed_by, operator_of, opsets_of
 from plait._onnx.nesting import Body, subgraphs
+from plait._onnx.nibbles import is_4_bit, unpacking
 from plait._onnx.node import Converter, Node
 from plait._onnx.schemas import Schema, checked_schema
 from plait._onnx.value import Items, Operand, Value
@@ -112,13 +113,19 @@ class Scope:
     def _output(self, name: str) -> Value:
         if (value := self._look_up(name)) is None:
             raise InvalidValueError(f"the input {name!r} is left out; expected it, as an output")
+        value.refuse_4_bits()
         return value
 
     def _look_up(self, name: str) -> Value | None:
         if name in self._values:
             return self._values[name]
         if name in self._weights:
-            self._values[name] = Value(ops.constant(array_of(self._weights[name]), name=name))
+            weight = self._weights[name]
+            self._values[name] = (
+                Value(unpacking(weight), is_4_bit=True)
+                if is_4_bit(weight)
+                else Value(ops.constant(array_of(weight), name=name))
+            )
             return self._values[name]
         if self.parent is None:
             raise InvalidValueError(f"no input, dense initializer or earlier node defines {name!r}")
@@ -168,6 +175,9 @@ class Scope:
             raise UnsupportedError("this operator is not supported")
         schema = checked_schema(proto, self.opsets)
         _check_kinds(schema, inputs)
+        if proto.op_type not in ("Cast", "DequantizeLinear"):
+            for value in filter(None, inputs):
+                value.refuse_4_bits()
         is_output = proto.output[0] in self.model_outputs
         operands = operands_for(proto, self.opsets[""], inputs, is_output)
         has_body = converter is not None and bool(subgraphs(proto))

@@ -81,6 +81,11 @@ _MICROSOFT = {
         "T T T T",
     ),
     "MatMulIntegerToFloat": Signature("a b a_scale b_scale a_zero_point? b_zero_point? bias?"),
+    "MatMulNBits": Signature(
+        "A B scales zero_points? g_idx? bias?",
+        {"K": _INT, "N": _INT, "block_size": _INT, "bits": 4, "accuracy_level": 0},
+        ("K", "N", "block_size"),
+    ),
     "MultiHeadAttention": Signature(
         "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
         "past_sequence_length? cache_indirection?",

@@ -33,6 +33,8 @@ class Value:
     is_widened: bool = False
     # It is an input of the model, or comes from one by reshapes and slices alone.
     is_view: bool = False
+    # The model says int4 or uint4, and this holds the same values in bytes.
+    is_4_bit: bool = False
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -50,6 +52,12 @@ class Value:
         if isinstance(self.held, Items):
             return self.held.astype(np.float16)
         return rename(self.held.astype(np.float16), self.held.name)
+
+    def refuse_4_bits(self) -> None:
+        if self.is_4_bit:
+            raise UnsupportedError(
+                "it uses a weight of a 4-bit type; expected only DequantizeLinear or Cast to"
+            )
 
     def as_output(self, name: str) -> Tensor:
         if isinstance(tensor := self.rounded, Items):

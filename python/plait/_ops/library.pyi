@@ -108,6 +108,11 @@ scan: Callable[
 
 # Lengths that data decides
 
+class BlockWeights:
+    def __init__(
+        self, packed: Tensor, bits: int, scales: Tensor, zero_points: Tensor, /
+    ) -> None: ...
+
 class Suppression:
     def __init__(
         self, overlap: Tensor, least_score: _Optional, limit: Tensor, most: int, is_centred: bool, /
@@ -151,6 +156,9 @@ class BlockOptions:
     def __init__(self, side: int, layout: Layout, is_place_major: bool, /) -> None: ...
 
 matmul: Callable[[Tensor, Tensor], Tensor]
+unpack_bits: Callable[[Tensor, int], Tensor]
+dequantize_blocks: Callable[[BlockWeights], Tensor]
+matmul_in_blocks: Callable[[Tensor, BlockWeights], Tensor]
 widening_matmul: Callable[[Tensor, Tensor], Tensor]
 conv: Callable[[Tensor, Tensor, _Optional, ConvOptions], Tensor]
 conv_transpose: Callable[[Tensor, Tensor, _Optional, ConvOptions], Tensor]
