@@ -50,9 +50,7 @@ Expr weighted(const Expr& weight, const Expr& value) {
 }
 
 struct Pooling {
-  Index image_of(const Index& region) const {
-    return to_index(read(images, {region}), x->dims[0]);
-  }
+  Index image_of(const Index& region) const { return to_index(read(images, {region}), x->dims[0]); }
 
   Tensor by_samples(int64_t count, Op reducer) const {
     const Tensor samples = counting(count, x->dtype), total = like(x, static_cast<double>(count));

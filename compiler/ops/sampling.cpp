@@ -13,7 +13,8 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const SampleOptions& opt
   if (options.interpolation != Interpolation::Nearest) check_domain(op, x->dtype, Domain::Floats);
   const int64_t rank = std::ssize(x->dims) - 2;
   const Dims points = entries(grid->dims, 1, 1);
-  const Tensor places = widen(with_dims(op, "a grid", grid, joined(Dims{x->dims[0]}, points, Dims{rank})));
+  const Tensor places =
+      widen(with_dims(op, "a grid", grid, joined(Dims{x->dims[0]}, points, Dims{rank})));
 
   const Tensor image = widen(x);
   std::vector<Taps> axes;
@@ -25,11 +26,10 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const SampleOptions& opt
     const Taps taps = taps_at(at, extent, options);
     axes.push_back({taps.positions, as_type(taps.weights, image->dtype)});
   }
-  return define({op}, joined(entries(x->dims, 0, rank), points), x->dtype,
-                [&](const Indices& at) {
-                  const std::vector<Indices> point(rank, joined(Indices{at[0]}, entries(at, 2)));
-                  return cast(x->dtype, sample(image, {at[0], at[1]}, axes, point));
-                });
+  return define({op}, joined(entries(x->dims, 0, rank), points), x->dtype, [&](const Indices& at) {
+    const std::vector<Indices> point(rank, joined(Indices{at[0]}, entries(at, 2)));
+    return cast(x->dtype, sample(image, {at[0], at[1]}, axes, point));
+  });
 }
 
 Tensor affine_grid(const Tensor& matrices, const Shape& extents, bool aligns_corners) {

@@ -123,7 +123,7 @@ class Window {
     const Index room = input_end + slide.padding.after - 1 - (Index(kernel - 1) * slide.dilation);
     if (!ceil_mode) return floor_div(room, slide.stride) + 1;
     // These differ by a constant, so no minimum is left for the passes to split.
- return ceil_div(min(room + slide.stride, input_end), slide.stride);
+    return ceil_div(min(room + slide.stride, input_end), slide.stride);
   }
 
   Index window_count(const Index& extent, int64_t kernel, const Slide& slide,

@@ -250,8 +250,10 @@ TEST(PackWeights, PutsElementsInTheOrderOfTheLoops) {
 TEST(PackWeights, FillsTheLanesPastTheEnd) {
   const Groups groups({R"(
       for k in 0..2 { for l in 0..4 vector { if l < 3 { y[l] += x[k] * w[2*l + k] } } })"});
-  EXPECT_THAT(numbers_of(weights_of(pack_weights(groups.lowered, interpret_constants).groups[0]).buffer->data),
-              ElementsAre(0, 2, 4, 0, 1, 3, 5, 0));
+  EXPECT_THAT(
+      numbers_of(
+          weights_of(pack_weights(groups.lowered, interpret_constants).groups[0]).buffer->data),
+      ElementsAre(0, 2, 4, 0, 1, 3, 5, 0));
 }
 
 TEST(PackWeights, SaysWhereEachElementWentIfItHasThemAll) {

@@ -172,8 +172,8 @@ def page_for(cases, verdicts):
         "",
         "The tests run on `plait.onnx_backend`, which compiles again for each value of an input "
         "that must be",
-        f"known when compiling. {sum(bool(v.deciding) for v in verdicts)} of them pass only in that way. "
-        "`plait.compile` refuses a node if an input in the last column",
+        f"known when compiling. {sum(bool(v.deciding) for v in verdicts)} of them pass only in "
+        "that way. `plait.compile` refuses a node if an input in the last column",
         "depends on the values of the model's inputs. In real models these are nearly always "
         "constants.",
         "",

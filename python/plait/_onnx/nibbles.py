@@ -8,7 +8,7 @@ from plait._onnx.model import values_of
 from plait._ops import library
 from plait._tensor import Tensor
 
-_OFFSETS = {onnx.TensorProto.INT4: 8, onnx.TensorProto.UINT4: 0}
+_OFFSETS: dict[int, int] = {onnx.TensorProto.INT4: 8, onnx.TensorProto.UINT4: 0}
 
 
 def is_4_bit(weight: onnx.TensorProto) -> bool:
