@@ -334,10 +334,10 @@ Explanation explain_deployment(const Graph& marked, const Options& options) {
 
 }  // namespace
 
-Plan plan(const Graph& source, const Options& options) {
-  const Graph graph = with_bounds(source, options);
-  return options.runtime.empty() ? plan_of(graph, run_pipeline(graph, options))
-                                 : plan_of(Deployment(graph, options));
+Plan plan(const Graph& graph, const Options& options) {
+  const Graph bound = with_bounds(graph, options);
+  return options.runtime.empty() ? plan_of(bound, run_pipeline(bound, options))
+                                 : plan_of(Deployment(bound, options));
 }
 
 Explanation explain(const Graph& graph, const Options& options) {

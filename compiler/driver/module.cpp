@@ -84,11 +84,11 @@ void Module::State::describe_ports() {
   }
 }
 
-Module compile(const Graph& source, const Options& options) {
-  const Graph graph = with_bounds(source, options);
+Module compile(const Graph& graph, const Options& options) {
+  const Graph bound = with_bounds(graph, options);
   auto state = std::make_shared<Module::State>();
-  options.runtime.empty() ? state->load_on_cpu(graph, options)
-                          : state->load_on_runtime(graph, options);
+  options.runtime.empty() ? state->load_on_cpu(bound, options)
+                          : state->load_on_runtime(bound, options);
   state->describe_ports();
   Module module;
   module.state_ = std::move(state);

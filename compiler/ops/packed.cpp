@@ -44,21 +44,21 @@ Tensor unpack_bits(const Tensor& bytes, int64_t bits) {
   });
 }
 
-Tensor dequantize_blocks(const BlockWeights& given) {
-  const auto [bytes, bits, scales, zero_points] = checked("dequantize_blocks", given);
+Tensor dequantize_blocks(const BlockWeights& weights) {
+  const auto [bytes, bits, scales, zero_points] = checked("dequantize_blocks", weights);
   const Tensor fields = cast(unpack_bits(bytes, bits), DType::Float32);
   return reshape((fields - expand_dims(zero_points, {-1})) * expand_dims(scales, {-1}),
                  {fields->dims[0], fields->dims[1] * fields->dims[2]});
 }
 
-Tensor matmul_in_blocks(const Tensor& x, const BlockWeights& given) {
+Tensor matmul_in_blocks(const Tensor& x, const BlockWeights& weights) {
   const char* op = "matmul_in_blocks";
-  const BlockWeights weights = checked(op, given);
+  const BlockWeights whole = checked(op, weights);
   check_least_rank(op, "an input", x, 1);
   check_same_dtype(op, DType::Float32, x->dtype);
   const Dims rows = entries(x->dims, 0, 1);
-  const Var block("block", weights.bytes->dims[1]), byte("byte", weights.bytes->dims[2]);
-  const Var field("field", fields_in_byte(weights.bytes, weights.bits));
+  const Var block("block", whole.bytes->dims[1]), byte("byte", whole.bytes->dims[2]);
+  const Var field("field", fields_in_byte(whole.bytes, whole.bits));
 
   const Tensor blocks =
       reshape(x, joined(rows, Dims{block.length(), byte.length() * field.length()}));
@@ -83,18 +83,16 @@ Tensor matmul_in_blocks(const Tensor& x, const BlockWeights& given) {
       cast(sum(cast(sorted, DType::Int32), std::vector<int64_t>{-2, -1}), DType::Float32);
 
   return define(
-      {"matmul"}, joined(rows, Dims{weights.bytes->dims[0]}), DType::Float32,
-      [&](const Indices& at) {
+      {"matmul"}, joined(rows, Dims{whole.bytes->dims[0]}), DType::Float32, [&](const Indices& at) {
         const Indices own = joined(entries(at, 0, 1), Indices{block}), theirs{at.back(), block};
         const Expr weight =
-            field_of(read(weights.bytes, {at.back(), block, byte}), field, weights.bits);
+            field_of(read(whole.bytes, {at.back(), block, byte}), field, whole.bits);
         const Expr step = read(sorted, joined(own, Indices{field, byte}));
         const Expr products =
             reduce(Op::Add, {field, byte}, cast(DType::Int32, step) * cast(DType::Int32, weight));
-        const Expr centred = cast(DType::Float32, products) -
-                             (read(totals, own) * read(weights.zero_points, theirs));
-        return reduce(Op::Add, {block},
-                      centred * (read(scales, own) * read(weights.scales, theirs)));
+        const Expr centred =
+            cast(DType::Float32, products) - (read(totals, own) * read(whole.zero_points, theirs));
+        return reduce(Op::Add, {block}, centred * (read(scales, own) * read(whole.scales, theirs)));
       });
 }
 

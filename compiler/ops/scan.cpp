@@ -178,10 +178,10 @@ Scanned step_once(const StepFunction& step, const std::vector<Tensor>& initial,
 }  // namespace
 
 Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Tensor>& initial,
-             const std::vector<Tensor>& given, const Tensor& starts) {
+             const std::vector<Tensor>& sequences, const Tensor& starts) {
   if (steps.is_constant()) check_at_least(kOp, "a length of", steps.constant(), 0);
-  std::vector<Tensor> sequences = given;
-  for (Tensor& sequence : sequences) {
+  std::vector<Tensor> inputs = sequences;
+  for (Tensor& sequence : inputs) {
     if (rank_of(sequence) > 0 && may_equal(sequence->dims[0], steps)) {
       sequence = conformed(kOp, sequence, joined(Dims{steps}, entries(sequence->dims, 1)));
       continue;
@@ -189,11 +189,11 @@ Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Ten
     fail(ErrorKind::Value, "scan: received a sequence of shape {}, expected {} rows",
          to_string(sequence->dims), to_string(steps));
   }
-  if (steps == 1 && !starts) return step_once(step, initial, sequences);
+  if (steps == 1 && !starts) return step_once(step, initial, inputs);
 
   const Tensor flag = placeholder("proceeds", DType::Bool, {});
   const std::vector<Tensor> states = placeholders("state", initial, 0);
-  const std::vector<Tensor> rows = placeholders("row", sequences, 1);
+  const std::vector<Tensor> rows = placeholders("row", inputs, 1);
   const Step next = checked(step(states, rows), initial);
 
   Graph graph{.inputs = joined(states, rows)};
@@ -210,7 +210,7 @@ Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Ten
   for (const Tensor& result : results) {
     graph.outputs.push_back({"result" + std::to_string(graph.outputs.size()), result});
   }
-  results = repeat(steps, first, sequences, graph, is_conditional);
+  results = repeat(steps, first, inputs, graph, is_conditional);
   return {entries(results, is_conditional ? 1 : 0, next.outputs.size()),
           entries(results, first.size())};
 }

@@ -159,7 +159,7 @@ Selected select_first(const char* op, const Tensor& x, const Index& k, int64_t a
         const Tensor rows = reshape(lines, {others.count(), length});
         const Keys keys{
             rows->dims[0], extent, encoding.words, [&](const Index& row, const Index& column) {
-              const Key key = encoding.key(read(rows, {row, column}), column);
+              Key key = encoding.key(read(rows, {row, column}), column);
               if (length.is_constant() || is_unbounded(length)) return key;
               return either(Conditions{below(column, length)}, key, encoding.filler(column));
             }};

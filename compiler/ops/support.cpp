@@ -68,14 +68,14 @@ int64_t part_size(std::string_view op, int64_t extent, std::string_view what, in
   return extent / count;
 }
 
-void check_shape(std::string_view op, const Dims& shape) {
-  if (shape.size() > kMaxRank) {
-    fail(ErrorKind::Value, "{}: the result has {} axes, expected at most {}", op, shape.size(),
+void check_shape(std::string_view op, const Dims& dims) {
+  if (dims.size() > kMaxRank) {
+    fail(ErrorKind::Value, "{}: the result has {} axes, expected at most {}", op, dims.size(),
          kMaxRank);
   }
-  Shape extents = shape.room();
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis].has_sizes()) extents[axis] = 1;
+  Shape extents = dims.room();
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (dims[axis].has_sizes()) extents[axis] = 1;
   }
   try {
     element_count(extents);
@@ -203,9 +203,8 @@ Tensor scalar(Scalar value) {
 }
 
 Tensor scalar(const Index& value, DType dtype) {
-  const Expr element = cast(dtype, index_value(value));
-  if (value.is_constant()) return scalar(element->value);
-  return define({"size"}, {}, [&](const Indices&) { return element; });
+  const auto element = [&](const Indices&) { return cast(dtype, index_value(value)); };
+  return value.is_constant() ? scalar(element({})->value) : define({"size"}, {}, element);
 }
 
 Tensor table(const std::string& name, DType dtype, const Shape& shape,

@@ -17,7 +17,7 @@ namespace {
 
 bool is_integer_product(const Tensor& tensor) {
   const Expr sum = tensor->kind == TensorKind::Compute ? find_reduction(tensor->body) : Expr();
-  return sum && sum->dtype == DType::Int32 && is_contraction(sum) && sum->axes.size() > 0 &&
+  return sum && sum->dtype == DType::Int32 && is_contraction(sum) && !sum->axes.empty() &&
          lengths_of(sum->axes).is_fixed();
 }
 

@@ -241,7 +241,7 @@ TEST(Parser, SaysWhatIsWrongAndWhere) {
       {"y[i: 4] = x[i * i]", "line 2, column 15: expected a constant"},
       {"y[i: 4] = x[i / 0]", "line 2, column 15: expected a positive constant"},
       {"y[i: 4] = x[i", "line 2, column 14: expected ',' or ']', got the end"},
-      {"y[i: 4] = x[i] ~", "line 2, column 16: unexpected character '~'"},
+      {"y[i: 4] = x[i] ;", "line 2, column 16: unexpected character ';'"},
       {"y[i: 4, i: 2] = 0", "the axis i is defined twice"},
       {"y[] = exp(1.0, 2.0)", "column 7: exp: expected 1 arguments, got 2"},
       {"y[] = int8(200)", "expected a value of int8, got 200"},

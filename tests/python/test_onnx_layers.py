@@ -297,7 +297,8 @@ def test_stft_of_a_real_signal_without_its_last_axis():
 def test_attention_is_as_few_kernels_as_its_plain_spelling():
     def kernels(spell):
         b = Builder(23)
-        q, k, v = (b.input(floats(1, 4, 128, 32, seed=seed)) for seed in range(3))
+        # More queries would be cut into bands, each with kernels of its own.
+        q, k, v = (b.input(floats(1, 4, 112, 32, seed=seed)) for seed in range(3))
         model = b.model(spell(b, q, k, v))
         assert_agrees(model, b.feeds)
         return plait.compile(model).source("tir").count("kernel kernel")

@@ -52,6 +52,7 @@ _CLASSES = {
         AffineGrid Attention BlackmanWindow FlexAttention GRU HammingWindow HannWindow LSTM
         LinearAttention MelWeightMatrix RNN SoftmaxCrossEntropyLoss
         EmbedLayerNormalization FusedConv FusedGemm FusedMatMul GroupQueryAttention
+        MatMulNBits
         MultiHeadAttention QAttention QEmbedLayerNormalization SkipSimplifiedLayerNormalization""",
     # ONNX Runtime's Bluestein loses a few bits more.
     Rounding(16, 128, mixes=True, single=True): "DFT STFT",

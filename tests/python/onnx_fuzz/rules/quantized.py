@@ -108,6 +108,24 @@ def _matmul(g, op):
     return g.add(op, *operands, bias, *result * g.chance(0.7), alpha=g.maybe(0.5))
 
 
+@rule("MatMulNBits", domain=MICROSOFT)
+def _matmul_in_blocks(g, op):
+    size, level = g.choice([16, 32, 64]), g.choice([0, 4])
+    depth, columns = size * g.choice([1, 2, 3]) - g.choice([0, 0, 5]), g.extent() or 1
+    blocks = -(-depth // size)
+    with g.allowing_large_tensors():
+        values = g.array((g.extent() or 1, depth), "f")
+        if level == 4:
+            # Whole steps are rounded alike, whichever kernel the runtime has.
+            values = g.integers(values.shape, -127, 127).astype("f")
+            values[:, ::size] = 127
+        w = g.integers((columns, blocks, size // 2), 0, 255, np.uint8)
+        zeros = g.maybe(g.integers((columns, -(-blocks // 2)), 0, 255, np.uint8))
+        scales = g.uniform_array((columns, blocks), 0.01, 0.1, np.float32)
+        shape = {"K": depth, "N": columns, "bits": 4, "block_size": size}
+        return g.add(op, g.input(values), w, scales, zeros, accuracy_level=level, **shape)
+
+
 def _described(g, x):
     return x, scale(g), zero_point(g, x.dtype)
 
