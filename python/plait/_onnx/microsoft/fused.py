@@ -61,7 +61,7 @@ def _skip_layer_norm(
     shift: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> list[Tensor]:
-    total, epsilon = plus(x + skip, bias), node.attribute("epsilon")
+    total, epsilon = plus(x + ops.broadcast_to(skip, x.shape), bias), node.attribute("epsilon")
     y = plus(ops.layer_norm(total, scale, epsilon=epsilon), shift)
     return [y, *layer_statistics(total, -1, epsilon), total]
 
@@ -70,7 +70,7 @@ def _skip_rms_norm(
     node: Node, x: Tensor, skip: Tensor, scale: Tensor, bias: Tensor | None = None
 ) -> list[Tensor | None]:
     """The statistics are for training."""
-    total = plus(x + skip, bias)
+    total = plus(x + ops.broadcast_to(skip, x.shape), bias)
     return [ops.rms_norm(total, scale, epsilon=node.attribute("epsilon")), None, None, total]
 
 
