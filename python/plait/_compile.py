@@ -16,7 +16,7 @@ from plait._free.module import Build, FreeModule
 from plait._free.sources import GraphSource, OnnxSource
 from plait._graph import Graph
 from plait._importing import Shapes, blaming_file
-from plait._load import is_tflite, open_onnx, with_state_shapes
+from plait._load import is_tflite, open_onnx, use_integer_io, with_state_shapes
 from plait._module import Module
 from plait._options import (
     Recipe,
@@ -49,6 +49,7 @@ def compile(
     bounds: Mapping[str, int] | None = None,
     seed: int | None = None,
     state: Mapping[str, str] | None = None,
+    integer_io: bool = False,
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
     no_copies: bool = False,
@@ -72,6 +73,8 @@ def compile(
         state: Pairs of an input and an output, by name, to turn into hidden state. It starts
             as zeros, and empty along an axis that grows. `*` stands for the same text in both.
             `Module.stream` carries the state on.
+        integer_io: Whether a quantized model takes and gives its integers, without the
+            conversions from and to float at its ends.
         disable: Passes to leave out, from `plait.passes()`.
         donate: The inputs that a run may overwrite, by name. A call refuses an array for one that
             is read-only, would have to be copied, or overlaps another input.
@@ -88,11 +91,12 @@ def compile(
     )
     build, patterns = builder(settings), checked_state("compile", state)
     if isinstance(model, Graph) or is_tflite(model):
-        graph = as_graph("compile", model, shapes, patterns)
+        graph = as_graph("compile", model, shapes, patterns, integer_io)
         module = compile_graph(graph._node, portable(settings), build)
         del graph
     else:
-        module = compile_onnx(model, shapes, patterns, portable(settings), build)
+        integer_io = check.flag("compile", "integer_io", integer_io)
+        module = compile_onnx(model, shapes, patterns, portable(settings), build, integer_io)
     _core.release_freed_memory()  # The model's own copy of the weights is gone by now.
     return module
 
@@ -109,9 +113,12 @@ def compile_onnx(
     patterns: Mapping[str, str],
     settings: Settings,
     build: Build,
+    integer_io: bool = False,
 ) -> Module:
     model = open_onnx(source)
     with blaming_file(source):
+        if integer_io:
+            use_integer_io(model, None, patterns)
         given = with_state_shapes(model, shapes, patterns)
         if any(
             not is_fixed(*given[port.name]) if port.name in given else port.is_free

@@ -48,6 +48,7 @@ def emit(
     bounds: Mapping[str, int] | None = None,
     seed: int = 0,
     state: Mapping[str, str] | None = None,
+    integer_io: bool = False,
     disable: str | Iterable[str] = (),
     donate: str | Iterable[str] = (),
     no_copies: bool = False,
@@ -100,5 +101,5 @@ def emit(
     options.write_onnx = _write_onnx
     set_sizes(options, checked_bounds(op, bounds), checked_seed(op, seed))
     set_memory(op, options, io_in_arena, ram_limit)
-    graph = as_graph(op, model, shapes, checked_state(op, state))
+    graph = as_graph(op, model, shapes, checked_state(op, state), integer_io)
     return _core.emit(graph._node, options, path, name)

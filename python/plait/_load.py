@@ -21,6 +21,7 @@ from plait._importing import (
     named_shape,
     opened,
 )
+from plait._integer_io import Plan
 from plait._state import hiding_state, paired
 
 if TYPE_CHECKING:
@@ -88,9 +89,21 @@ def with_state_shapes(
     return checked_shapes(implied, list(declared)) | given
 
 
-def load_with_state(source: object, shapes: Shapes | None, state: Mapping[str, str]) -> Graph:
+def use_integer_io(
+    model: OnnxModel | TFLiteModel, outputs: Sequence[str] | None, state: Mapping[str, str]
+) -> Plan:
+    """No caller sees the state, so it stays as it is."""
+    pairs = paired(model.declared_shapes(), state)
+    return model.use_integer_io(outputs, {*pairs, *pairs.values()})
+
+
+def load_with_state(
+    source: object, shapes: Shapes | None, state: Mapping[str, str], integer_io: bool
+) -> Graph:
     model = open_model(source)
     with blaming_file(source), asking_for_shapes():
+        if integer_io:
+            use_integer_io(model, None, state)
         graph = model.graph(with_state_shapes(model, shapes, state), None)
     return hiding_state(graph, state)
 
@@ -101,14 +114,19 @@ def load(
     outputs: Sequence[str] | None = None,
     *,
     signature: str | None = None,
+    integer_io: bool = False,
 ) -> Graph:
     """Reads an ONNX or a TFLite file, whatever its extension, or an ONNX model in memory.
 
     `shapes` gives the whole shape of an input that has free dimensions: a number fixes one, and a
     string names it. `outputs` cuts the graph at the named tensors, and drops the nodes and inputs
     that they do not need. `signature` picks one of a TFLite file's, whose names the inputs and
-    outputs then have.
+    outputs then have. With `integer_io`, a quantized model takes and gives its integers, without
+    the conversions from and to float at its ends.
     """
+    integer_io = check.flag("load", "integer_io", integer_io)
     model = open_model(source, signature)
     with blaming_file(source), asking_for_shapes():
+        if integer_io:
+            use_integer_io(model, outputs, {})
         return model.graph(shapes, outputs)

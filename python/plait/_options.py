@@ -53,9 +53,16 @@ def as_graph(
     model: Graph | str | os.PathLike[str] | onnx.ModelProto,
     shapes: Mapping[str, Sequence[int | str]] | None,
     state: Mapping[str, str],
+    integer_io: bool = False,
 ) -> Graph:
+    integer_io = check.flag(op, "integer_io", integer_io)
     if not isinstance(model, Graph):
-        return load_with_state(model, shapes, state)
+        return load_with_state(model, shapes, state, integer_io)
+    if integer_io:
+        raise InvalidValueError(
+            f"{op}: received integer_io with a Graph, expected it with a model's file; "
+            "plait.load takes it too"
+        )
     if shapes:
         raise InvalidValueError(
             f"{op}: received shapes with a Graph, expected none, since its inputs have their shapes"

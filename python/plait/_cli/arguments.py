@@ -47,6 +47,11 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
     )
     parser.add_argument("--signature", metavar="NAME", help="which of a TFLite file's to take")
     parser.add_argument(
+        "--integer-io",
+        action="store_true",
+        help="a quantized model takes and gives its integers, in the place of floats",
+    )
+    parser.add_argument(
         "--cpu",
         type=str.lower,
         default=cpu,

@@ -56,6 +56,7 @@ def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "
     }
     flags = [f"--{key} {value}" for key, value in settings.items() if value is not None]
     flags += [f"--donate {name}" for name in arguments.donate]
+    flags += ["--integer-io"] if arguments.integer_io else []
     flags += ["--io-in-arena"] if arguments.io_in_arena else []
     with replacing(arguments.html) as file:
         file.write(render_page(explanation, arguments.model.name, flags).encode())

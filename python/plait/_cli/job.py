@@ -17,7 +17,8 @@ from plait._compile import compile
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._importing import asking_for_shapes, blaming_file
-from plait._load import open_model, with_state_shapes
+from plait._integer_io import Steps
+from plait._load import open_model, use_integer_io, with_state_shapes
 from plait._module import Module, Port
 from plait._state import checked_state, hiding_state, paired
 
@@ -33,6 +34,8 @@ class Job:
         self._state = checked_state("--state", _by_name("--state", arguments.state))
         # The names that the files may have arrays for, once the model has been read.
         self._input_names: list[str] = []
+        # The tensors that --integer-io has made integers, likewise.
+        self.steps: dict[str, Steps] = {}
         self.disabled: list[str] = arguments.disable
         self.accelerator = None
         if arguments.accelerator is not None:
@@ -57,6 +60,8 @@ class Job:
                 for name, stored in self._files.by_input(self._input_names).items()
             } | shapes
         with blaming_file(self._arguments.model), asking_for_shapes():
+            if self._arguments.integer_io:
+                self.steps = use_integer_io(model, self._arguments.outputs, self._state).steps()
             graph = model.graph(with_state_shapes(model, shapes, self._state), outputs, pinned)
         graph = hiding_state(graph, self._state)
         return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait._cli.in_integers import InIntegers
 from plait._cli.job import Job, select_inputs
 from plait._cli.terminal import print_table, progress_bar, say
 from plait._comparison import TOLERANCE, Arrays, Reference, relative_error
@@ -36,6 +37,8 @@ def verify(arguments: Namespace) -> None:
     inputs = job.inputs(module)
     outputs = module.run(inputs)
     reference = _reference(os.fsdecode(arguments.model), arguments.signature)
+    if job.steps:
+        reference = InIntegers(reference, job.steps, outputs)
     expected = reference.values(inputs, list(outputs))
     errors = {name: relative_error(array, expected[name]) for name, array in outputs.items()}
     difference = None

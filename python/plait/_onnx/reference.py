@@ -7,6 +7,7 @@ import onnx
 from plait._comparison import STEP_TOLERANCE, TOLERANCE, Arrays, Link
 from plait._errors import UnsupportedError
 from plait._onnx.model import needed_by, read_model, with_subgraphs
+from plait._onnx.ports import declared_input, true_inputs
 from plait._onnx.scope import describe
 
 _GIVING_STEPS = ("DynamicQuantizeLinear", "QGemm", "QLinear", "QuantizeLinear")
@@ -61,7 +62,9 @@ class OnnxRuntime:
         ]
 
     def values(self, inputs: Arrays, names: Sequence[str]) -> Arrays:
-        return reference_values(self._model, inputs, names)
+        declared = map(declared_input, true_inputs(self._model.graph).values())
+        typed = {x.name: inputs[x.name].astype(x.dtype) for x in declared if x.name in inputs}
+        return reference_values(self._model, typed, names)
 
     def unsettled(self, outputs: Sequence[str]) -> dict[str, float]:
         found: dict[str, float] = {}

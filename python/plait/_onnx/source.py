@@ -12,7 +12,9 @@ from plait import _ops as ops
 from plait._errors import Error, UnsupportedError
 from plait._graph import Graph
 from plait._importing import Declared, DeclaredShapes, Shapes
-from plait._onnx.importer import check_operators, import_model
+from plait._integer_io import Plan, Steps
+from plait._onnx import integer_io
+from plait._onnx.importer import check_operators, import_model, outputs_of, with_inner_outputs
 from plait._onnx.model import array_of, read_model
 from plait._onnx.ports import declared_input, declared_output, shape_of, true_inputs
 from plait._tensor import Tensor
@@ -38,6 +40,8 @@ def _without_values(model: onnx.ModelProto, names: Collection[str]) -> onnx.Mode
 class OnnxModel:
     def __init__(self, source: object) -> None:
         self._model = read_model(source)
+        self._plan = Plan()
+        self._steps: dict[str, Steps] = {}
 
     def declared_shapes(self) -> DeclaredShapes:
         return {name: shape_of(value) for name, value in true_inputs(self._model.graph).items()}
@@ -48,6 +52,17 @@ class OnnxModel:
     def outputs(self) -> list[Declared]:
         return list(map(declared_output, self._model.graph.output))
 
+    def use_integer_io(self, outputs: Sequence[str] | None, hidden: Collection[str]) -> Plan:
+        """From now on, the inputs and these outputs are integers, except the `hidden` ones."""
+        model = with_inner_outputs(self._model, outputs)
+        names = outputs_of(model.graph, outputs)
+        check_operators(model, names)
+        self._plan = integer_io.plan_for(model, names, outputs is not None, hidden)
+        declared = (declared_output(x) for x in model.graph.output if x.name in names)
+        self._plan.refuse_floats((port.name, port.dtype) for port in declared)
+        self._model, self._steps = integer_io.applying(self._plan, model)
+        return self._plan
+
     def graph(
         self,
         shapes: Shapes | None,
@@ -56,7 +71,9 @@ class OnnxModel:
         weights: Mapping[str, Tensor] | None = None,
     ) -> Graph:
         """`weights` are those that were taken from it."""
-        return import_model(self._model, shapes, outputs, weights, pinned)
+        graph = import_model(self._model, shapes, outputs, weights, pinned, self._steps)
+        self._plan.refuse_floats((name, tensor.dtype) for name, tensor in graph.outputs.items())
+        return graph
 
     def take_weights(self) -> dict[str, Tensor]:
         """Leaves it small, and its own, so that it can be kept and imported again."""

@@ -149,6 +149,9 @@ def _quantize(node: Node, x: Value) -> Tensor:
         return round_to_result(node, x.tensor / node.scale)
     for declared in (x.declared, node.output):
         require_type(declared, *QUANTIZED_TYPES, "int32")
+    before, after = ((each.type, zero_point_of(each)) for each in (x.declared, node.output))
+    if before == after and x.scale == node.scale:
+        return x.tensor
     multiplier = float(x.scale) / float(node.scale)
     return Tensor(quantized.requantize(x.operand(), multiplier, node.result()))
 

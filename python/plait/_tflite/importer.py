@@ -67,9 +67,7 @@ def import_model(
     model: Model, shapes: Shapes | None, outputs: Sequence[str] | None, pinned: Collection[str] = ()
 ) -> Graph:
     """A tensor that is `pinned` is an output, and its readers get an input of its name instead."""
-    ports = model.ports or {name: name for name in model.outputs}
-    output_names = choose_outputs(outputs, list(ports), ports | model.tensors)
-    tensors = {name: ports.get(name, name) for name in output_names}
+    tensors = output_tensors(model, outputs)
     operators, needed = model.needed_by(tensors.values())
     graphs = [replace(model, operators=operators), *model.initializers]
     codes = (node.code for graph in graphs for node in graph.all_operators())
@@ -93,6 +91,13 @@ def import_model(
                 inputs[name] = scope.pin(name)
         results = {name: scope.output(tensor) for name, tensor in tensors.items()} | results
     return with_state(Graph(inputs.values(), results), scope.state())
+
+
+def output_tensors(model: Model, outputs: Sequence[str] | None) -> dict[str, str]:
+    """The tensor of each of the graph's outputs."""
+    ports = model.ports or {name: name for name in model.outputs}
+    names = choose_outputs(outputs, list(ports), ports | model.tensors)
+    return {name: ports.get(name, name) for name in names}
 
 
 class _Scope:
