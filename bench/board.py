@@ -71,12 +71,17 @@ class Layout:
 class Firmware:
     """One image, built in `folder`, of the models that were emitted there under `names`."""
 
-    def __init__(self, folder: Path, cpu: str, names: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path, cpu: str, names: Sequence[str], is_large: bool = False
+    ) -> None:
         self._folder, self._cpu, self._names = folder, cpu, list(names)
         self._layouts = {name: Layout(folder / f"{name}.h") for name in names}
         for name in ("Makefile", "board.c", "board.h", "memory.ld"):
             shutil.copy(EXAMPLE / name, folder)
         shutil.copy(ROOT / "bench" / "firmware" / "harness.c", folder)
+        if is_large:
+            scripts = ROOT / "bench" / "firmware" / "large_weights.ld", EXAMPLE / "memory.ld"
+            (folder / "memory.ld").write_text("".join(map(Path.read_text, scripts)))
         includes = "".join(f'#include "{name}.h"\n' for name in names)
         entries = ", ".join(f"{name}_run" for name in names)
         table = f"__typeof__({names[0]}_run) *const models[] = {{{entries}}};\n"

@@ -24,6 +24,7 @@ from plait._cli.values import positive
 from plait._comparison import relative_error
 from plait._formats import format_seconds
 from preprocess import preprocess
+from quantized import QUANTIZED, quantized
 from scaling import scaling
 from schedule import schedule
 from sizes import SIZES, sizes
@@ -47,7 +48,10 @@ NAMES = [
     "loading",
     "sizes",
     "decode",
+    "quantized",
 ]
+# The models that --only picks among.
+PARTS = {"sizes": list(SIZES), "decode": list(DECODE), "quantized": list(QUANTIZED)}
 SPEED = ">speed (quartiles)"
 
 
@@ -110,7 +114,9 @@ def parse_arguments() -> argparse.Namespace:
         help="what models and single kernels are compiled for; peers stay native",
     )
     parser.add_argument(
-        "--only", choices=[*SIZES, *DECODE], help="the one model to run, of sizes or decode"
+        "--only",
+        choices=[name for names in PARTS.values() for name in names],
+        help="the one model to run, of sizes, decode or quantized",
     )
     parser.add_argument("--rounds", type=positive, default=20, help="turns for each (default: 20)")
     parser.add_argument("--plot", metavar="FILE.svg", type=Path, help="plot the models or fusion")
@@ -124,8 +130,8 @@ def parse_arguments() -> argparse.Namespace:
     if flags and not {"fusion", "passes"}.intersection(arguments.names):
         parser.error(f"received {flags[0]}, which only fusion and passes take")
     if only := arguments.only:
-        owner = "sizes" if only in SIZES else "decode"
-        if {"sizes", "decode"}.intersection(arguments.names) != {owner}:
+        owner = next(name for name in PARTS if only in PARTS[name])
+        if PARTS.keys() & arguments.names != {owner}:
             parser.error(f"received --only {only}, which only {owner} takes")
     if plot := arguments.plot:
         if ("fusion" in arguments.names) == any(name in MODELS for name in arguments.names):
@@ -180,6 +186,8 @@ def main() -> None:
         sizes(arguments.only, rounds)
     if "decode" in names:
         decode(arguments.only, rounds)
+    if "quantized" in names:
+        quantized(arguments.only, arguments.cpu, rounds)
     paths = dict.fromkeys(against_peers + against_itself)
     if missing := [str(path) for path in paths if not path.exists()]:
         sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")

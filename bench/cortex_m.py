@@ -1,4 +1,7 @@
-"""MLPerf Tiny's models on emulated Cortex-M boards, against TFLite Micro with CMSIS-NN."""
+"""MLPerf Tiny's models on emulated Cortex-M boards, against TFLite Micro with CMSIS-NN.
+
+A second table has the other quantized forms.
+"""
 
 import argparse
 import sys
@@ -8,8 +11,10 @@ from statistics import geometric_mean, mean
 
 import numpy as np
 
+import cortex_m_forms
 import plait
 from board import Firmware
+from cortex_m_forms import FORMS, measure_form
 from markdown import print_markdown
 from models import PUBLISHED_FOLDER, ROOT
 
@@ -92,18 +97,36 @@ def compare_on(cpu: str, arguments: argparse.Namespace) -> bool:
     return is_exact
 
 
+def measure_forms_on(cpu: str, arguments: argparse.Namespace) -> bool:
+    """Returns whether every output was the host's."""
+    results = []
+    for name in arguments.forms:
+        folder = arguments.folder / cpu / name
+        results.append(
+            measure_form(name, cpu, folder, arguments.disable, not arguments.separate_io)
+        )
+        if arguments.profile:
+            print_profile(results[-1].firmware, name, cpu, results[-1].first_input)
+    print(f"{cpu}, the other forms: emulated instructions, not cycles; sizes in bytes\n")
+    print_markdown(cortex_m_forms.HEADERS, [result.row for result in results])
+    return all(result.is_right for result in results)
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench cortex-m", description=__doc__)
     add = parser.add_argument
-    add("models", metavar="MODEL", nargs="*", default=MODELS, help=", ".join(MODELS))
+    known = [*MODELS, *FORMS]
+    add("names", metavar="MODEL", nargs="*", help=", ".join(known))
     add("--cpu", choices=CPUS, help="only this one")
     add("--profile", action="store_true", help="count each kernel's instructions")
     add("--separate-io", action="store_true", help="emit without --io-in-arena")
     add("--disable", metavar="PASS", action="append", default=[], help="leave a pass out")
     add("--folder", type=Path, default=ROOT / "build" / "cortex-m", help="for sources and images")
     arguments = parser.parse_args()
-    if unknown := [name for name in arguments.models if name not in MODELS]:
-        parser.error(f"received {', '.join(unknown)}; expected some of {', '.join(MODELS)}")
+    if unknown := [name for name in arguments.names if name not in known]:
+        parser.error(f"received {', '.join(unknown)}; expected some of {', '.join(known)}")
+    arguments.models = [name for name in arguments.names or MODELS if name in MODELS]
+    arguments.forms = [name for name in arguments.names or FORMS if name in FORMS]
     return arguments
 
 
@@ -114,10 +137,20 @@ def main() -> None:
         sys.exit(
             f"Not in {PUBLISHED_FOLDER}: {', '.join(missing)}. Set PLAIT_MODELS to their folder."
         )
-    verdicts = [compare_on(cpu, arguments) for cpu in CPUS if arguments.cpu in (None, cpu)]
+    if absent := [name for name in arguments.forms if not FORMS[name].path.exists()]:
+        note = f"Not found: {', '.join(dict.fromkeys(str(FORMS[name].path) for name in absent))}."
+        if arguments.names:
+            sys.exit(note)
+        print(f"{note} They are left out.\n")
+        arguments.forms = [name for name in arguments.forms if name not in absent]
+    cpus = [cpu for cpu in CPUS if arguments.cpu in (None, cpu)]
+    verdicts = [compare_on(cpu, arguments) for cpu in cpus if arguments.models]
+    as_on_the_host = [measure_forms_on(cpu, arguments) for cpu in cpus if arguments.forms]
     print(f"The sources and images are in {arguments.folder}.")
     if not all(verdicts):
         sys.exit("Some outputs differ from TFLite Micro's.")
+    if not all(as_on_the_host):
+        sys.exit("Some outputs differ from those of the generic C on the host.")
 
 
 if __name__ == "__main__":

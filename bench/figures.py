@@ -1,4 +1,4 @@
-"""The rows that sizes and decode print: Plait's figure, the other side's, and how they compare."""
+"""The rows that sizes, decode and quantized print: Plait's figure, another's, and a verdict."""
 
 import subprocess
 import sys

@@ -1,4 +1,4 @@
-"""The work that sizes and decode give to either runtime, on one thread.
+"""The work that sizes, decode and quantized give to either runtime, on one thread.
 
 As a program, jobs.py JOB RUNTIME MODEL does one job, and prints when its first result came and its
 peak memory. Each runtime is imported only when it is used, so that neither pays for the other.

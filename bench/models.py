@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -18,11 +19,12 @@ SIGNED = [f"{name}_signed" for name in QUANTIZED]
 DEFAULT_MODELS = [*EXPORTED, *PUBLISHED, *QUANTIZED, "minilm", *TFLITE]
 MODELS = [*DEFAULT_MODELS, *SIGNED, *STREAMING]
 
-# Those of sizes and decode, whose free dimensions are left free.
+# Those of sizes, decode and quantized, whose free dimensions are left free.
 _EXPORTED_FREE = ["resnet18_free", "ssdlite"]
 _PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _DOWNLOADED = {
     "minilm_free": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_dynamic": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
     "piper": ("rhasspy/piper-voices", _PIPER),
     "piper_settings": ("rhasspy/piper-voices", f"{_PIPER}.json"),
 }
@@ -35,6 +37,12 @@ _FROM_OPTIMUM = {
 MINILM_SHAPE = (1, 128)
 MINILM_VOCABULARY = 30522
 PUBLISHED_FOLDER = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"))
+CASES_FOLDER = PUBLISHED_FOLDER.parent / "cases"
+_LLAMA_CPP = ROOT / "build" / "llama.cpp" / "bin"
+
+
+def llama_cpp_program(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=_LLAMA_CPP)
 
 
 def model_path(name: str, suffix: str = ".onnx") -> Path:
@@ -63,6 +71,12 @@ def _write(name: str, path: Path) -> None:
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download(*_DOWNLOADED[name]), path)
+    elif name in ("smollm2_dynamic", "smollm2_4bit"):
+        source, form = model_path("smollm2", "") / "model.onnx", name.removeprefix("smollm2_")
+        script = ROOT / "bench" / "quantize_weights.py"
+        subprocess.run([_optimum("onnx-ir") / "python", script, form, source, path], check=True)
+    elif name == "smollm2_q4_0":
+        _write_gguf(_FROM_OPTIMUM["smollm2"][0], path)
     elif name == "minilm":
         _fix_minilm(path)
     else:
@@ -82,16 +96,32 @@ def _fix_minilm(path: Path) -> None:
     onnx.save(model, path)
 
 
-def _export_with_optimum(repository: str, task: str, folder: Path) -> None:
-    """Optimum pins many packages, so it gets an environment of its own on top of PyTorch's."""
-    torch_python, environment = _python_with_torch(), ROOT / "build" / "optimum"
-    if not (command := environment / "bin" / "optimum-cli").exists():
+def _optimum(*more_packages: str) -> Path:
+    """The folder of its programs.
+
+    Optimum pins many packages, so it gets an environment of its own on top of PyTorch's.
+    """
+    programs = ROOT / "build" / "optimum" / "bin"
+    if not (programs / "optimum-cli").exists():
         venv = ["-m", "venv", "--system-site-packages"]
-        subprocess.run([torch_python, *venv, environment], check=True)
-        pip = [str(environment / "bin" / "python"), "-m", "pip", "install", "--quiet"]
-        subprocess.run([*pip, "optimum-onnx~=0.1.0", "onnxruntime"], check=True)
+        subprocess.run([_python_with_torch(), *venv, programs.parent], check=True)
+    pip = [str(programs / "python"), "-m", "pip", "install", "--quiet"]
+    subprocess.run([*pip, "optimum-onnx~=0.1.0", "onnxruntime", *more_packages], check=True)
+    return programs
+
+
+def _export_with_optimum(repository: str, task: str, folder: Path) -> None:
     export = ["export", "onnx", "--model", repository, "--task", task]
-    subprocess.run([command, *export, folder], check=True, stdout=sys.stderr)
+    subprocess.run([_optimum() / "optimum-cli", *export, folder], check=True, stdout=sys.stderr)
+
+
+def _write_gguf(repository: str, path: Path) -> None:
+    """Without --pure, the last product would keep 8 bits, where the ONNX file has 4."""
+    with tempfile.TemporaryDirectory() as folder:
+        floats, script = Path(folder, "floats.gguf"), ROOT / "bench" / "export_gguf.py"
+        subprocess.run([_optimum("gguf") / "python", script, repository, floats], check=True)
+        quantize = [str(llama_cpp_program("llama-quantize")), "--pure"]
+        subprocess.run([*quantize, floats, path, "Q4_0"], check=True, stdout=sys.stderr)
 
 
 def _python_with_torch() -> Path:
