@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import plait
-from onnx_fuzz import free, layers
+from onnx_fuzz import free, layers, quantized_layers
 from onnx_fuzz.case import Case, assemble, random_case, supported_operators
 from onnx_fuzz.compare import Verdict, expected_values, judge
 from onnx_fuzz.graph import Graph
@@ -68,6 +68,38 @@ def test_the_layers_reach_the_rewrites_that_they_are_for(layer, rewrite):
         return on.source("tir") != off.source("tir")
 
     assert len(list(itertools.islice(filter(is_rewritten, range(16)), 2))) == 2
+
+
+def quantized_case(form, seed, options=None):
+    """None if the oracle rejects a node of it."""
+    g = Graph(seed, 21)
+    try:
+        with g.allowing_large_tensors():
+            return assemble(g.proto, [form(g).name], g.values, g.opset, options or {})
+    except Rejected:
+        return None
+
+
+@pytest.mark.parametrize("target", ["llvm", "c"])
+@pytest.mark.parametrize("form", quantized_layers.FORMS)
+def test_each_quantized_form_is_drawn_and_agrees(form, target):
+    first = 5 * (target == "c")
+    drawn = (quantized_case(form, seed, {"target": target}) for seed in range(first, first + 5))
+    cases = list(filter(None, drawn))
+    assert len(cases) >= 4
+    for case in cases:
+        verdict = judge(case, expected_values(case))
+        assert verdict.kind == "right", f"{verdict}\n{case}"
+
+
+def test_only_a_result_near_a_half_step_may_go_either_way():
+    b = Builder()
+    x = b.node("MatMul", b.input(np.float32([[2.5], [2.4]]) / 3), np.float32([[3]]))
+    q = b.node("QuantizeLinear", x, np.float32(1), np.int8(0))
+    assert not value_of(b, q).misses(np.int8([[2], [2]])).any()
+    assert value_of(b, q).misses(np.int8([[3], [3]])).tolist() == [[False], [True]]
+    with pytest.raises(Rejected, match="in doubt"):
+        value_of(b, b.node("Abs", q))
 
 
 def test_a_planted_fault_is_found_and_shrunk_to_its_node():

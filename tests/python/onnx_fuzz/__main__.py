@@ -71,11 +71,12 @@ def main():
     parser = argparse.ArgumentParser("./dev fuzz onnx")
     parser.add_argument("minutes", type=float, nargs="?", default=60)
     parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--quantized", action="store_true", help="a quantized layer in each graph")
     arguments = parser.parse_args()
     deadline = time.monotonic() + 60 * arguments.minutes
     worker, counts, compared, findings = Worker(), Counter(), set(), 0
     for seed in itertools.count(arguments.first_seed):
-        case = worker.call(random_case, seed)
+        case = worker.call(random_case, seed, None, arguments.quantized)
         verdict, _ = worker.examine(case)
         counts[verdict.kind] += 1
         if verdict.kind == "right":

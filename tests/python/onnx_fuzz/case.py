@@ -13,6 +13,7 @@ from onnx_fuzz.free import with_free_dimensions
 from onnx_fuzz.graph import Graph
 from onnx_fuzz.layers import add_layer
 from onnx_fuzz.motifs import MOTIFS
+from onnx_fuzz.quantized_layers import FORMS
 from onnx_fuzz.rules.registry import RULES, attempt, grow
 from onnx_fuzz.runtimes import Rejected, declare, every_node, model_of
 from plait._onnx import random as random_operators
@@ -95,6 +96,14 @@ def _options(g, has_layer):
     return options
 
 
+def _quantized_options(g):
+    """C, and a Cortex-M's above all, has arithmetic of its own for these."""
+    if g.chance(0.3):
+        return {"emit": random_memory_options(g)}
+    options = _options(g, has_layer=False)
+    return options | {"target": "c"} if "target" in options and g.chance(0.4) else options
+
+
 def _free_options(g):
     if g.chance(0.2):
         return {"emit": {"target": "c", "threads": g.choice([1, 3])}}
@@ -104,15 +113,24 @@ def _free_options(g):
     return options
 
 
-def random_case(seed, frees=None):
+def random_case(seed, frees=None, quantized=False):
     """The seeds take the operators in turn, so any long run of them reaches every one.
 
-    Unless `frees` says, about half of them look for dimensions that can be free.
+    Unless `frees` says, about half of them look for dimensions that can be free. Every
+    seventh has a quantized layer, and with `quantized` they all do.
     """
     featured = sorted(RULES)[seed % len(RULES)]
-    g = Graph(seed, random.Random(seed).choice(_opsets(featured)))
+    quantized |= seed % 7 == 6
+    opsets, chooser = _opsets(featured), random.Random(seed)
+    if quantized:  # Opset 21 brought blocks, and the types of 4 and 16 bits.
+        least = chooser.choice([11, 21, 21])
+        opsets = [opset for opset in opsets if opset >= least] or opsets
+    g = Graph(seed, chooser.choice(opsets))
     has_layer = g.chance(0.3) and not frees
-    outputs = add_layer(g) if has_layer else []
+    if quantized:
+        outputs = add_layer(g, g.choices(list(FORMS), list(FORMS.values()))[0])
+    else:
+        outputs = add_layer(g) if has_layer else []
     grow(g, g.randint(0, 3))
     attempt(g, featured, tries=8)
     while not g.proto.node or g.chance(0.55):
@@ -129,7 +147,8 @@ def random_case(seed, frees=None):
         outputs += [name for name in node.output if g.chance(0.12)]
     outputs = list(dict.fromkeys(outputs))
     g.shuffle(outputs)
-    case = assemble(g.proto, outputs, g.values, g.opset, _options(g, has_layer))
+    options = _quantized_options(g) if quantized else _options(g, has_layer)
+    case = assemble(g.proto, outputs, g.values, g.opset, options)
     is_drawn = g.chance(0.5)
     if is_drawn if frees is None else frees:
         freed = with_free_dimensions(case._replace(options=_free_options(g)), g)

@@ -2,7 +2,8 @@
 
 A sum's error follows from the accuracy rule. Through any other node, an error is carried by running
 it again with its operands at the ends of their ranges. If that changes an integer, or a float by
-much, the node is near a step and is rejected.
+much, the node is near a step and is rejected. QuantizeLinear is the exception, since a layer always
+has some result near a half step: those may go either way, and only DequantizeLinear may read them.
 """
 
 import numpy as np
@@ -20,6 +21,8 @@ from onnx_fuzz.value import EITHER_SIGN, Value, held_type
 GREATEST_FLOAT = 1e6
 # Probes hold only for an error within this much of a tensor's greatest element, or of 1.
 LOOSEST_PROBED = 1e-3
+# A step of 16 bits is finer than the rule for sums, so the doubt may span a few.
+MOST_STEPS = 8
 # ONNX Runtime's float32 sum of more terms is no judge.
 MOST_SINGLE_TERMS = 256
 _LONG_SUMS = {"LogSoftmax", "LpNormalization", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"}
@@ -36,7 +39,14 @@ def attributes_of(node):
 
 
 def _moved(x, sign, doubt):
-    return np.where(doubt > 0, x + sign * doubt, x).astype(x.dtype)
+    moved = np.where(doubt > 0, x + sign * doubt, x)
+    if x.dtype.kind != "f":
+        moved = moved.clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return np.asarray(moved, x.dtype)
+
+
+def _has_unsettled_steps(value):
+    return value.array.dtype.kind in "iu" and value.doubt.any()
 
 
 def _probes(operands, doubts):
@@ -59,13 +69,13 @@ def _probes(operands, doubts):
         yield moved
 
 
-def _spread(result, others):
+def _spread(result, others, may_step):
     spread = np.zeros(result.shape)
     for other in others:
         if other.shape != result.shape:
             raise Rejected("a shape is in doubt")
         differs = (other != result) & ~(np.isnan(other) & np.isnan(result))
-        if differs.any() and result.dtype.kind != "f":
+        if differs.any() and result.dtype.kind != "f" and not may_step:
             raise Rejected("an integer is in doubt")
         spread = np.maximum(spread, np.where(differs, np.abs(other.astype(float) - result), 0))
         if result.dtype.kind == "f":
@@ -141,6 +151,10 @@ class Oracle:
         return values
 
     def results(self, node, values):
+        read = [name for inner in every_node([node]) for name in inner.input]
+        for name in read[node.op_type == "DequantizeLinear" :]:
+            if name in values and _has_unsettled_steps(values[name]):
+                raise Rejected("an integer is in doubt")
         with np.errstate(all="ignore"):
             if node.op_type in control.REPLAYS:
                 results = self._control_flow(node, values)
@@ -234,6 +248,10 @@ class Oracle:
             if doubt.any():
                 doubts[name] = doubt
         is_plain = rounding == EXACT
+        steps = {
+            name: values[name].doubt for name in operands if _has_unsettled_steps(values[name])
+        }
+        doubts |= steps
         if doubts and operator in ARITHMETIC:
             rounding = Rounding(relative=8)
 
@@ -251,9 +269,11 @@ class Oracle:
         )
 
         def bounded(y, others, dtype):
-            spread = _spread(y, others)
+            spread = _spread(y, others, operator == "QuantizeLinear")
             if dtype.kind != "f":
-                return Value.exact(y)
+                if spread.max(initial=0) > MOST_STEPS:
+                    raise Rejected("it is ill-conditioned")
+                return Value(y, spread, y, spread)
             sizes = [magnitude(x).max(initial=0) for x in (y, *floats.values())]
             if not is_plain and max(sizes) > GREATEST_FLOAT:
                 raise Rejected("it is ill-conditioned")
@@ -261,7 +281,7 @@ class Oracle:
             y = y if y.dtype == np.float16 else y.astype(held_type(dtype))
             error = _own_error(y, spread, rounding.over(terms))
             error = error + (has_either_zero & (y == 0)) * EITHER_SIGN
-            _reject_if_loose(y, error, LOOSEST if is_plain else LOOSEST_PROBED)
+            _reject_if_loose(y, error, LOOSEST if is_plain or steps else LOOSEST_PROBED)
             return Value.computed(y, error, dtype)
 
         return [

@@ -47,7 +47,8 @@ class Value(NamedTuple):
         """Which elements of `actual` are wrong."""
         wanted = self.array
         if wanted.dtype.kind != "f":
-            return actual != wanted
+            near = (self.error > 0) & (np.abs(actual.astype(float) - wanted) <= self.error)
+            return (actual != wanted) & ~near
         with np.errstate(invalid="ignore"):
             near = (self.error > 0) & (np.abs(actual.astype(float) - wanted) <= self.error)
         same = (actual == wanted) & (np.signbit(actual) == np.signbit(wanted))
