@@ -1,5 +1,7 @@
 #include "arm.h"
 
+#include <bit>
+
 namespace plait::codegen::c {
 namespace {
 
@@ -37,6 +39,12 @@ constexpr std::string_view kMvePreamble = R"c(#ifndef __ARM_FEATURE_MVE
 #define DOT_FIRST(sum, a, b) \
   __asm__ volatile("vmladav.s8 %0, %q1, %q2" : "=r"(sum) : "w"(a), "w"(b))
 #define DOT(sum, a, b) __asm__ volatile("vmladava.s8 %0, %q1, %q2" : "+r"(sum) : "w"(a), "w"(b))
+#define LOAD_WIDENED(a, p, step) \
+  __asm__ volatile("vldrb.s16 %q0, [%1], %2" : "=w"(a), "+l"(p) : "i"(step))
+#define WIDE_DOT_FIRST(sum, a, b) \
+  __asm__ volatile("vmladav.s16 %0, %q1, %q2" : "=r"(sum) : "w"(a), "w"(b))
+#define WIDE_DOT(sum, a, b) \
+  __asm__ volatile("vmladava.s16 %0, %q1, %q2" : "+r"(sum) : "w"(a), "w"(b))
 
 )c";
 
@@ -47,9 +55,23 @@ std::string_view arm_preamble(DotUnit unit) {
   return unit == DotUnit::Dsp ? kDspPreamble : kMvePreamble;
 }
 
-std::optional<HighProduct> match_rounded_high_product(const Expr& expr) {
+std::optional<HighProduct> match_arm_high_product(const Expr& expr) {
   const std::optional<HighProduct> product = match_high_product(expr);
-  return product && product->addend == int64_t{1} << 31 ? product : std::nullopt;
+  return product && (product->addend == 0 || product->addend == int64_t{1} << 31) ? product
+                                                                                  : std::nullopt;
+}
+
+std::optional<Saturation> match_saturation(const Expr& expr) {
+  if (expr->dtype != DType::Int32 || !has_literal(expr, Op::Min) ||
+      !has_literal(expr->operands[0], Op::Max))
+    return {};
+  const int64_t low = expr->operands[0]->operands[1]->value.as_int();
+  const int64_t count = expr->operands[1]->value.as_int() + 1;
+  if (count < 2 || !std::has_single_bit(static_cast<uint64_t>(count)) ||
+      (low != 0 && low != -count))
+    return {};
+  return Saturation{expr->operands[0]->operands[0],
+                    std::countr_zero(static_cast<uint64_t>(count - low)), low != 0};
 }
 
 Expr widened_load(const Expr& expr, DType type) {

@@ -13,7 +13,7 @@ namespace plait::codegen::c {
 /// The includes, checks and macros that the code below relies on. Empty for DotUnit::None.
 std::string_view arm_preamble(DotUnit unit);
 
-/// Writes the sums of byte products that `stmts` starts with, and returns how many it took.
+/// Writes the sums of narrow products that `stmts` starts with, and returns how many it took.
 size_t write_dot_products(Frame& frame, std::span<const Stmt> stmts, Lines& lines);
 
 /// Each writes a Vector loop around one store, or returns false.
@@ -25,8 +25,15 @@ std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, co
 
 // Patterns that both units have.
 
-/// One whose addend is 2^31.
-std::optional<HighProduct> match_rounded_high_product(const Expr& expr);
+/// One that truncates or rounds: its addend is 0 or 2^31.
+std::optional<HighProduct> match_arm_high_product(const Expr& expr);
+/// An int32 that is clamped to all the values of some number of bits.
+struct Saturation {
+  Expr value;
+  int bits = 0;
+  bool is_signed = false;
+};
+std::optional<Saturation> match_saturation(const Expr& expr);
 /// The load in `int32(load)`, if it is of `type`.
 Expr widened_load(const Expr& expr, DType type);
 /// The address of a vector's first element, if the others follow it.

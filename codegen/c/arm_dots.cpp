@@ -27,17 +27,19 @@ struct Operand {
 struct Dot {
   Stmt store;
   std::array<Operand, 2> operands;
+  bool is_wide = false;  // On MVE, whether it multiplies halfwords.
 };
 
 std::optional<Operand> match_operand(const Expr& factor, const Var& lane, DotUnit unit) {
-  const Expr halfwords = unit == DotUnit::Dsp ? widened_load(factor, DType::Int16) : Expr();
+  const Expr halfwords = widened_load(factor, DType::Int16);
   const Expr load = halfwords ? halfwords : widened_load(factor, DType::Int8);
   if (!load) return std::nullopt;
   const Index in_order = load->indices[0] - lane;
   if (!in_order.is_checked() && !in_order.depends_on(lane))
-    return Operand{load->buffer, in_order, bool(halfwords)};
+    return Operand{load->buffer, in_order, halfwords && unit == DotUnit::Dsp};
   const Index swapped = load->indices[0] - (floor_mod(lane, 2) * 2 + floor_div(lane, 2));
-  if (halfwords || swapped.is_checked() || swapped.depends_on(lane)) return std::nullopt;
+  if (halfwords || unit == DotUnit::Mve || swapped.is_checked() || swapped.depends_on(lane))
+    return std::nullopt;
   return Operand{load->buffer, swapped, true};
 }
 
@@ -47,15 +49,18 @@ bool is_register(const Stmt& store) {
 }
 
 std::optional<Dot> match_dot(const Stmt& vector, DotUnit unit) {
-  if (vector->loop != LoopKind::Vector || vector->var.extent() != (unit == DotUnit::Dsp ? 4 : 16))
-    return {};
+  if (vector->loop != LoopKind::Vector) return {};
   const Stmt& store = vector->body();
   if (!is_register(store) || store->combine != Op::Add || !is_apply(store->value, Op::Mul))
     return {};
   const auto left = match_operand(store->value->operands[0], vector->var, unit);
   const auto right = match_operand(store->value->operands[1], vector->var, unit);
   if (!left || !right || left->pairs_neighbours != right->pairs_neighbours) return {};
-  return Dot{store, {*left, *right}};
+  const bool has_halfwords =
+      left->buffer->dtype == DType::Int16 || right->buffer->dtype == DType::Int16;
+  const int64_t vector_lanes = has_halfwords ? 8 : 16;
+  if (vector->var.extent() != (unit == DotUnit::Dsp ? 4 : vector_lanes)) return {};
+  return Dot{store, {*left, *right}, has_halfwords && unit == DotUnit::Mve};
 }
 
 bool clears(const Stmt& stmt) {
@@ -211,7 +216,8 @@ class DotWriter {
     if (is_dsp_) {
       fetch_halves(side, operand);
     } else {
-      load("LOAD(" + name(side, slot), operand, kVectorReach);
+      const bool widens = dots_[position_].is_wide && operand.buffer->dtype == DType::Int8;
+      load((widens ? "LOAD_WIDENED(" : "LOAD(") + name(side, slot), operand, kVectorReach);
     }
     return name(side, slot);
   }
@@ -227,8 +233,8 @@ class DotWriter {
       if (slot == sums_.size()) sums_.push_back({sum, is_first});
       sum = fmt::format("s{}", slot);
     }
-    std::string text =
-        fmt::format("{}({}, {}, {});", is_first ? "DOT_FIRST" : "DOT", sum, left, right);
+    std::string text = fmt::format("{}{}({}, {}, {});", dots_[position_].is_wide ? "WIDE_" : "",
+                                   is_first ? "DOT_FIRST" : "DOT", sum, left, right);
     if (is_dsp_) text += fmt::format(" DOT({}, a1, b1);", sum);
     instructions_.push_back({std::move(text)});
   }
@@ -261,7 +267,9 @@ size_t write_dot_products(Frame& frame, std::span<const Stmt> stmts, Lines& line
   for (const Stmt& stmt : stmts.subspan(cleared.size())) {
     const std::optional<Dot> dot = match_dot(stmt, unit);
     if (dot) sums.emplace(dot->store->buffer, dot->store->index.constant());
-    if (!dot || sums.size() > kEvenRegisters.size()) break;
+    if (!dot || sums.size() > kEvenRegisters.size() ||
+        (!dots.empty() && dot->is_wide != dots[0].is_wide))
+      break;
     dots.push_back(*dot);
   }
   const auto is_summed = [&](const Stmt& zero) {

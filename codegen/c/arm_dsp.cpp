@@ -1,6 +1,9 @@
 // The DSP extension holds four bytes, or two halfwords, in a general register.
 #include <fmt/format.h>
 
+#include <array>
+#include <set>
+
 #include "arm.h"
 
 namespace plait::codegen::c {
@@ -18,45 +21,74 @@ constexpr const char* kWiden = R"(static inline void widen_four(void *to, const 
 }
 )";
 
-constexpr const char* kMultiplyLanes =
-    R"(/* sums[i] += (a[i] + offset) * b[i], given the offset in both halves of a word. */
-__attribute__((always_inline))
-static inline void multiply_four(int32_t *sums, const void *a, uint32_t offsets, const void *b) {
-  int32_t a_bytes, b_bytes, x, y;
-  memcpy(&a_bytes, a, 4);
-  memcpy(&b_bytes, b, 4);
-  __asm__ volatile("sxtab16 %0, %1, %2" : "=r"(x) : "r"(offsets), "r"(a_bytes));
-  __asm__ volatile("sxtb16 %0, %1" : "=r"(y) : "r"(b_bytes));
-  __asm__ volatile("smlabb %0, %1, %2, %0" : "+r"(sums[0]) : "r"(x), "r"(y));
-  __asm__ volatile("smlatt %0, %1, %2, %0" : "+r"(sums[2]) : "r"(x), "r"(y));
-  __asm__ volatile("sxtab16 %0, %1, %2, ror #8" : "=r"(x) : "r"(offsets), "r"(a_bytes));
-  __asm__ volatile("sxtb16 %0, %1, ror #8" : "=r"(y) : "r"(b_bytes));
-  __asm__ volatile("smlabb %0, %1, %2, %0" : "+r"(sums[1]) : "r"(x), "r"(y));
-  __asm__ volatile("smlatt %0, %1, %2, %0" : "+r"(sums[3]) : "r"(x), "r"(y));
-}
-)";
+// One factor of four products, which are summed apart.
+struct Lanes {
+  Code address;
+  bool are_halfwords = false;
+  int64_t offset = 0;  // Added to bytes as they are widened.
 
-constexpr const char* kHighProduct = R"(static inline int32_t high_product(int32_t a, int32_t b) {
-  int32_t result;
-  __asm__("smmulr %0, %1, %2" : "=r"(result) : "r"(a), "r"(b));
-  return result;
-}
-)";
+  const char* kind() const {
+    if (are_halfwords) return "halfwords";
+    return offset == 0 ? "bytes" : "shifted";
+  }
 
-constexpr const char* kAddHighProduct =
-    R"(static inline int32_t add_high_product(int32_t c, int32_t a, int32_t b) {
-  int32_t result;
-  __asm__("smmlar %0, %1, %2, %3" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-  return result;
-}
-)";
+  // Two words of halfwords hold lanes 0 and 1, then 2 and 3. Bytes widen to 0 and 2, then 1 and 3.
+  int word_of(int lane) const { return are_halfwords ? lane / 2 : lane % 2; }
+  char half_of(int lane) const { return "bt"[are_halfwords ? lane % 2 : lane / 2]; }
 
-constexpr const char* kSaturateByte = R"(static inline int32_t saturate_byte(int32_t a) {
-  int32_t result;
-  __asm__("ssat %0, #8, %1" : "=r"(result) : "r"(a));
-  return result;
+  std::string fetch(char name, int word) const {
+    if (are_halfwords)
+      return fmt::format("  memcpy(&{0}{1}, (const char *){0} + {2}, 4);\n", name, word, 4 * word);
+    const std::string bytes = word == 0 ? fmt::format("  memcpy(&{0}1, {0}, 4);\n", name) : "";
+    const char* rotation = word == 0 ? "" : ", ror #8";
+    if (offset == 0) {
+      return bytes +
+             fmt::format(
+                 "  __asm__ volatile(\"sxtb16 %0, %1{2}\" : \"=r\"({0}{1}) : \"r\"({0}1));\n", name,
+                 word, rotation);
+    }
+    return bytes + fmt::format(
+                       "  __asm__ volatile(\"sxtab16 %0, %1, %2{2}\" : \"=r\"({0}{1}) : "
+                       "\"r\"(offsets), \"r\"({0}1));\n",
+                       name, word, rotation);
+  }
+};
+
+// Each word is fetched just before its first use, which keeps few registers busy.
+std::string lane_products(const std::string& name, const Lanes& a, const Lanes& b) {
+  std::string text = fmt::format(
+      "/* sums[i] += {} * b[i]{} */\n__attribute__((always_inline))\n"
+      "static inline void {}(int32_t *sums, const void *a, const void *b{}) {{\n  int32_t a0, a1, "
+      "b0, b1;\n",
+      a.offset == 0 ? "a[i]" : "(a[i] + offset)",
+      a.offset == 0 ? "" : ", given the offset in both halves of a word.", name,
+      a.offset == 0 ? "" : ", uint32_t offsets");
+  std::set<std::pair<char, int>> fetched;
+  for (const int lane : a.are_halfwords ? std::array{0, 1, 2, 3} : std::array{0, 2, 1, 3}) {
+    if (fetched.emplace('a', a.word_of(lane)).second) text += a.fetch('a', a.word_of(lane));
+    if (fetched.emplace('b', b.word_of(lane)).second) text += b.fetch('b', b.word_of(lane));
+    text += fmt::format(
+        "  __asm__ volatile(\"smla{}{} %0, %1, %2, %0\" : \"+r\"(sums[{}]) : \"r\"(a{}), "
+        "\"r\"(b{}));\n",
+        a.half_of(lane), b.half_of(lane), lane, a.word_of(lane), b.word_of(lane));
+  }
+  return text + "}\n";
 }
-)";
+
+// A function of int32s that is one instruction. In `operands`, %0 is the result.
+Code instruction(Library& library, const std::string& name, const std::string& assembly,
+                 std::initializer_list<Code> arguments) {
+  std::vector<std::string> parameters, inputs;
+  for (const char letter : std::string_view("abc", arguments.size())) {
+    parameters.push_back(fmt::format("int32_t {}", letter));
+    inputs.push_back(fmt::format("\"r\"({})", letter));
+  }
+  const std::string definition = fmt::format(
+      "static inline int32_t {}({}) {{\n  int32_t result;\n  __asm__(\"{}\" : \"=r\"(result) : "
+      "{});\n  return result;\n}}\n",
+      name, fmt::join(parameters, ", "), assembly, fmt::join(inputs, ", "));
+  return library.call(name, definition.c_str(), arguments);
+}
 
 std::optional<Code> address_of(Frame& frame, const Expr& load, const Var& lane) {
   return load ? vector_address(frame, load->buffer, load->indices[0], lane) : std::nullopt;
@@ -78,27 +110,33 @@ std::optional<Code> select_widening(Frame& frame, const StmtNode& store, const V
   return frame.library.call("widen_four", kWiden, {target, *from});
 }
 
+std::optional<Lanes> match_lanes(Frame& frame, Expr factor, const Var& lane) {
+  if (const auto halfwords = address_of(frame, widened_load(factor, DType::Int16), lane))
+    return Lanes{*halfwords, true};
+  int64_t offset = 0;
+  if (has_literal(factor, Op::Sub)) {
+    offset = -factor->operands[1]->value.as_int();
+    factor = Expr(factor->operands[0]);
+  }
+  const std::optional<Code> bytes = address_of(frame, widened_load(factor, DType::Int8), lane);
+  return bytes && std::abs(offset) <= 0x7f00 ? std::optional(Lanes{*bytes, false, offset})
+                                             : std::nullopt;
+}
+
 std::optional<Code> select_products(Frame& frame, const StmtNode& store, const Var& lane,
                                     const Code& target) {
   if (store.combine != Op::Add || store.buffer->space != Space::Local ||
       !is_apply(store.value, Op::Mul))
     return {};
-  Expr left = store.value->operands[0];
-  int64_t offset = 0;
-  if (has_literal(left, Op::Sub)) {
-    offset = -left->operands[1]->value.as_int();
-    left = left->operands[0];
-  }
-  const std::optional<Code> a = address_of(frame, widened_load(left, DType::Int8), lane);
-  const std::optional<Code> b =
-      address_of(frame, widened_load(store.value->operands[1], DType::Int8), lane);
-  if (!a || !b || std::abs(offset) > 0x7f00) return {};
-  const Code offsets{fmt::format("{:#x}u", (offset & 0xffff) * 0x10001)};
-  return frame.library.call("multiply_four", kMultiplyLanes, {target, *a, offsets, *b});
-}
-
-bool has_bound(const Expr& expr, Op op, double value) {
-  return is_apply(expr, op) && expr->operands[1] == literal(DType::Int32, value);
+  const std::optional<Lanes> a = match_lanes(frame, store.value->operands[0], lane);
+  const std::optional<Lanes> b = match_lanes(frame, store.value->operands[1], lane);
+  if (!a || !b || b->offset != 0) return {};
+  const std::string name = fmt::format("multiply_{}_by_{}", a->kind(), b->kind());
+  const std::string definition = lane_products(name, *a, *b);
+  if (a->offset == 0)
+    return frame.library.call(name, definition.c_str(), {target, a->address, b->address});
+  const Code offsets{fmt::format("{:#x}u", (a->offset & 0xffff) * 0x10001)};
+  return frame.library.call(name, definition.c_str(), {target, a->address, b->address, offsets});
 }
 
 }  // namespace
@@ -118,19 +156,25 @@ bool write_dsp_vector(Frame& frame, const StmtNode& vector, Lines& lines) {
 std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, const Expr& expr) {
   Library& library = frame.library;
   if (library.unit() == DotUnit::None) return std::nullopt;  // A CPU with MVE has the DSP too.
-  if (const auto product = match_rounded_high_product(expr)) {
-    return library.call("high_product", kHighProduct,
-                        {writer.value(product->left), writer.value(product->right)});
+  const bool adds = is_apply(expr, Op::Add);
+  for (size_t side = adds ? 2 : 1; side-- > 0;) {
+    const std::optional<HighProduct> product =
+        match_arm_high_product(adds ? expr->operands[side] : expr);
+    if (!product) continue;
+    const char* rounding = product->addend == 0 ? "" : "r";
+    const std::string name = product->addend == 0 ? "floored_high_product" : "high_product";
+    const Code left = writer.value(product->left);
+    const Code right = writer.value(product->right);
+    if (!adds)
+      return instruction(library, name, fmt::format("smmul{} %0, %1, %2", rounding), {left, right});
+    return instruction(library, "add_" + name, fmt::format("smmla{} %0, %1, %2, %3", rounding),
+                       {left, right, writer.value(expr->operands[1 - side])});
   }
-  if (const auto product =
-          is_apply(expr, Op::Add) ? match_rounded_high_product(expr->operands[1]) : std::nullopt) {
-    return library.call("add_high_product", kAddHighProduct,
-                        {writer.value(expr->operands[0]), writer.value(product->left),
-                         writer.value(product->right)});
-  }
-  if (has_bound(expr, Op::Min, 127) && has_bound(expr->operands[0], Op::Max, -128)) {
-    return library.call("saturate_byte", kSaturateByte,
-                        {writer.value(expr->operands[0]->operands[0])});
+  if (const std::optional<Saturation> clamp = match_saturation(expr)) {
+    return instruction(library,
+                       fmt::format("saturate_{}{}", clamp->is_signed ? 'i' : 'u', clamp->bits),
+                       fmt::format("{}sat %0, #{}, %1", clamp->is_signed ? 's' : 'u', clamp->bits),
+                       {writer.value(clamp->value)});
   }
   return std::nullopt;
 }

@@ -46,7 +46,7 @@ const char* intrinsic_for(Op op) {
 
 // The letter for its size, in the names of the loads that widen and the stores that narrow.
 const char* size_letter(DType type) {
-  if (type == DType::Int8) return "b";
+  if (type == DType::Int8 || type == DType::UInt8) return "b";
   if (type == DType::Int16) return "h";
   return type == DType::Int32 ? "w" : nullptr;
 }
@@ -61,9 +61,8 @@ bool is_clamped_to_byte(const Expr& expr) {
 
 // What `expr` clamps to the whole range of an int8, or null.
 Expr saturated_to_byte(const Expr& expr) {
-  const bool is_whole = is_clamped_to_byte(expr) && expr->operands[1]->value.as_int() == INT8_MAX &&
-                        expr->operands[0]->operands[1]->value.as_int() == INT8_MIN;
-  return is_whole ? expr->operands[0]->operands[0] : Expr();
+  const std::optional<Saturation> clamp = match_saturation(expr);
+  return clamp && clamp->is_signed && clamp->bits == 8 ? clamp->value : Expr();
 }
 
 // Names each node as an int32x4_t. An empty name means that it has no instruction.
@@ -96,6 +95,8 @@ class WordVectors {
     const char* letter = size_letter(element->dtype);
     const std::optional<Code> address =
         vector_address(frame_, element->buffer, element->indices[0], lane_);
+    if (address && element->dtype == DType::UInt8)
+      return fmt::format("vreinterpretq_s32_u32(vldrbq_u32({}))", address->text);
     if (letter != nullptr && address) return fmt::format("vldr{}q_s32({})", letter, address->text);
     if (element->buffer->space != Space::Local) return "";
     // Sums of products are in general registers, which move over two at a time.
@@ -132,8 +133,9 @@ class WordVectors {
       return fmt::format("vdupq_n_s32({})",
                          ExpressionWriter(frame_, {.value = expr}, lines_).value(expr).text);
     }
-    if (const auto product = match_rounded_high_product(expr))
-      return call("vrmulhq_s32", {product->left, product->right});
+    if (const auto product = match_arm_high_product(expr))
+      return call(product->addend == 0 ? "vmulhq_s32" : "vrmulhq_s32",
+                  {product->left, product->right});
     if (expr->kind == ExprKind::Load) return load(expr);
     if (expr->kind == ExprKind::Cast) return widen(expr->operands[0]);
     if (is_apply(expr, Op::ShiftLeft) || is_apply(expr, Op::ShiftRight)) return shift(expr);
@@ -154,13 +156,16 @@ bool write_words(Frame& frame, const StmtNode& store, const Var& lane, const Cod
   const char* letter = size_letter(value->dtype);
   if (letter == nullptr) return false;
   if (value->dtype != DType::Int32)
-    value = value->kind == ExprKind::Cast ? value->operands[0] : cast(DType::Int32, value);
+    value = value->kind == ExprKind::Cast && is_integer(value->operands[0]->dtype)
+                ? value->operands[0]
+                : cast(DType::Int32, value);
   const Expr unclamped = store.buffer->dtype == DType::Int8 ? saturated_to_byte(value) : Expr();
   WordVectors vectors(frame, lane);
   Code result{vectors.value(unclamped ? unclamped : value)};
   if (result.text.empty()) return false;
   if (unclamped) result = frame.library.call("saturate_low_bytes", kSaturateLowBytes, {result});
-  vectors.lines().add(fmt::format("vstr{}q_s32({}, {});", letter, target.text, result.text));
+  const Code to = store.buffer->dtype == DType::UInt8 ? converted("int8_t *", target) : target;
+  vectors.lines().add(fmt::format("vstr{}q_s32({}, {});", letter, to.text, result.text));
   lines.add("{");
   lines.indent(vectors.lines());
   lines.add("}");
@@ -204,6 +209,29 @@ bool write_bytes(Frame& frame, const StmtNode& store, const Var& lane, const Cod
   return true;
 }
 
+// Up to eight halfwords that are copied or filled.
+bool write_halfwords(Frame& frame, const StmtNode& store, const Var& lane, const Code& target,
+                     Lines& lines) {
+  const Expr& value = store.value;
+  if (store.combine || value->dtype != DType::Int16 || lane.extent() > 8 || lane.extent() == 4)
+    return false;
+  const std::string mask = fmt::format("vctp16q({})", lane.extent());
+  const bool is_whole = lane.extent() == 8;
+  std::string vector;
+  if (value->kind == ExprKind::Literal)
+    vector = fmt::format("vdupq_n_s16({})", value->value.as_int());
+  if (const auto source = value->buffer
+                              ? vector_address(frame, value->buffer, value->indices[0], lane)
+                              : std::nullopt) {
+    vector = is_whole ? fmt::format("vldrhq_s16({})", source->text)
+                      : fmt::format("vldrhq_z_s16({}, {})", source->text, mask);
+  }
+  if (vector.empty()) return false;
+  lines.add(is_whole ? fmt::format("vstrhq_s16({}, {});", target.text, vector)
+                     : fmt::format("vstrhq_p_s16({}, {}, {});", target.text, vector, mask));
+  return true;
+}
+
 // A vector whose first lanes are masked off, as a shorter one. Null for any other guard.
 Stmt without_head(const StmtNode& vector) {
   const Var& lane = vector.var;
@@ -228,6 +256,7 @@ bool write_mve_vector(Frame& frame, const StmtNode& vector, Lines& lines) {
   const std::optional<Code> target = vector_address(frame, store.buffer, store.index, lane);
   if (!target) return false;
   return write_bytes(frame, store, lane, *target, lines) ||
+         write_halfwords(frame, store, lane, *target, lines) ||
          (lane.extent() == 4 && write_words(frame, store, lane, *target, lines));
 }
 

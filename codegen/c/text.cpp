@@ -50,7 +50,8 @@ Code integer_literal(int64_t value) {
 
 Code literal_of(Scalar value) {
   switch (value.dtype()) {
-    case DType::Float16: {
+    case DType::Float16:
+    case DType::BFloat16: {
       uint16_t bits = 0;
       value.store(reinterpret_cast<std::byte*>(&bits));
       return {fmt::format("{:#06x}", bits)};
@@ -65,9 +66,9 @@ Code literal_of(Scalar value) {
 
 std::string_view type_name(DType type) {
   // In the order of DType.
-  static constexpr std::array<std::string_view, 12> kNames{
-      "uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t", "uint8_t",
-      "uint16_t", "uint32_t", "uint64_t", "uint16_t", "float",   "double"};
+  static constexpr std::array<std::string_view, 13> kNames{
+      "uint8_t",  "int8_t",   "int16_t",  "int32_t",  "int64_t", "uint8_t", "uint16_t",
+      "uint32_t", "uint64_t", "uint16_t", "uint16_t", "float",   "double"};
   return kNames[static_cast<size_t>(type)];
 }
 

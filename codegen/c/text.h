@@ -27,7 +27,7 @@ Code converted(std::string_view type, const Code& operand);
 Code integer_literal(int64_t value);
 Code literal_of(Scalar value);
 
-/// Bool is a byte that holds 0 or 1, and Float16 is its bits.
+/// Bool is a byte that holds 0 or 1, and a half is its bits.
 std::string_view type_name(DType type);
 
 /// A user's text, as printable ASCII that cannot end a comment or a line, or form a trigraph.

@@ -160,7 +160,7 @@ Value* saturate_to_integer(Builder& b, DType to, Value* x) {
 }  // namespace
 
 Value* emit_literal(Builder& b, Scalar value) {
-  if (value.dtype() == DType::Float16) {
+  if (is_half(value.dtype())) {
     uint16_t bits = 0;
     value.store(reinterpret_cast<std::byte*>(&bits));
     return b.getInt16(bits);
@@ -191,6 +191,9 @@ Value* emit_binary(Builder& b, Op op, DType type, Value* left, Value* right) {
 Value* emit_cast(Builder& b, DType from, DType to, Value* operand) {
   if (from == to) return operand;
   if (from == DType::Float16) return emit_cast(b, DType::Float32, to, widen_half(b, operand));
+  if (from == DType::BFloat16) return emit_cast(b, DType::Float32, to, widen_bfloat(b, operand));
+  if (to == DType::BFloat16)
+    return narrow_to_bfloat(b, emit_cast(b, from, DType::Float32, operand));
   if (to == DType::Float16) {
     // An integer that Float32 has to round is infinite as a Float16 anyway.
     return narrow_to_half(b,

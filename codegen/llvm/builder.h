@@ -1,7 +1,7 @@
 // LLVM's IRBuilder, with what every part of the generator needs on top.
 //
 // A value is a scalar if it is the same in every lane, and a vector otherwise. Bool is i1, and
-// Float16 is its bits as an i16, so that moving one needs nothing from the CPU.
+// A half is its bits as an i16, so that moving one needs nothing from the CPU.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>

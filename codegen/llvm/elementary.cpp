@@ -3,6 +3,8 @@
 // quarter of a unit in the last place; the rest of the error is from evaluating them.
 #include "elementary.h"
 
+#include <llvm/IR/IntrinsicsX86.h>
+
 #include <array>
 #include <limits>
 #include <numbers>
@@ -22,13 +24,10 @@ constexpr std::array kLog = {-0.49999988F, 0.33333325F,  -0.25001603F, 0.2000200
 // (tanh(x) - x) / x^3 in terms of x^2, for |x| <= kTanhSplit.
 constexpr double kTanhSplit = 0.625;
 constexpr std::array kTanh = {-0.3333328F, 0.1333141F, -0.05373714F, 0.020630825F, -0.005695813F};
-// (erf(x) - x) / x in terms of x^2, for |x| <= kErfSplit.
-constexpr double kErfSplit = 0.875;
-constexpr std::array kErf = {0.12837915F,   -0.37612507F,  0.11281961F,
-                             -0.026772091F, 0.0050014723F, -0.00060342613F};
-// log(1 - erf(x)) in terms of x - kErfSplit, up to x = 4.
-constexpr std::array kErfTail = {-1.5328244F,  -2.430223F,     -0.826503F,    -0.04704516F,
-                                 0.011555099F, -0.0022996666F, 0.00026922955F};
+// (log(1 - erf(x)) + x) / x, for x from 0 to 4.
+constexpr std::array kErf = {-0.12837917F,   -0.63661957F,     -0.102776304F,
+                             0.01914782F,    0.00016951168F,   -0.0016756871F,
+                             0.00063737057F, -0.000118863514F, 9.388208e-06F};
 
 // The first part has few enough bits that its product with any exponent is exact.
 constexpr double kLn2High = 0x1.62ep-1;
@@ -59,22 +58,29 @@ Value* polynomial(Builder& b, std::span<const float> coefficients, Value* x) {
   return sum;
 }
 
-/// exp(x) is `fraction * 2^n`.
+/// exp(x) is `(1 + excess) * 2^n`.
 struct SplitExp {
-  Value* fraction;
-  Value* n;  // An i32.
+  Value* excess;
+  Value* n;      // An i32.
+  Value* whole;  // The same as a float.
 };
 
-SplitExp split_exp(Builder& b, Value* x) {
+/// `remainder` gives x - n * log(2), for an n that is a float.
+SplitExp split_exp(Builder& b, Value* x, llvm::function_ref<Value*(Value*)> remainder) {
   // Floats of this size are 1 apart, so adding it rounds to an integer, held in the low bits.
   Value* rounder = Builder::real(x, 0x1.8p23);
   Value* shifted = b.multiply_add(x, Builder::real(x, std::numbers::log2e), rounder);
   Value* n = b.CreateFSub(shifted, rounder);
-  Value* r = b.multiply_add(n, Builder::real(x, -kLn2High), x);
-  r = b.multiply_add(n, Builder::real(x, -kLn2Low), r);
-  Value* excess = b.multiply_add(polynomial(b, kExp, r), b.CreateFMul(r, r), r);
-  return {b.CreateFAdd(excess, Builder::real(x, 1)),
-          b.CreateSub(to_bits(b, shifted), to_bits(b, rounder))};
+  Value* r = remainder(n);
+  return {b.multiply_add(polynomial(b, kExp, r), b.CreateFMul(r, r), r),
+          b.CreateSub(to_bits(b, shifted), to_bits(b, rounder)), n};
+}
+
+SplitExp split_exp(Builder& b, Value* x) {
+  return split_exp(b, x, [&](Value* n) {
+    return b.multiply_add(n, Builder::real(x, -kLn2Low),
+                          b.multiply_add(n, Builder::real(x, -kLn2High), x));
+  });
 }
 
 /// For an integer `n` in the range of normal exponents.
@@ -83,23 +89,28 @@ Value* power_of_two(Builder& b, Value* n) {
                    b.CreateShl(b.CreateAdd(n, Builder::integer(n, kExponentBias)), kFractionBits));
 }
 
+Value* plus_one(Builder& b, Value* x) { return b.CreateFAdd(x, Builder::real(x, 1)); }
+
 /// For |x| < 87, or NaN.
 Value* moderate_exp(Builder& b, Value* x) {
-  const auto [fraction, n] = split_exp(b, x);
-  return b.CreateFMul(fraction, power_of_two(b, n));
-}
-
-/// Chooses by the size of `x`, and gives the result its sign.
-Value* odd_function(Builder& b, Value* x, Value* size, double split, Value* small, Value* large) {
-  Value* result = b.CreateSelect(b.CreateFCmpOLT(size, Builder::real(x, split)), small, large);
-  return b.CreateCopySign(result, x);
+  const auto [excess, n, whole] = split_exp(b, x);
+  return b.CreateFMul(plus_one(b, excess), power_of_two(b, n));
 }
 
 }  // namespace
 
 Value* emit_exp(Builder& b, Value* x) {
   // At these limits the result is already 0 or infinite.
-  const auto [fraction, n] = split_exp(b, limit(b, Op::Min, limit(b, Op::Max, x, -104), 89));
+  const auto [excess, n, whole] = split_exp(b, limit(b, Op::Min, limit(b, Op::Max, x, -104), 89));
+  Value* fraction = plus_one(b, excess);
+  if (b.cpu().x86_vector_bits == 512 && Builder::width_of(x) % 16 == 0) {
+    return b.by_registers({fraction, whole}, [&](llvm::ArrayRef<Value*> parts) {
+      constexpr int kCurrentRounding = 4;
+      return b.CreateIntrinsic(
+          llvm::Intrinsic::x86_avx512_mask_scalef_ps_512, {},
+          {parts[0], parts[1], parts[0], b.getInt16(UINT16_MAX), b.getInt32(kCurrentRounding)});
+    });
+  }
   // 2^n itself may not be a float. In two steps, only the second can round or overflow.
   Value* half = b.CreateAShr(n, 1);
   Value* partly_scaled = b.CreateFMul(fraction, power_of_two(b, half));
@@ -137,15 +148,23 @@ Value* emit_tanh(Builder& b, Value* x) {
   Value* one = Builder::real(x, 1);
   Value* growth = b.CreateFAdd(moderate_exp(b, b.CreateFAdd(size, size)), one);
   Value* large = b.CreateFSub(one, b.CreateFDiv(Builder::real(x, 2), growth));
-  return odd_function(b, x, size, kTanhSplit, small, large);
+  Value* is_small = b.CreateFCmpOLT(size, Builder::real(x, kTanhSplit));
+  return b.CreateCopySign(b.CreateSelect(is_small, small, large), x);
 }
 
+// 1 - exp(t) is (1 - 2^n) - 2^n * excess, which loses nothing where t is small.
 Value* emit_erf(Builder& b, Value* x) {
   Value* size = limit(b, Op::Min, magnitude(b, x), 4);  // The result is 1 from there on.
-  Value* small = b.multiply_add(polynomial(b, kErf, b.CreateFMul(size, size)), size, size);
-  Value* log_tail = polynomial(b, kErfTail, b.CreateFSub(size, Builder::real(x, kErfSplit)));
-  Value* large = b.CreateFSub(Builder::real(x, 1), moderate_exp(b, log_tail));
-  return odd_function(b, x, size, kErfSplit, small, large);
+  Value* slope = polynomial(b, kErf, size);
+  Value* falling = b.CreateFNeg(size);
+  const auto [excess, n, whole] =
+      split_exp(b, b.multiply_add(size, slope, falling), [&](Value* count) {
+        return b.multiply_add(size, slope,
+                              b.multiply_add(count, Builder::real(x, -std::numbers::ln2), falling));
+      });
+  Value* power = power_of_two(b, n);
+  return b.CreateCopySign(
+      b.multiply_add(b.CreateFNeg(power), excess, b.CreateFSub(Builder::real(x, 1), power)), x);
 }
 
 }  // namespace plait::codegen

@@ -76,4 +76,18 @@ Value* narrow_to_half(Builder& b, Value* value) {
   return b.CreateTrunc(b.CreateOr(magnitude, sign), halves);
 }
 
+Value* widen_bfloat(Builder& b, Value* half) {
+  Value* bits = b.CreateZExt(half, Builder::shaped_like(b.getInt32Ty(), half));
+  return b.CreateBitCast(b.CreateShl(bits, 16), Builder::shaped_like(b.getFloatTy(), half));
+}
+
+Value* narrow_to_bfloat(Builder& b, Value* value) {
+  Value* bits = b.CreateBitCast(value, Builder::shaped_like(b.getInt32Ty(), value));
+  Value* nudge =
+      b.CreateAdd(b.CreateAnd(b.CreateLShr(bits, 16), 1), Builder::integer(bits, 0x7fff));
+  Value* rounded = b.CreateSelect(b.CreateFCmpUNO(value, value), b.CreateOr(bits, 0x400000),
+                                  b.CreateAdd(bits, nudge));
+  return b.CreateTrunc(b.CreateLShr(rounded, 16), Builder::shaped_like(b.getInt16Ty(), value));
+}
+
 }  // namespace plait::codegen

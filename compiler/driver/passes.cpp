@@ -9,6 +9,7 @@
 #include "plait/ir/error.h"
 #include "plait/ir/interrupt.h"
 #include "plait/ir/verify.h"
+#include "plait/passes/accelerator.h"
 #include "plait/passes/graph.h"
 #include "plait/passes/memory.h"
 
@@ -81,10 +82,25 @@ GroupedProgram compile_step(const Graph& step, const std::string& prefix, Job& o
   return std::move(job.grouped);
 }
 
-void run_unpacking(Job& job) {
-  // Every x86 CPU with vectors of 32 bytes converts float16.
-  const bool widens_halves = is_llvm(job) && job.machine().vector_bytes >= 32;
-  job.graph = inline_unpacking(job.graph, {may_grow_weights(job), widens_halves});
+// Emitted C gives the same bytes on every chip, and an accelerator has no floats to rescale with.
+bool avoids_floats(const Job& job) { return !is_llvm(job) || job.options.accelerator; }
+
+bool wants_signed(const Job& job) {
+  const auto& accelerator = job.options.accelerator;
+  if (!accelerator) return job.machine().dot_unit != DotUnit::None;
+  return std::ranges::none_of(accelerator->primitives, [](const auto& primitive) {
+    return std::ranges::any_of(
+        primitive.operands, [](const auto& operand) { return is_unsigned(operand.symbol->dtype); });
+  });
+}
+
+void run_sum_in_integers(Job& job) { job.graph = sum_in_integers(job.graph, avoids_floats(job)); }
+void run_unpacking(Job& job) { job.graph = inline_unpacking(job.graph, may_grow_weights(job)); }
+
+// A requantization that changes nothing becomes a view.
+void run_rescaling(Job& job) {
+  const Graph integers = rescale_in_integers(job.graph, job.evaluate);
+  job.graph = job.is_on("compose_views") ? compose_views(integers) : integers;
 }
 
 void run_offload(Job& job) {
@@ -232,10 +248,13 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"compose_views",       Optional,  on_graph<compose_views>, "isolate_reductions"},
     {"append_in_place",     Optional,  on_graph<append_in_place>, "compose_views"},
     {"widen_scatters",      Required,  on_graph<widen_scatters>},
-    {"sum_in_integers",     Optional,  on_graph<sum_in_integers>},
+    {"sum_in_integers",     Optional,  run_sum_in_integers},
     {"inline_unpacking",    Optional,  run_unpacking, "sum_in_integers",
                                        [](const Job& j) { return !j.options.accelerator; }},
     {"fold_constants",      Evaluates, [](Job& j) { fold_into(j, j.graph); }, "sum_in_integers"},
+    {"rescale_in_integers", Evaluates, run_rescaling, "fold_constants", avoids_floats},
+    {"make_signed",         Evaluates, [](Job& j) { fold_into(j, make_signed(j.graph)); },
+                                       "rescale_in_integers", wants_signed},
     {"offload",             Evaluates, run_offload, "fold_constants",
                                        [](const Job& j) { return !!j.options.accelerator; }},
     {"widen_means",         Required,  on_graph<widen_means>, "fold_constants"},
@@ -251,6 +270,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"fold_requantization", Evaluates, [](Job& j) { fold_into(j, fold_requantization(j.graph)); }},
     {"fold_scales",         Evaluates,
                             [](Job& j) { fold_into(j, fold_scales(j.graph, j.evaluate)); }},
+    {"centre_weights",      Evaluates, [](Job& j) { fold_into(j, centre_weights(j.graph)); }},
     {"narrow_products",     Evaluates, run_narrow_products, "", may_grow_weights},
     {"fold_zero_points",    Evaluates, run_fold_zero_points, "narrow_products"},
     {"winograd",            Evaluates, run_winograd, "fold_scales", may_grow_weights},

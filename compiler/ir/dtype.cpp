@@ -13,7 +13,7 @@ struct Description {
 };
 
 // In the order of DType.
-constexpr std::array<Description, 12> kTypes{{{"bool", 1},
+constexpr std::array<Description, 13> kTypes{{{"bool", 1},
                                               {"int8", 1},
                                               {"int16", 2},
                                               {"int32", 4},
@@ -23,6 +23,7 @@ constexpr std::array<Description, 12> kTypes{{{"bool", 1},
                                               {"uint32", 4},
                                               {"uint64", 8},
                                               {"float16", 2},
+                                              {"bfloat16", 2},
                                               {"float32", 4},
                                               {"float64", 8}}};
 

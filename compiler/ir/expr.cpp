@@ -174,7 +174,7 @@ Expr cast(DType type, const Expr& operand) {
 Expr apply(Op op, const Expr& operand) {
   ensure(is_unary(op), "a unary operation has one operand");
   const DType result = result_type(op, operand->dtype);
-  if (operand->dtype == DType::Float16) return cast(result, apply(op, widened(operand)));
+  if (is_half(operand->dtype)) return cast(result, apply(op, widened(operand)));
   require_accepted(op, operand->dtype);
   if (is_literal(operand)) return literal(apply(op, operand->value));
   if (const auto index = as_small_index(operand); index && op == Op::Neg) {
@@ -187,7 +187,7 @@ Expr apply(Op op, const Expr& left, const Expr& right) {
   ensure(!is_unary(op), "a binary operation has two operands");
   require_same_type(name_of(op), left, right);
   const DType result = result_type(op, left->dtype);
-  if (left->dtype == DType::Float16) return cast(result, apply(op, widened(left), widened(right)));
+  if (is_half(left->dtype)) return cast(result, apply(op, widened(left), widened(right)));
   require_accepted(op, left->dtype);
   if (is_literal(left) && is_literal(right)) return literal(apply(op, left->value, right->value));
   if (const auto index = index_arithmetic(op, left, right)) return index_value(*index);
@@ -238,8 +238,8 @@ Expr if_then_else(const Conditions& conditions, const Expr& then, const Expr& ot
 Expr reduce(Op reducer, const std::vector<Var>& axes, const Expr& body) {
   ensure(reducer == Op::Add || reducer == Op::Mul || reducer == Op::Min || reducer == Op::Max,
          "a reducer is add, mul, min or max");
-  if (body->dtype == DType::Float16) {
-    return cast(DType::Float16, reduce(reducer, axes, widened(body)));
+  if (is_half(body->dtype)) {
+    return cast(body->dtype, reduce(reducer, axes, widened(body)));
   }
   require_accepted(reducer, body->dtype);
   std::vector<Var> kept;
@@ -265,7 +265,7 @@ Expr floor_div(const Expr& left, const Expr& right) {
     return index_value(floor_div(to_index(left, 0), *divisor));
   }
   const DType type = left->dtype;
-  if (type == DType::Float16) return cast(type, floor_div(widened(left), widened(right)));
+  if (is_half(type)) return cast(type, floor_div(widened(left), widened(right)));
   if (is_unsigned(type)) return left / right;
   Expr remainder = apply(Op::Rem, left, right);
   const Expr correction = cast(type, rounded_up(remainder, right));

@@ -50,6 +50,16 @@ double decode_half(uint64_t bits) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
+uint16_t encode_bfloat(double value) {
+  const auto bits = std::bit_cast<uint32_t>(static_cast<float>(value));
+  if (std::isnan(value)) return (bits >> 16) | 0x40;
+  return (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
+}
+
+double decode_bfloat(uint64_t bits) {
+  return std::bit_cast<float>(static_cast<uint32_t>(bits << 16));
+}
+
 Scalar from_bool(bool value) { return Scalar::from_int(DType::Bool, value ? 1 : 0); }
 
 template <class Number>
@@ -138,7 +148,7 @@ std::string_view name_of(Op op) {
 }
 
 bool accepts(Op op, DType type) {
-  if (type == DType::Float16) return false;
+  if (is_half(type)) return false;
   if (is_comparison(op) || op == Op::Min || op == Op::Max) return true;
   if (op == Op::Not || op == Op::And || op == Op::Or || op == Op::Xor) return !is_float(type);
   if (op == Op::ShiftLeft || op == Op::ShiftRight) return is_integer(type);
@@ -149,6 +159,7 @@ bool accepts(Op op, DType type) {
 Scalar Scalar::from_float(DType type, double value) {
   if (type == DType::Bool) return from_bool(value != 0);
   if (type == DType::Float16) value = round_to_half(value);
+  if (type == DType::BFloat16) value = decode_bfloat(encode_bfloat(value));
   if (type == DType::Float32) value = static_cast<float>(value);
   if (is_float(type)) return {type, std::bit_cast<uint64_t>(value)};
 
@@ -161,7 +172,8 @@ Scalar Scalar::from_float(DType type, double value) {
 
 Scalar Scalar::from_int(DType type, int64_t value) {
   if (type == DType::Bool) return {type, value != 0 ? 1U : 0U};
-  if (type == DType::Float32) return from_float(type, static_cast<float>(value));
+  if (type == DType::Float32 || type == DType::BFloat16)
+    return from_float(type, static_cast<float>(value));
   if (is_float(type)) return from_float(type, static_cast<double>(value));
   const int unused = 64 - bit_width(type);
   const uint64_t top = static_cast<uint64_t>(value) << unused;
@@ -173,6 +185,7 @@ Scalar Scalar::load(DType type, const std::byte* address) {
   std::memcpy(&raw, address, byte_size(type));
   switch (type) {
     case DType::Float16: return from_float(type, decode_half(raw));
+    case DType::BFloat16: return from_float(type, decode_bfloat(raw));
     case DType::Float32: return from_float(type, std::bit_cast<float>(static_cast<uint32_t>(raw)));
     case DType::Float64: return {type, raw};
     default: return from_int(type, static_cast<int64_t>(raw));
@@ -182,6 +195,7 @@ Scalar Scalar::load(DType type, const std::byte* address) {
 void Scalar::store(std::byte* address) const {
   uint64_t raw = bits_;
   if (dtype_ == DType::Float16) raw = encode_half(as_float());
+  if (dtype_ == DType::BFloat16) raw = encode_bfloat(as_float());
   if (dtype_ == DType::Float32) raw = std::bit_cast<uint32_t>(static_cast<float>(as_float()));
   std::memcpy(address, &raw, byte_size(dtype_));
 }
@@ -196,7 +210,7 @@ int64_t Scalar::as_int() const {
 }
 
 Scalar cast(DType type, Scalar value) {
-  if (value.dtype() == DType::UInt64 && type == DType::Float32) {
+  if (value.dtype() == DType::UInt64 && (type == DType::Float32 || type == DType::BFloat16)) {
     return Scalar::from_float(type, static_cast<float>(value.bits()));
   }
   if (is_float(value.dtype()) || (value.dtype() == DType::UInt64 && is_float(type))) {

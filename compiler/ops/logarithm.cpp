@@ -9,9 +9,9 @@ Expr without_cast(const Expr& value) {
   return value->kind == ExprKind::Cast ? value->operands[0] : value;
 }
 
-/// The reduction, if `x` is the `sum` of an `exp`. That of Float16 is followed by a cast.
+/// The reduction, if `x` is the `sum` of an `exp`. That of a half is followed by a cast.
 Tensor sum_of_exponentials(const Tensor& x) {
-  const bool is_rounded = x->dtype == DType::Float16 && x->tag.op == "cast";
+  const bool is_rounded = is_half(x->dtype) && x->tag.op == "cast";
   Tensor total = is_rounded && x->producers.size() == 1 ? x->producers[0] : x;
   if (total->kind != TensorKind::Compute || total->dims != x->dims) return nullptr;
   if (total->body->kind != ExprKind::Reduce || total->body->op != Op::Add) return nullptr;

@@ -38,11 +38,6 @@ inline Expr reciprocal_of_twice(const Expr& half) {
   return select(less(x, q2(2)), shifted_left(x, 1), int32(INT32_MAX));
 }
 
-/// The cast shows a generator that the position is in range.
-inline Expr look_up(const Tensor& table, const Expr& position) {
-  return read(table, {to_index(cast(DType::UInt8, position), kValues)});
-}
-
 /// A function of a byte, as a table. `function` takes the byte less its zero point.
 inline Tensor map_bytes(const Tag& tag, const Operand& x,
                         const std::function<int64_t(int64_t)>& function) {

@@ -15,29 +15,47 @@ Array copy_of(const Array& array) {
   return copy;
 }
 
+Array in_words(const Array& array) {
+  Array words = Array::allocate(DType::Int32, array.shape);
+  for (int64_t i = 0; i < array.size(); ++i) words.set(i, cast(DType::Int32, array.get(i)));
+  return words;
+}
+
+constexpr int64_t kHugeBias = int64_t{1} << 60;
+
 /// A layer's constants, with the range of each channel's sum worked out from them.
 class Layer {
  public:
   /// The weights' output channels lie along `axis`, which is their first or their last.
   Layer(std::string_view op, const Operand& x, const Filters& filters, size_t axis,
         const Result& result)
-      : x_(x), result_(result), channels_(filters.weights.shape[axis]), is_last_(axis > 0) {
+      : x_(x),
+        result_(result),
+        channels_(filters.weights.shape[axis]),
+        is_last_(axis > 0),
+        rounds_once_(filters.bias.dtype == DType::Int64) {
     check(op, filters);
     const Array weights = copy_of(filters.weights);
     const Array bias = copy_of(filters.bias);
     const Interval input = centred_range(op, x);
+    bool has_wide_bias = false;
     for (int64_t channel = 0; channel < channels_; ++channel) {
       const double real = filters.multipliers[scalings_.size() % filters.multipliers.size()];
       scalings_.push_back({Multiplier::nearest(op, real), sum_range(filters, channel, input)});
-      if (bias.dtype == DType::Int64) {
-        if (!fits_int32(scalings_.back().range)) sum_type_ = DType::Int64;
+      Interval& range = scalings_.back().range;
+      if (rounds_once_ && !fits_int32(range)) sum_type_ = DType::Int64;
+      // Any more is as far outside an int32.
+      const int64_t offset = std::clamp(bias.get(channel).as_int(), -kHugeBias, kHugeBias);
+      range = {range.min + offset, range.max + offset};
+      if (rounds_once_) {
+        has_wide_bias |= !fits_int32(range) || !fits_int32({offset, offset});
       } else if (filters.multipliers.size() > 1) {
         settle_if_constant(weights, bias, channel);
       }
     }
     if (filters.multipliers.size() == 1) merge_scalings();
     weights_ = constant("weights", weights);
-    bias_ = constant("bias", bias);
+    bias_ = constant("bias", has_wide_bias || sum_type_ == DType::Int64 ? bias : in_words(bias));
   }
 
   DType sum_type() const { return sum_type_; }
@@ -49,18 +67,13 @@ class Layer {
   }
 
   Tensor finish(const Tensor& sums) const {
-    if (bias_->dtype == DType::Int64) {
+    if (rounds_once_) {
       return define(with_range({"rescale"}, result_), sums->dims, [&](const Indices& at) {
-        const Expr biased = cast(DType::Int64, read(sums, at)) + read(bias_, {at.back()});
+        const Expr biased = cast(bias_->dtype, read(sums, at)) + read(bias_, {at.back()});
         return saturate(rescale_wide(biased, scalings_, at.back(), result_), result_);
       });
     }
-    // The body is fitted to these numbers. An accelerator needs them as they are.
-    Tag tag = with_range({"requantize", {{"zero_point", {result_.zero_point}}}}, result_);
-    for (const auto& [multiplier, range] : scalings_) {
-      tag.attributes["multiplier"].push_back(multiplier.fraction);
-      tag.attributes["shift"].push_back(multiplier.exponent);
-    }
+    const Tag tag = requantization_tag(scalings_, sums->dims.size() - 1, result_);
     return define(tag, sums->dims, [&](const Indices& at) {
       const Expr biased = read(sums, at) + read(bias_, {at.back()});
       return saturate(rescale(biased, scalings_, at.back(), result_), result_);
@@ -90,11 +103,9 @@ class Layer {
     }
   }
 
-  /// With an int32 bias. `input` includes 0, so this covers windows that overhang too.
+  /// `input` includes 0, so this covers windows that overhang too.
   Interval sum_range(const Filters& filters, int64_t channel, Interval input) const {
-    const int64_t bias =
-        filters.bias.dtype == DType::Int32 ? filters.bias.get(channel).as_int() : 0;
-    Interval range{bias, bias};
+    Interval range;
     for_each_position(filters.weights, channel, [&](int64_t position) {
       const int64_t weight = filters.weights.get(position).as_int();
       range.min += std::min(weight * input.min, weight * input.max);
@@ -134,6 +145,7 @@ class Layer {
   Result result_;
   int64_t channels_;
   bool is_last_;
+  bool rounds_once_;
   DType sum_type_ = DType::Int32;
   std::vector<Scaling> scalings_;
   Tensor weights_, bias_;

@@ -64,6 +64,34 @@ Expr lean_away_from_zero(const Expr& value, const Parameters& parameter) {
   return value + sign;
 }
 
+// An int64 sum is multiplied by so many bits of its multiplier.
+constexpr int kWideBits = 15;
+
+int64_t wide_factor(const Multiplier& m) {
+  return std::min<int64_t>((m.fraction + (1 << kWideBits)) >> (31 - kWideBits), INT16_MAX);
+}
+
+/// `(value * factor + half) >> shift` in 32 bits. A high product shifts by the first 16 of them, so
+/// a value with less than 17 to lose goes left before it. Null if some value has no room for that.
+Expr rescale_wide_in_words(const Expr& value, const std::vector<Scaling>& scalings,
+                           const Parameters& parameter) {
+  const auto shift = [](const Multiplier& m) {
+    return m.fraction == 0 ? 1 : kWideBits - m.exponent - 16;
+  };
+  const auto before = [&](const Multiplier& m) { return std::max(1 - shift(m), 0); };
+  const auto after = [&](const Multiplier& m) { return std::max(shift(m), 1); };
+  for (const auto& [multiplier, range] : scalings) {
+    const int bits = before(multiplier);
+    if (!fits_int32(range) || !fits_int32({range.min << bits, range.max << bits})) return {};
+  }
+  const Expr scaled =
+      parameter.any(before) ? left_shift(value, parameter("left_shift", before)) : value;
+  const Expr factor = parameter("factor", [](const Multiplier& m) { return wide_factor(m) << 16; });
+  const Expr half =
+      parameter("offset", [&](const Multiplier& m) { return half_of_shift(after(m)); });
+  return right_shift(mul_high(scaled, factor, false) + half, parameter("shift", after));
+}
+
 }  // namespace
 
 Multiplier Multiplier::nearest(std::string_view op, double real) {
@@ -124,17 +152,20 @@ Expr rescale(const Expr& value, const std::vector<Scaling>& scalings, const Inde
 
 Expr rescale_wide(const Expr& value, const std::vector<Scaling>& scalings, const Index& channel,
                   const Result& result) {
-  constexpr int kBits = 15;
   const Parameters parameter(scalings, channel);
-  if (parameter.any([](const Multiplier& m) { return m.exponent >= kBits; })) {
+  if (parameter.any([](const Multiplier& m) { return m.exponent >= kWideBits; })) {
     fail(ErrorKind::Value, "received scales that give a multiplier of 2^14 or more, expected less");
   }
-  const Expr factor = parameter("factor", [](const Multiplier& m) {
-    return std::min<int64_t>((m.fraction + (1 << kBits)) >> (31 - kBits), INT16_MAX);
-  });
-  const Expr shift = parameter("shift", [](const Multiplier& m) { return kBits - 1 - m.exponent; });
+  if (value->dtype == DType::Int32) {
+    if (const Expr words = rescale_wide_in_words(value, scalings, parameter))
+      return plus(words, result.zero_point);
+  }
+  const Expr factor = parameter("factor", wide_factor);
+  const Expr shift =
+      parameter("shift", [](const Multiplier& m) { return kWideBits - 1 - m.exponent; });
   const Expr one = literal(DType::Int64, 1);
-  const Expr halves = right_shift(value * cast(DType::Int64, factor), cast(DType::Int64, shift));
+  const Expr halves = right_shift(cast(DType::Int64, value) * cast(DType::Int64, factor),
+                                  cast(DType::Int64, shift));
   return right_shift(halves + one, one) + literal(DType::Int64, result.zero_point);
 }
 
@@ -145,12 +176,28 @@ Expr saturate(const Expr& value, const Result& result) {
   return cast(result.dtype, clip(value, bound(least), bound(most)));
 }
 
+Tag requantization_tag(const std::vector<Scaling>& scalings, size_t axis, const Result& result) {
+  Tag tag = with_range(
+      {"requantize", {{"zero_point", {result.zero_point}}, {"axis", {static_cast<int64_t>(axis)}}}},
+      result);
+  for (const auto& [multiplier, range] : scalings) {
+    tag.attributes["multiplier"].push_back(multiplier.fraction);
+    tag.attributes["shift"].push_back(multiplier.exponent);
+  }
+  return tag;
+}
+
+// The cast shows a generator that the position is in range.
+Expr look_up(const Tensor& table, const Expr& position) {
+  return read(table, {to_index(cast(DType::UInt8, position), kValues)});
+}
+
 Expr int32(int64_t value) { return literal(Scalar::from_int(DType::Int32, value)); }
 
-Expr mul_high(const Expr& left, const Expr& right) {
+Expr mul_high(const Expr& left, const Expr& right, bool rounds) {
   const Expr product = cast(DType::Int64, left) * cast(DType::Int64, right);
-  return cast(DType::Int32,
-              right_shift(product + literal(DType::Int64, kOne), literal(DType::Int64, 32)));
+  return cast(DType::Int32, right_shift(product + literal(DType::Int64, rounds ? kOne : 0),
+                                        literal(DType::Int64, 32)));
 }
 
 Expr plus(const Expr& value, int64_t addend) { return addend == 0 ? value : value + int32(addend); }

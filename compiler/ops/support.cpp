@@ -186,7 +186,7 @@ Expr read_or(const Tensor& x, const Indices& at, const Expr& outside) {
   return if_then_else(inside, cast(outside->dtype, read(x, at)), outside);
 }
 
-DType arithmetic_type(DType dtype) { return dtype == DType::Float16 ? DType::Float32 : dtype; }
+DType arithmetic_type(DType dtype) { return is_half(dtype) ? DType::Float32 : dtype; }
 
 Expr widen(const Expr& value) { return cast(arithmetic_type(value->dtype), value); }
 

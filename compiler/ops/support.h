@@ -79,7 +79,7 @@ Expr broadcast_read(const Tensor& x, std::span<const Index> at);
 /// x[at...] where that is inside `x`, and `outside` elsewhere. It has the type of `outside`.
 Expr read_or(const Tensor& x, const Indices& at, const Expr& outside);
 
-/// Float32 for Float16, and otherwise the type itself.
+/// Float32 for a half, and otherwise the type itself.
 DType arithmetic_type(DType dtype);
 Expr widen(const Expr& value);
 /// Unlike `cast`, these give `x` itself if it has the type, or is null.

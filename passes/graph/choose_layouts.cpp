@@ -73,6 +73,17 @@ void space_operands(const Expr& contraction, Layouts& layouts) {
   }
 }
 
+// A dot product takes its terms from neighbours, so a last axis that holds just those stays last.
+void keep_terms_together(const Expr& reduction, Layouts& layouts) {
+  const Expr product = term_of(reduction).value;
+  const Var& terms = reduction->axes.back();
+  if (terms.extent() != dot_terms(product, VectorDot::Halfwords)) return;
+  for (const Expr& element : find_all(product, ExprKind::Read)) {
+    if (!element->indices.empty() && element->indices.back() == terms)
+      layouts.erase(element->tensor);
+  }
+}
+
 // A transform passes its channels through, and either its operand or its result is planes.
 void lay_out_transform(const Tensor& tensor, const Expr& transform, Layouts& layouts) {
   const Expr operand = transform->operands[0]->operands[1]->operands[0]->operands[1];
@@ -98,6 +109,7 @@ Layouts choose_layouts(const Graph& graph) {
     const bool transforms = reduction && is_transform(reduction);
     if (transforms) lay_out_transform(tensor, reduction, layouts);
     if (!transforms && axis_of_weights(tensor)) space_operands(reduction, layouts);
+    if (reduction) keep_terms_together(reduction, layouts);
     if (row_major.contains(tensor)) layouts.erase(tensor);
     if (transforms || row_major.contains(tensor)) continue;
     std::optional<size_t> axis = axis_of_weights(tensor);

@@ -68,9 +68,32 @@ bool spans(const Expr& wide, const Expr& narrow) {
   return std::ranges::all_of(narrow->vars, [&](const Var& var) { return depends_on(wide, var); });
 }
 
+std::vector<Var> axes_in_order(const Expr& element) {
+  std::vector<Var> axes;
+  for (const Index& index : element->indices) {
+    for (const Var& var : index.vars()) {
+      if (!contains(axes, var)) axes.push_back(var);
+    }
+  }
+  return axes;
+}
+
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value) {
   if (value->kind == ExprKind::Literal) return value;
   return read(compute(name, axes, value, {"constant"}), as_indices(axes));
+}
+
+Expr tabulate_if_whole(const std::string& name, const Expr& value) {
+  const auto is_whole = [](const Expr& element) {
+    for (size_t i = 0; i < element->indices.size(); ++i) {
+      const Interval range = element->indices[i].range();
+      if (range.min < 0 || range.max >= element->tensor->shape[i]) return false;
+    }
+    return true;
+  };
+  return std::ranges::all_of(find_all(value, ExprKind::Read), is_whole)
+             ? tabulate(name, value->vars, value)
+             : value;
 }
 
 Expr read_or_zero(const Buffer& source, const Index& offset) {
@@ -86,6 +109,11 @@ Tensor replace_sum(const Tensor& tensor, const Expr& sum, const Expr& new_sum, c
   });
   const std::optional<Operands> biased =
       readers.size() == 1 ? split_constant(readers[0], Op::Add) : std::nullopt;
+  if (std::ranges::any_of(find_all(addend, ExprKind::Read),
+                          [](const Expr& node) { return node->tensor->depends_on_input; })) {
+    const Expr first = biased ? new_sum + biased->constant : new_sum;
+    return with_body(tensor, replaced(tensor->body, biased ? readers[0] : sum, first + addend));
+  }
   const bool merges = biased && spans(addend, biased->constant);
   const Expr old = merges ? readers[0] : sum;
   const Expr bias = merges ? biased->constant + addend : addend;

@@ -25,14 +25,20 @@ std::optional<Interval> range_of_weights(const Expr& weights);
 /// No value of a constant expression is greater in magnitude. Infinity or NaN if that is unknown.
 double magnitude_bound(const Expr& constant);
 
+/// The variables of a Read in the order of its subscripts, so that a table over them is one pass.
+std::vector<Var> axes_in_order(const Expr& element);
+
 /// A constant expression as the element of a new tensor, for fold_constants to work out.
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value);
+
+/// The same over all its variables. It stays as it is if it is in bounds only under a condition.
+Expr tabulate_if_whole(const std::string& name, const Expr& value);
 
 /// A constant buffer's element as a Read, for an Evaluator. It is 0 outside the buffer.
 Expr read_or_zero(const Buffer& source, const Index& offset);
 
-/// `tensor` with `new_sum + addend` in place of its integer `sum`. The constant `addend` joins the
-/// bias, if there is one.
+/// `tensor` with `new_sum + addend` in place of its integer `sum`. A constant `addend` joins the
+/// bias, if there is one, and any other comes after it.
 Tensor replace_sum(const Tensor& tensor, const Expr& sum, const Expr& new_sum, const Expr& addend);
 
 }  // namespace plait

@@ -29,7 +29,7 @@ bool is_multiple(double value, double unit) { return std::trunc(value / unit) ==
 std::optional<Filters> Filters::of(const Expr& weights, const std::vector<Var>& own,
                                    const std::vector<Var>& summed) {
   if (!weights->tensor || weights->tensor->kind != TensorKind::Constant ||
-      (weights->dtype != DType::Float32 && weights->dtype != DType::Float64)) {
+      is_half(weights->dtype)) {
     return std::nullopt;
   }
   const Index position = flatten(weights->indices, weights->tensor->shape);
@@ -46,16 +46,31 @@ std::optional<Filters> Filters::of(const Expr& weights, const std::vector<Var>& 
   return filters;
 }
 
+std::optional<Filters> Filters::of(const Expr& weights, const std::vector<Var>& summed) {
+  return of(weights, own_axes(weights, summed), summed);
+}
+
+VarSet own_axes(const Expr& weights, const std::vector<Var>& summed) {
+  VarSet own = weights->vars;
+  std::erase_if(own, [&](const Var& var) { return contains(summed, var); });
+  return own;
+}
+
 const std::vector<double>& Filters::values(size_t filter) {
   const auto gather = [&](const auto* all) {
     std::ranges::transform(offsets_, values_.begin(), [&](int64_t offset) {
       return static_cast<double>(all[starts_[filter] + offset]);
     });
   };
-  if (data_.dtype == DType::Float32) {
-    gather(reinterpret_cast<const float*>(data_.data.get()));
-  } else {
-    gather(reinterpret_cast<const double*>(data_.data.get()));
+  const std::byte* data = data_.data.get();
+  switch (data_.dtype) {
+    case DType::Int8: gather(reinterpret_cast<const int8_t*>(data)); break;
+    case DType::Int16: gather(reinterpret_cast<const int16_t*>(data)); break;
+    case DType::Float32: gather(reinterpret_cast<const float*>(data)); break;
+    default:
+      std::ranges::transform(offsets_, values_.begin(), [&](int64_t offset) {
+        return data_.get(starts_[filter] + offset).as_float();
+      });
   }
   return values_;
 }

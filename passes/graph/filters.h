@@ -1,4 +1,4 @@
-// The constant weights of a float sum of products, as one filter for each different sum.
+// The constant weights of a sum of products, as one filter for each different sum.
 #pragma once
 
 #include <optional>
@@ -16,6 +16,9 @@ class Filters {
   static std::optional<Filters> of(const Expr& weights, const std::vector<Var>& own,
                                    const std::vector<Var>& summed);
 
+  /// The same, numbered over `own_axes`.
+  static std::optional<Filters> of(const Expr& weights, const std::vector<Var>& summed);
+
   size_t size() const { return starts_.size(); }
   /// Valid until the next call.
   const std::vector<double>& values(size_t filter);
@@ -25,6 +28,9 @@ class Filters {
   std::vector<int64_t> starts_, offsets_;
   std::vector<double> values_;
 };
+
+/// The variables of `weights` that are not summed over.
+VarSet own_axes(const Expr& weights, const std::vector<Var>& summed);
 
 /// Whether weights that are not all zeros are whole numbers, or ones of `bits` times a power of
 /// two, as a box or Sobel filter's are. A direct sum is then exact on whole inputs, and has to stay

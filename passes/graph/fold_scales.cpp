@@ -56,13 +56,7 @@ using Tabulator = std::function<Expr(const std::string&, const std::vector<Var>&
 
 Expr fold(const Affine& affine, const std::string& name, const Tabulator& table) {
   const Expr& weights = affine.product.constant;
-  std::vector<Var> axes;  // In the weights' own order, so that scaling them is one linear pass.
-  for (const Index& index : weights->indices) {
-    for (const Var& var : index.vars()) {
-      if (!contains(axes, var)) axes.push_back(var);
-    }
-  }
-  const Expr scaled = table(weights->tensor->name, axes, weights * affine.scale);
+  const Expr scaled = table(weights->tensor->name, axes_in_order(weights), weights * affine.scale);
   const Expr sum = reduce(Op::Add, affine.reduction->axes, affine.product.varying * scaled);
   return affine.bias ? sum + table(name + ".bias", affine.bias->vars, affine.bias) : sum;
 }
@@ -79,15 +73,10 @@ std::optional<std::pair<Expr, Affine>> find_scaled(const Expr& body) {
 }
 
 // Each filter's scale, or NaN where its bias is not finite.
-Tensor scales_of(const Affine& affine, const VarSet& own) {
+Tensor scales_of(const Affine& affine) {
+  const VarSet own = own_axes(affine.product.constant, affine.reduction->axes);
   const Expr zero = literal(affine.scale->dtype, 0);
   return compute("scales", own, affine.bias ? affine.scale + (affine.bias * zero) : affine.scale);
-}
-
-VarSet own_axes(const Affine& affine) {
-  VarSet own = affine.product.constant->vars;
-  std::erase_if(own, [&](const Var& var) { return contains(affine.reduction->axes, var); });
-  return own;
 }
 
 template <class Float>
@@ -103,8 +92,7 @@ bool stay_in_range(const std::vector<double>& filter, double scale) {
 }
 
 bool is_harmless(const Affine& affine, const Array& scales) {
-  std::optional<Filters> filters =
-      Filters::of(affine.product.constant, own_axes(affine), affine.reduction->axes);
+  std::optional<Filters> filters = Filters::of(affine.product.constant, affine.reduction->axes);
   if (!filters) return false;
   const auto check = scales.dtype == DType::Float32 ? stay_in_range<float> : stay_in_range<double>;
   for (size_t k = 0; k < filters->size(); ++k) {
@@ -137,8 +125,7 @@ Graph fold_scales(const Graph& graph, const Evaluator& evaluate) {
     if (!found) continue;
     const Affine& affine = found->second;
     candidates[tensor] = {affine, pending.outputs.size()};
-    pending.outputs.push_back(
-        {std::to_string(candidates.size()), scales_of(affine, own_axes(affine))});
+    pending.outputs.push_back({std::to_string(candidates.size()), scales_of(affine)});
   }
   const std::vector<Array> scales = evaluate(pending);
   return rewrite(graph, [&](const Tensor& tensor, const Tensor& original) {

@@ -34,7 +34,7 @@ bool is_finite(const Expr& expr) {
     case ExprKind::Read:
       return expr->tensor->kind == TensorKind::Constant && all_finite(expr->tensor->data);
     case ExprKind::Cast:
-      return expr->dtype > DType::Float16 && expr->operands[0]->dtype < expr->dtype &&
+      return !is_half(expr->dtype) && expr->operands[0]->dtype < expr->dtype &&
              is_finite(expr->operands[0]);
     default: return false;
   }

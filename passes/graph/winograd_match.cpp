@@ -4,8 +4,8 @@
 
 #include "analysis/access.h"
 #include "graph/constant_operands.h"
-#include "graph/shifted_input.h"
 #include "plait/ir/rewrite.h"
+#include "quantized/shifted_input.h"
 
 namespace plait {
 namespace {

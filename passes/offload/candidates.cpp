@@ -31,10 +31,15 @@ Expr table(const Tensor& tensor, const char* name) {
   const Array array = Array::allocate(DType::Int32, {std::ssize(values)});
   for (int64_t i = 0; i < array.size(); ++i)
     array.set(i, Scalar::from_int(DType::Int32, values[i]));
-  return read(constant(name, array), {values.size() > 1 ? Index(tensor->axes.back()) : Index(0)});
+  // A graph that was saved without the axis has its channels last.
+  const auto axis = tensor->tag.attributes.find("axis");
+  const size_t channel =
+      axis == tensor->tag.attributes.end() ? tensor->axes.size() - 1 : axis->second.at(0);
+  return read(constant(name, array),
+              {values.size() > 1 ? Index(tensor->axes.at(channel)) : Index(0)});
 }
 
-// The body of a TFLite layer's requantization is fitted to its numbers. This is the general form.
+// The body of a layer's requantization is fitted to its numbers. This is the general form.
 Expr general_requantization(const Tensor& tensor, const Expr& biased) {
   const auto number = [&](const char* name, size_t position) {
     return literal(Scalar::from_int(DType::Int32, tensor->tag.attributes.at(name).at(position)));

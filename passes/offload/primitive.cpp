@@ -198,7 +198,7 @@ void Primitive::add_operand(Operand operand) {
     if (operand.role == Role::Workspace || extent != literal(DType::Int64, 0)) continue;
     fail(ErrorKind::Value, "received 0 in shape, expected 1 or more");
   }
-  if (operand.role == Role::Scalar && operand.symbol->dtype == DType::Float16) {
+  if (operand.role == Role::Scalar && is_half(operand.symbol->dtype)) {
     fail(ErrorKind::Type, "received dtype float16, expected one that C can pass by value");
   }
   if (operand.padding) {

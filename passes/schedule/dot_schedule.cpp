@@ -1,4 +1,5 @@
-// Schedules 8-bit contractions for a microcontroller, where every load costs as much as a multiply.
+// Schedules narrow contractions for a microcontroller, where every load costs as much as a
+// multiply.
 //
 // The vector runs along the reduction, and each accumulator is a general register. Per vector:
 //
@@ -39,15 +40,17 @@ bool is_linear_in_rows(const Index& index, const Pattern& pattern) {
   });
 }
 
-// The byte that `factor` widens, if it is a load, padded or not.
-Expr widened_byte(const Expr& factor, const Pattern& pattern) {
+// The byte or halfword that `factor` widens, if it is a load, padded or not.
+Expr widened_element(const Expr& factor, const Pattern& pattern) {
   if (factor->kind != ExprKind::Cast || factor->dtype != DType::Int32) return {};
-  const Expr& byte = factor->operands[0];
-  const bool is_padded = byte->kind == ExprKind::If && byte->operands[1]->kind == ExprKind::Literal;
-  const Expr& source = is_padded ? byte->operands[0] : byte;
-  const bool is_byte = source->kind == ExprKind::Load && source->dtype == DType::Int8;
+  const Expr& element = factor->operands[0];
+  const bool is_padded =
+      element->kind == ExprKind::If && element->operands[1]->kind == ExprKind::Literal;
+  const Expr& source = is_padded ? element->operands[0] : element;
+  const bool is_narrow = source->kind == ExprKind::Load &&
+                         (source->dtype == DType::Int8 || source->dtype == DType::Int16);
   const auto is_linear = [&](const Index& index) { return is_linear_in_rows(index, pattern); };
-  return is_byte && std::ranges::all_of(indices_in(byte), is_linear) ? byte : Expr();
+  return is_narrow && std::ranges::all_of(indices_in(element), is_linear) ? element : Expr();
 }
 
 // The largest size up to `most` that cuts `extent` into the fewest, most even parts.
@@ -65,6 +68,7 @@ class DotScheduler {
         pattern_(pattern),
         unit_(machine.dot_unit),
         model_(machine.dot_tiles),
+        lanes_(model_.lanes),
         weights_(std::move(weights)),
         reduced_(pattern.reduced) {}
 
@@ -77,9 +81,10 @@ class DotScheduler {
       if (!depends_on(weights_, axis)) row_ = axis;
       if (depends_on(weights_, axis) && !depends_on(factor, axis)) channel_ = axis;
     }
-    if (const Expr input = widened_byte(factor, pattern_);
-        input && pattern_.conditions.empty() && (channel_ || !is_depthwise(offset))) {
-      contraction(input, offset);
+    if (const Expr input = widened_element(factor, pattern_);
+        input && weights_->dtype == DType::Int8 && can_pad(input) &&
+        (channel_ || !is_depthwise(offset))) {
+      contraction(if_then_else(pattern_.conditions, input, literal(input->dtype, 0)), offset);
     } else if (is_depthwise(offset)) {
       depthwise();
     } else {
@@ -89,13 +94,22 @@ class DotScheduler {
   }
 
  private:
+  // Whether the terms that the sum skips can be products with zero instead.
+  bool can_pad(const Expr& input) const {
+    const Interval taps = weights_->indices[0].range();
+    const auto is_linear = [&](const Index& index) { return is_linear_in_rows(index, pattern_); };
+    return pattern_.conditions.empty() ||
+           (input->kind == ExprKind::Load && taps.min >= 0 && taps.max < weights_->buffer->size &&
+            std::ranges::all_of(pattern_.conditions, is_linear));
+  }
+
   bool is_depthwise(const Index& offset) const {
     return !pattern_.axes.empty() && offset.stride(pattern_.axes.back()) == 1 &&
            depends_on(weights_, pattern_.axes.back());
   }
 
-  // How many bytes one load and one store move, at any address.
-  int64_t moved_lanes() const { return unit_ == DotUnit::Mve ? model_.lanes : 0; }
+  // How many elements one load and one store move, at any address.
+  int64_t moved_lanes() const { return unit_ == DotUnit::Mve ? lanes_ : 0; }
 
   // How many consecutive terms of the sum are neighbours in `input`, a Load or a Read.
   int64_t contiguous_length(const Expr& input) const {
@@ -156,22 +170,23 @@ class DotScheduler {
   }
 
   void contraction(Expr input, const Index& offset) {
-    const DType type = row_ ? model_.shared_input : DType::Int8;
+    const DType stored = input->dtype;
+    const DType type = row_ ? std::max(model_.shared_input, stored) : stored;
+    if (unit_ == DotUnit::Mve) lanes_ /= byte_size(stored);
     const Var& run = reduced_.back();
     const auto tests_run = [&](const Index& condition) { return condition.depends_on(run); };
     const bool is_padded = input->kind == ExprKind::If;
-    const bool has_whole_vectors = offset.stride(run) == 1 && run.extent() % model_.lanes == 0 &&
+    const bool has_whole_vectors = offset.stride(run) == 1 && run.extent() % lanes_ == 0 &&
                                    !(is_padded && std::ranges::any_of(input->indices, tests_run));
     Expr patch;
-    if (is_padded || (has_whole_vectors && type != DType::Int8)) {
-      input = patch =
-          as_patch(input, pattern_.axes_of(input), has_whole_vectors ? type : DType::Int8,
-                   has_whole_vectors ? 0 : moved_lanes());
+    if (is_padded || (has_whole_vectors && type != stored)) {
+      input = patch = as_patch(input, pattern_.axes_of(input), has_whole_vectors ? type : stored,
+                               has_whole_vectors ? 0 : moved_lanes());
     }
     const int64_t run_length = contiguous_length(input);
     if (!has_whole_vectors) {
       const FlatProduct flat =
-          as_columns(input, pattern_.axes_of(input), weights_, reduced_, model_.lanes, type);
+          as_columns(input, pattern_.axes_of(input), weights_, reduced_, lanes_, type);
       input = flat.input;
       weights_ = flat.weights;
       reduced_ = {flat.axis};
@@ -201,9 +216,9 @@ class DotScheduler {
   void accumulate() {
     std::vector<std::string> loops = names_of(reduced_);
     std::vector<int64_t> extents = extents_of(reduced_);
-    steps_.emplace_back(step::Split{"acc", loops.back(), "vector", "lane", model_.lanes});
+    steps_.emplace_back(step::Split{"acc", loops.back(), "vector", "lane", lanes_});
     loops.back() = "vector";
-    extents.back() /= model_.lanes;
+    extents.back() /= lanes_;
     // As much of the reduction as fits is straight-line code, since a loop has no register to count
     // in.
     std::vector<std::string> unrolled;
@@ -255,9 +270,9 @@ class DotScheduler {
     const auto tests_run = [&](const Index& condition) { return condition.depends_on(run); };
     const bool is_tested =
         patch->body->kind == ExprKind::If && std::ranges::any_of(patch->body->indices, tests_run);
-    if (moved_lanes() > 0 || (!is_tested && run.extent() % model_.lanes == 0)) {
-      move_in_vectors("patch", run, model_.lanes);
-    } else if (!is_tested && run.extent() < model_.lanes) {
+    if (moved_lanes() > 0 || (!is_tested && run.extent() % lanes_ == 0)) {
+      move_in_vectors("patch", run, lanes_);
+    } else if (!is_tested && run.extent() < lanes_) {
       steps_.emplace_back(step::Unroll{"patch", run.name()});
     }
   }
@@ -287,6 +302,7 @@ class DotScheduler {
   const Pattern& pattern_;
   DotUnit unit_;
   DotTiles model_;
+  int64_t lanes_;
   Expr weights_;
   std::vector<Var> reduced_;  // By falling stride in the input.
   Var row_, channel_;         // Either may be null.
@@ -300,7 +316,7 @@ std::optional<ScheduledStages> schedule_for_dot_unit(const Stages& stages, const
   if (machine.dot_unit == DotUnit::None) return std::nullopt;
   const Pattern pattern(stages);
   if (pattern.operands.size() != 2) return std::nullopt;
-  const Expr weights = widened_byte(pattern.operands[1].value, pattern);
+  const Expr weights = widened_element(pattern.operands[1].value, pattern);
   const Expr& factor = pattern.operands[0].value;
   const std::vector<Expr> loads = find_all(factor, ExprKind::Load);
   if (!weights || weights->kind != ExprKind::Load || !is_constant(weights) || loads.size() != 1)

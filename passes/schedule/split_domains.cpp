@@ -71,9 +71,14 @@ Piece merged(Piece piece) {
 // A reduction has one accumulator, so its axes are split only where that leaves one piece.
 // partition_loops cuts the rest.
 Expr with_linear_axes(const Expr& node) {
-  if (node->kind != ExprKind::Reduce || !lengths_of(node->axes).is_fixed()) return node;
-  const Piece piece = merged(decompose(node->axes, node->operands, 1).front());
-  return reduce(node->op, piece.vars, piece.exprs[0]);
+  if (node->kind != ExprKind::Reduce) return node;
+  std::vector<Var> axes, fixed;
+  std::ranges::partition_copy(node->axes, std::back_inserter(axes), std::back_inserter(fixed),
+                              &Var::is_free);
+  const Piece piece = merged(decompose(fixed, node->operands, 1).front());
+  if (!axes.empty() && piece.vars == fixed) return node;
+  std::ranges::copy(piece.vars, std::back_inserter(axes));
+  return reduce(node->op, axes, piece.exprs[0]);
 }
 
 // An axis that the domain ends may have any room. With whole periods, it needs no piece for the

@@ -67,22 +67,36 @@ Expr without_shifts(const Expr& value) {
 
 bool uses(const Expr& value, const Var& axis) { return axis && depends_on(value, axis); }
 
-// Whether only the constant factor varies along `axis`, so that the other is one broadcast word.
-bool is_weights_axis(const Pattern& pattern, const Var& axis) {
+// Whether the lanes of a dot product can run along `axis` of `value`. A constant is packed for any.
+bool suits_lanes(const Expr& value, const Var& axis, int64_t terms) {
+  return is_constant(value) ||
+         (value->kind == ExprKind::Load && value->indices[0].stride(axis) == terms);
+}
+
+// Whether only the weights vary along `axis`, so that the other factor is one broadcast word.
+bool is_weights_axis(const Pattern& pattern, const Var& axis, int64_t terms = 0) {
+  const bool has_constant = std::ranges::any_of(pattern.operands, is_constant, &Operand::value);
   return contains(pattern.axes, axis) &&
          std::ranges::all_of(pattern.operands, [&](const Operand& operand) {
-           return depends_on(operand.value, axis) == is_constant(operand.value);
+           const Expr& value = operand.value;
+           const bool is_weights =
+               has_constant ? is_constant(value) : &operand == &pattern.operands.back();
+           return is_weights ? depends_on(value, axis) && suits_lanes(value, axis, terms)
+                             : !depends_on(value, axis);
          });
 }
 
 Var axis_to_group(const Pattern& pattern, int64_t terms) {
-  const auto is_free = [&](const Var& axis) { return is_weights_axis(pattern, axis); };
+  const auto is_free = [&](const Var& axis) { return is_weights_axis(pattern, axis, terms); };
   const auto input = std::ranges::find_if_not(pattern.operands, is_constant, &Operand::value);
   if (input == pattern.operands.end() || std::ranges::none_of(pattern.axes, is_free)) return {};
+  const Expr& last = pattern.operands.back().value;
+  const bool is_in_place = std::ranges::none_of(pattern.operands, is_constant, &Operand::value);
   std::vector<Var> whole = pattern.reduced;
   std::erase_if(whole, [&](const Var& axis) {
     const auto is_tested = [&](const Index& condition) { return condition.depends_on(axis); };
-    return axis.is_free() || axis.extent() % terms != 0 || !depends_on(input->value, axis) ||
+    return axis.is_free() || axis.extent() % terms != 0 ||
+           (is_in_place && last->indices[0].stride(axis) != 1) || !depends_on(input->value, axis) ||
            std::ranges::any_of(pattern.conditions, is_tested);
   });
   return whole.empty() ? Var() : cheapest_axis(input->value, whole, 16);
@@ -120,7 +134,7 @@ class TileChooser {
       axes.insert(axes.end(), pattern_.reduced.begin(), pattern_.reduced.end());
     if (axes.empty()) return {};
     for (const Var& vector_axis : axes) {
-      if (pattern_.grouped && !is_weights_axis(pattern_, vector_axis)) continue;
+      if (pattern_.grouped && !is_weights_axis(pattern_, vector_axis, pattern_.terms)) continue;
       for (const Var& row_axis : row_axes) {
         if (row_axis != vector_axis && !has_too_many_edges(vector_axis, row_axis))
           try_sizes({vector_axis, row_axis, lanes_});

@@ -28,7 +28,7 @@ struct Pattern {
   Conditions conditions;  // Under which a term contributes.
 
   /// The axis of the reduction whose neighbouring `terms` one dot product takes, or null. The
-  /// operands are then its narrow integers, and one of them is constant.
+  /// operands are then its narrow integers, and one is constant or laid out as packing would.
   Var grouped;
   int64_t terms = 1;
 

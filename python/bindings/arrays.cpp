@@ -69,7 +69,10 @@ std::pair<intptr_t, intptr_t> bounds_of(const py::array& array) {
 
 }  // namespace
 
-py::dtype to_numpy(DType dtype) { return py::dtype(std::string(name_of(dtype))); }
+py::dtype to_numpy(DType dtype) {
+  if (dtype == DType::BFloat16) py::module_::import("ml_dtypes");  // It tells NumPy the name.
+  return py::dtype(std::string(name_of(dtype)));
+}
 
 py::array to_numpy(const Array& array) {
   auto shared = std::make_unique<Array>(array);
@@ -90,7 +93,10 @@ Array from_numpy(const py::array& array) {
 py::array view_for(py::handle source, const Slot& slot) {
   py::array array = view_of(source, slot.label);
   const py::dtype received = array.dtype();
-  if (received.kind() != slot.dtype.kind() || received.itemsize() != slot.dtype.itemsize()) {
+  // Every type that extends NumPy has one kind.
+  const bool is_other_extension = received.kind() == 'V' && received.num() != slot.dtype.num();
+  if (received.kind() != slot.dtype.kind() || received.itemsize() != slot.dtype.itemsize() ||
+      is_other_extension) {
     fail(ErrorKind::Type, "{}: received dtype {}, expected {}", slot.label,
          std::string(py::str(received)), std::string(py::str(slot.dtype)));
   }

@@ -40,7 +40,7 @@ std::function<int64_t()> locate(Evaluator& evaluator, const Tensor& user, const 
 }
 
 Scalar combined(Op op, Scalar old, Scalar value) {
-  return apply(op, literal(old), literal(value))->value;  // This way takes Float16 too.
+  return apply(op, literal(old), literal(value))->value;  // This way takes a half too.
 }
 
 Array zeros_like(const Tensor& tensor) {

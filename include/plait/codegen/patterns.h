@@ -29,9 +29,4 @@ struct HighProduct {
 };
 std::optional<HighProduct> match_high_product(const Expr& expr);
 
-/// Whether `expr` is `op` with a literal on its right.
-inline bool has_literal(const Expr& expr, Op op) {
-  return is_apply(expr, op) && expr->operands[1]->kind == ExprKind::Literal;
-}
-
 }  // namespace plait::codegen

@@ -16,11 +16,14 @@ enum class DType : uint8_t {
   UInt32,
   UInt64,
   Float16,
+  BFloat16,  // The upper half of a Float32.
   Float32,
   Float64,
 };
 
 constexpr bool is_float(DType type) { return type >= DType::Float16; }
+/// Whether it is a float that is only for storage.
+constexpr bool is_half(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
 constexpr bool is_signed(DType type) { return type >= DType::Int8 && type <= DType::Int64; }
 constexpr bool is_unsigned(DType type) { return type >= DType::UInt8 && type <= DType::UInt64; }
 constexpr bool is_integer(DType type) { return is_signed(type) || is_unsigned(type); }

@@ -66,7 +66,7 @@ struct ExprNode {
 
 // The constructors check types, throwing Error, and fold what is static: operations on literals,
 // index arithmetic, decided conditions, and reductions over nothing. They never convert an operand,
-// except that Float16 is computed in Float32 and rounded back.
+// except that a half is computed in Float32 and rounded back.
 
 Expr literal(Scalar value);
 inline Expr literal(DType type, double value) { return literal(Scalar::from_float(type, value)); }
@@ -101,6 +101,10 @@ Index to_index(const Expr& expr, const Index& length);
 
 inline bool is_apply(const Expr& expr, Op op) {
   return expr->kind == ExprKind::Apply && expr->op == op;
+}
+/// Whether `expr` is `op` with a literal on its right.
+inline bool has_literal(const Expr& expr, Op op) {
+  return is_apply(expr, op) && expr->operands[1]->kind == ExprKind::Literal;
 }
 inline bool depends_on(const Expr& expr, const Var& var) { return contains(expr->vars, var); }
 

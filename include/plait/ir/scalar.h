@@ -4,8 +4,8 @@
 // kept. A reduction may be reordered, and may fuse its multiply with its add; nothing else may.
 // passes/graph.h marks the few named rewrites that are not identities on floats.
 // Exp, Log, Tanh, Erf, Sin, Cos and Pow are accurate to a few units in the last place.
-// Float16 is for storage: it is only read, selected, cast and written.
-// Integers wrap. No operation traps or is undefined.
+// Float16 and BFloat16, the halves, are for storage: they are only read, selected, cast and
+// written. Integers wrap. No operation traps or is undefined.
 #pragma once
 
 #include <cstddef>
@@ -57,7 +57,7 @@ constexpr bool is_unary(Op op) { return op <= Op::Cos; }
 constexpr bool is_comparison(Op op) { return op >= Op::Equal; }
 /// Such as "add" or "shift_left".
 std::string_view name_of(Op op);
-/// Whether `op` takes operands of `type`. No operation takes Float16.
+/// Whether `op` takes operands of `type`. No operation takes a half.
 bool accepts(Op op, DType type);
 
 /// The type that `op` gives for operands of `type`.
@@ -93,7 +93,8 @@ class Scalar {
 };
 
 /// Float to integer truncates and saturates, with NaN going to 0. Integer to integer wraps.
-/// Anything to bool is `value != 0`. Anything to float rounds once.
+/// Anything to bool is `value != 0`. Anything to float rounds once, but that BFloat16 is
+/// rounded from Float32, as PyTorch does.
 Scalar cast(DType type, Scalar value);
 Scalar apply(Op op, Scalar operand);
 Scalar apply(Op op, Scalar left, Scalar right);

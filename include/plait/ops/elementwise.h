@@ -4,7 +4,7 @@
 //   relu(read(x, {i}))   is the expression max(x[i], 0)
 //   add(a, b)            with shapes (2, 3) and (3,) is the tensor (i, j) -> a[i, j] + b[j]
 //
-// Operands have one dtype; nothing is promoted. Float16 is computed in Float32 and rounded once.
+// Operands have one dtype; nothing is promoted. A half is computed in Float32 and rounded once.
 #pragma once
 
 #include <span>
@@ -27,7 +27,7 @@ struct Elementwise {
   std::string_view name;
   size_t arity;
   Domain domain;
-  /// Never sees Float16.
+  /// Never sees a half.
   Expr (*definition)(std::span<const Expr>);
 
   Expr on(const std::vector<Expr>& operands) const;

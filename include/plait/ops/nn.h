@@ -1,4 +1,4 @@
-// The layers of neural networks. Float16 is computed in Float32, and rounded once at the end.
+// The layers of neural networks. A half is computed in Float32, and rounded once at the end.
 #pragma once
 
 #include <vector>

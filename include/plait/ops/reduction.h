@@ -1,4 +1,4 @@
-// Reductions. Most keep their operand's dtype, and accumulate Float16 in Float32.
+// Reductions. Most keep their operand's dtype, and accumulate a half in Float32.
 #pragma once
 
 #include <optional>

@@ -18,16 +18,16 @@ Graph isolate_reductions(const Graph& graph);
 Graph compose_views(const Graph& graph);
 /// Required, to keep the rule of ir/accuracy.h.
 Graph widen_scatters(const Graph& graph);
-/// Comes before fold_constants, which would dequantize the weights.
-Graph sum_in_integers(const Graph& graph);
-struct Unpacking {
-  /// Whether a layer may have wide weights where that makes it faster.
-  bool may_grow = false;
-  /// Whether the CPU has an instruction that widens float16.
-  bool widens_halves = false;
-};
-/// Comes before fold_constants too.
-Graph inline_unpacking(const Graph& graph, const Unpacking& options);
+/// Comes before fold_constants, which would dequantize the weights. With `avoids_floats`, it takes
+/// halfwords too, and sums that need 64 bits, although a CPU is faster with floats there.
+Graph sum_in_integers(const Graph& graph, bool avoids_floats = false);
+/// Comes after fold_constants, and before fuse. A result may move by one step.
+Graph rescale_in_integers(const Graph& graph, const Evaluator& evaluate);
+/// These leave their new constants for fold_constants.
+Graph make_signed(const Graph& graph);
+Graph centre_weights(const Graph& graph);
+/// Comes before fold_constants too. With `may_grow`, a layer has wide weights where that is faster.
+Graph inline_unpacking(const Graph& graph, bool may_grow);
 /// Afterwards a reduction may have another inside it.
 Graph sum_in_blocks(const Graph& graph);
 /// Leaves alone the tensors that `spared` has too.

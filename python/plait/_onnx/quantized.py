@@ -50,7 +50,10 @@ def _dequantize(node: Node, q: Tensor, scale: Tensor, zero_point: Tensor | None 
 
 
 def dynamic_quantize(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    # One pass finds both ends.
+    signs = ops.constant(np.array([-1, 1], x.dtype).reshape(2, *[1] * x.ndim))
+    ends = ops.maximum(ops.max(ops.multiply(signs, x), axis=tuple(range(1, x.ndim + 1))), 0)
+    low, high = ops.negative(ends[0]), ends[1]
     # A tensor of zeros has no range; the standard's reference gives it a scale of 1.
     scale = ops.where(ops.equal(high, low), 1, ops.divide(ops.subtract(high, low), 255))
     zero_point = quantize(ops.negative(low), scale, None, np.dtype("uint8"))

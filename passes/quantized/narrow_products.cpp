@@ -13,10 +13,10 @@
 #include "analysis/access.h"
 #include "graph/constant_operands.h"
 #include "graph/inlining.h"
-#include "graph/shifted_input.h"
 #include "plait/ir/bit_field.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
+#include "quantized/shifted_input.h"
 
 namespace plait {
 namespace {
@@ -85,11 +85,63 @@ Expr with_bit_fields(const Expr& sum, const ShiftedInput& input, const Expr& fie
   return reduce(Op::Add, sum->axes, term);
 }
 
+// A factor that a run computes cannot be packed when compiling. So a copy of it holds each pair of
+// terms side by side, for the lanes that `columns` will have.
+Expr in_pairs(const Expr& factor, const Var& axis, const Var& pair, const Var& term,
+              const Var& columns) {
+  std::vector<Var> own = axes_in_order(find_all(factor, ExprKind::Read).front());
+  std::erase_if(own, [&](const Var& var) { return var == axis || var == columns; });
+  own.push_back(pair);
+  if (columns) own.push_back(columns);
+  own.push_back(term);
+  const Index position = (Index(pair) * 2) + term;
+  const Expr value = if_then_else({below(position, lengths_of(std::vector{axis})[0])},
+                                  substitute(factor, {{axis, position}}), literal(DType::Int16, 0));
+  const std::vector<Var> axes = make_axes(lengths_of(own));
+  return wide(
+      read(compute("pairs", axes, substitute(value, pair_up(own, as_indices(axes))), {"cast"}),
+           as_indices(own)));
+}
+
+// A matrix product of two activations.
+Expr with_both_computed(const Expr& sum, VectorDot dot) {
+  const Expr& product = sum->operands[0];
+  if (!is_apply(product, Op::Mul) || sum->axes.size() != 1 ||
+      !has_dot_product(dot, DType::Int16, DType::Int16))
+    return {};
+  std::vector<Expr> factors;
+  for (const Expr& factor : product->operands) {
+    const std::optional<ShiftedInput> input = match_shifted_input(factor);
+    if (!input || !input->conditions.empty() || !input->element->tensor ||
+        is_constant(input->element) || byte_size(input->element->dtype) != 1 ||
+        std::ranges::any_of(input->element->indices, &Index::is_checked))
+      return {};
+    factors.push_back(centred(*input, input->element, DType::Int16));
+  }
+  const auto own_axis = [&](size_t side) {
+    Var longest;
+    for (const Var& var : factors[side]->vars) {
+      if (!depends_on(factors[1 - side], var) &&
+          (!longest || usual_extent(var) >= usual_extent(longest)))
+        longest = var;
+    }
+    return longest;
+  };
+  const Var& axis = sum->axes[0];
+  const Var columns = own_axis(1);
+  if (!columns || columns == axis || !own_axis(0) || own_axis(0) == axis) return {};
+  const std::vector<Var> halves = make_axes({ceil_div(lengths_of(sum->axes)[0], 2), 2}, "k");
+  return reduce(Op::Add, halves,
+                in_pairs(factors[0], axis, halves[0], halves[1], {}) *
+                    in_pairs(factors[1], axis, halves[0], halves[1], columns));
+}
+
 // Null if it is best as it is.
 Expr narrowed(const Expr& sum, VectorDot dot) {
   const std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
   const auto input = product ? match_shifted_input(product->varying) : std::nullopt;
-  if (!product || !input || byte_size(input->element->dtype) != 1) return {};
+  if (!product) return with_both_computed(sum, dot);
+  if (!input || byte_size(input->element->dtype) != 1) return {};
   const Expr& factor = product->constant;
   const Expr weights = factor->kind == ExprKind::Cast ? factor->operands[0] : factor;
   if (const std::optional<BitField> field = match_bit_field(weights);

@@ -1,4 +1,4 @@
-#include "graph/shifted_input.h"
+#include "quantized/shifted_input.h"
 
 #include "analysis/access.h"
 

@@ -38,7 +38,7 @@ bool is_cheap(const Expr& body) {
 
 class Inliner {
  public:
-  explicit Inliner(const Unpacking& options) : options_(options) {}
+  explicit Inliner(bool may_grow) : may_grow_(may_grow) {}
 
   Tensor operator()(const Tensor& tensor) {
     const auto is_known = [&](const Tensor& producer) { return known_.contains(producer); };
@@ -82,21 +82,20 @@ class Inliner {
     const auto found = unpacking_.find(tensor);
     return found != unpacking_.end() &&
            std::ranges::any_of(found->second->producers, [&](const Tensor& source) {
-             return 8 * source->size() >= tensor->size() &&
-                    (source->dtype != DType::Float16 || options_.widens_halves);
+             return 8 * source->size() >= tensor->size();
            });
   }
 
   bool prefers_wide_weights(const Tensor& tensor) const {
     const Expr& sum = tensor->body;
-    if (!options_.may_grow || sum->kind != ExprKind::Reduce || sum->axes.size() < 3) return false;
+    if (!may_grow_ || sum->kind != ExprKind::Reduce || sum->axes.size() < 3) return false;
     return std::ranges::any_of(tensor->producers, [&](const Tensor& weights) {
       return widens_weights(weights) &&
              usual_size(tensor) / kMinUsesToWiden * usual_points(sum->axes) >= weights->size();
     });
   }
 
-  Unpacking options_;
+  bool may_grow_;
   std::unordered_set<Tensor> known_;
   /// For each tensor that only widens, the same in terms of the narrow ones.
   std::unordered_map<Tensor, Tensor> unpacking_;
@@ -104,8 +103,8 @@ class Inliner {
 
 }  // namespace
 
-Graph inline_unpacking(const Graph& graph, const Unpacking& options) {
-  Inliner inliner(options);
+Graph inline_unpacking(const Graph& graph, bool may_grow) {
+  Inliner inliner(may_grow);
   return rewrite(graph, [&](const Tensor& tensor, const Tensor&) { return inliner(tensor); });
 }
 

@@ -9,8 +9,8 @@
 #include "analysis/subexpressions.h"
 #include "graph/constant_operands.h"
 #include "graph/inlining.h"
-#include "graph/shifted_input.h"
 #include "plait/passes/graph.h"
+#include "quantized/shifted_input.h"
 
 namespace plait {
 namespace {

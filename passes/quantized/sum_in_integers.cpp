@@ -13,12 +13,10 @@
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
+#include "quantized/value_range.h"
 
 namespace plait {
 namespace {
-
-// More terms of 255 * 255 could overflow an int32.
-constexpr int64_t kMaxTerms = INT32_MAX / (255 * 255);
 
 // float32(int32(element) - zero_point) * scale
 struct Dequantized {
@@ -32,11 +30,11 @@ struct Dequantized {
   }
 };
 
-bool is_byte(const Expr& expr) { return is_integer(expr->dtype) && byte_size(expr->dtype) == 1; }
+bool is_narrow(const Expr& expr) { return is_integer(expr->dtype) && byte_size(expr->dtype) <= 2; }
 
-// What a Read stands for, unless it is of bytes.
+// What a Read stands for, unless it is of narrow integers.
 Expr looked_into(Expr expr) {
-  while (expr->tensor && expr->tensor->kind == TensorKind::Compute && !is_byte(expr) &&
+  while (expr->tensor && expr->tensor->kind == TensorKind::Compute && !is_narrow(expr) &&
          !expr->tensor->body->has_reduce) {
     const Expr definition = definition_of(expr);
     if (!definition) break;
@@ -45,18 +43,23 @@ Expr looked_into(Expr expr) {
   return expr;
 }
 
-// The byte that `expr` is or widens, or null.
-Expr byte_under(const Expr& expr) {
+// The narrow integer that `expr` is or widens, or null.
+Expr narrow_under(const Expr& expr) {
   const Expr value = looked_into(expr);
   if (value->kind == ExprKind::Cast && value->dtype == DType::Int32 &&
-      is_byte(value->operands[0])) {
+      is_narrow(value->operands[0])) {
     return value->operands[0];
   }
-  return is_byte(value) ? value : Expr();
+  return is_narrow(value) ? value : Expr();
+}
+
+Expr widened_once(const Expr& word) {
+  return cast(DType::Int64, word->kind == ExprKind::Cast ? word->operands[0] : word);
 }
 
 class Rewriter {
  public:
+  explicit Rewriter(bool avoids_floats) : avoids_floats_(avoids_floats) {}
   Tensor operator()(const Tensor& tensor) {
     Tensor result = tensor;
     if (tensor->kind == TensorKind::Compute && tensor->body->kind == ExprKind::Reduce &&
@@ -93,10 +96,10 @@ class Rewriter {
 
   std::optional<Dequantized> match_integer(const Expr& value) const {
     const Expr integer = looked_into(value);
-    Dequantized found{byte_under(integer)};
+    Dequantized found{narrow_under(integer)};
     if (is_apply(integer, Op::Sub) && integer->dtype == DType::Int32) {
-      found = {byte_under(integer->operands[0]), integer->operands[1]};
-      const Expr byte = byte_under(found.zero_point);
+      found = {narrow_under(integer->operands[0]), integer->operands[1]};
+      const Expr byte = narrow_under(found.zero_point);
       if (!byte || !is_parameter(found.zero_point)) return std::nullopt;
       if (!is_known(byte)) found.zero_point = cast(DType::Int32, byte);
     }
@@ -121,27 +124,36 @@ class Rewriter {
   Tensor with_integer_sum(const Tensor& tensor) const {
     const Expr& sum = tensor->body;
     const Expr& product = sum->operands[0];
-    if (!is_apply(product, Op::Mul) || element_count(extents_of(sum->axes)) > kMaxTerms) {
-      return tensor;
-    }
+    if (!is_apply(product, Op::Mul)) return tensor;
     const size_t side = is_known(product->operands[0]) ? 1 : 0;
     const auto [conditions, padded] = term_of(Op::Add, product->operands[side]);
     const std::optional<Dequantized> input = match(padded);
     const std::optional<Dequantized> weights = match(product->operands[1 - side]);
-    if (!input || !weights || !is_known(product->operands[1 - side])) return tensor;
+    if (!input || !weights) return tensor;
+    const bool are_bytes =
+        byte_size(input->element->dtype) + byte_size(weights->element->dtype) == 2;
+    if (!are_bytes && !avoids_floats_) return tensor;
     const Expr scale = input->scale * weights->scale;
     const auto is_summed = [&](const Var& axis) { return depends_on(scale, axis); };
+    const bool is_constant_weights = is_known(product->operands[1 - side]);
     const auto is_plain = [](const Index& index) { return index.is_affine(); };
     if (std::ranges::any_of(sum->axes, is_summed) ||
-        !std::ranges::all_of(indices_in(weights->centred() * cast(DType::Int32, scale)),
-                             is_plain)) {
+        !std::ranges::all_of(
+            indices_in(is_constant_weights ? weights->centred() * cast(DType::Int32, scale)
+                                           : scale),
+            is_plain)) {
       return tensor;
     }
     Expr weight = weights->centred();
-    if (weights->zero_point) {
+    const Expr factor = if_then_else(conditions, input->centred(), literal(DType::Int32, 0));
+    const ValueRange range =
+        sum_range(sum->axes, cast(DType::Int64, factor) * widened_once(weight));
+    const DType type = range.fits(DType::Int32) ? DType::Int32 : DType::Int64;
+    if (type == DType::Int64 && !avoids_floats_) return tensor;
+    if (is_constant_weights && weights->zero_point && byte_size(weights->element->dtype) == 1) {
       weight = cast(DType::Int32, tabulate(tensor->name, weight->vars, cast(DType::Int16, weight)));
     }
-    const Expr term = if_then_else(conditions, input->centred(), literal(DType::Int32, 0)) * weight;
+    const Expr term = cast(type, factor) * cast(type, weight);
     TensorNode integers = *tensor;
     integers.body = reduce(Op::Add, sum->axes, term);
     const Expr total = read(make_tensor(std::move(integers)), as_indices(tensor->axes));
@@ -149,13 +161,14 @@ class Rewriter {
                      cast(DType::Float32, total) * tabulate(tensor->name, scale->vars, scale));
   }
 
+  bool avoids_floats_;
   std::unordered_set<Tensor> known_;  // Those that depend on no input.
 };
 
 }  // namespace
 
-Graph sum_in_integers(const Graph& graph) {
-  Rewriter rewriter;
+Graph sum_in_integers(const Graph& graph, bool avoids_floats) {
+  Rewriter rewriter(avoids_floats);
   return rewrite(graph, [&](const Tensor& tensor, const Tensor&) { return rewriter(tensor); });
 }
 
