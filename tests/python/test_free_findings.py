@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 
 import plait
-from onnx_models import open_onnxruntime
+from onnx_models import Builder, floats, open_onnxruntime
 from oracles import attention, sample
 from plait import ops, te
 from plait._dim import longer
@@ -159,3 +159,12 @@ def test_an_axis_with_no_bound_is_sorted_stably(dtype):
     for n in (0, 1, 2, 7, 64, 65, 300):
         a = np.random.default_rng(n).integers(0, 20, (3, n)).astype(dtype)
         np.testing.assert_array_equal(module(a), np.argsort(a, kind="stable"))
+
+
+def test_gemm_adds_a_fixed_matrix_to_a_product_with_free_rows():
+    b = Builder()
+    x = b.input(floats(4, 3), "x", ("rows", 3))
+    model = b.model(b.node("Gemm", x, floats(3, 5), floats(4, 5)))
+    (wanted,) = open_onnxruntime(model).run(None, b.feeds)
+    actual = plait.compile(plait.load(model))(b.feeds["x"])
+    np.testing.assert_allclose(actual, wanted, rtol=1e-5, atol=1e-5)

@@ -30,7 +30,9 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if c is None or beta == 0:
         return product.astype(a.dtype)
     result = ops.add(product, scaled(c, beta))
-    if result.shape != product.shape:
+    # Only C may broadcast. A run checks that a free length is that of the other side.
+    pairs = zip(product.shape, result.shape, strict=False)
+    if result.ndim != product.ndim or any(before == 1 != after for before, after in pairs):
         require_shape(c, product.shape)
     return result.astype(a.dtype)
 
