@@ -1,6 +1,7 @@
 """A short, seeded run of the ONNX fuzzer, and checks that it can find a fault."""
 
 import itertools
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -89,7 +90,7 @@ def test_each_quantized_form_is_drawn_and_agrees(form, target):
     assert len(cases) >= 4
     for case in cases:
         verdict = judge(case, expected_values(case))
-        assert verdict.kind == "right", f"{verdict}\n{case}"
+        assert verdict.kind in ("right", "rounded twice"), f"{verdict}\n{case}"
 
 
 def test_only_a_result_near_a_half_step_may_go_either_way():
@@ -100,6 +101,19 @@ def test_only_a_result_near_a_half_step_may_go_either_way():
     assert value_of(b, q).misses(np.int8([[3], [3]])).tolist() == [[False], [True]]
     with pytest.raises(Rejected, match="in doubt"):
         value_of(b, b.node("Abs", q))
+
+
+@pytest.mark.parametrize(("target", "allowed"), [("c", [2.3, 2.45]), ("llvm", [])])
+def test_only_c_may_round_twice(target, allowed):
+    def is_allowed_to_be_3(value):
+        b = Builder()
+        x = b.node("MatMul", b.input(np.float32([[value / 3]])), np.float32([[3]]))
+        model = b.model(q := b.node("QuantizeLinear", x, np.float32(1), np.int8(0)))
+        case, module = Case(model, b.feeds, {"target": target}), Mock()
+        module.run.return_value = {q: np.int8([[3]])}
+        return not judge(case, expected_values(case), lambda *_, **__: module).is_finding
+
+    assert list(filter(is_allowed_to_be_3, [2.0, 2.2, 2.3, 2.45])) == allowed
 
 
 def test_a_planted_fault_is_found_and_shrunk_to_its_node():

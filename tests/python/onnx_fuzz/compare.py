@@ -48,9 +48,9 @@ class Verdict(NamedTuple):
         return self.kind in ("wrong", "refused", "crashed")
 
 
-def expected_values(case, reference_first=False):
+def expected_values(case, reference_first=False, fixed_point=False):
     inputs = {name: Value.exact(array) for name, array in case.feeds.items()}
-    return Oracle(case.opset, reference_first).run(case.model.graph, inputs)
+    return Oracle(case.opset, reference_first, fixed_point).run(case.model.graph, inputs)
 
 
 def _difference(name, actual, values):
@@ -73,6 +73,20 @@ def _is_upheld(case, values, name, actual):
         return _difference(name, actual, expected_values(part, reference_first=True)) is None
     except Rejected:
         return False
+
+
+def _is_rounded_twice(case, values, name, actual):
+    """C rescales in fixed point. What reads a step that may then differ has no one answer."""
+    emitted_with = case.options.get("emit")
+    if (emitted_with.get("target", "c") if emitted_with else case.options.get("target")) != "c":
+        return False
+    part = assemble(case.model.graph, [name], values, case.opset, case.options)
+    if not any(op.rpartition(".")[2].startswith("Q") for op in part.operators()):
+        return False
+    try:
+        return _difference(name, actual, expected_values(part, fixed_point=True)) is None
+    except Rejected:
+        return True
 
 
 def _results(case, values, feeds, compiler):
@@ -205,6 +219,9 @@ def _compare(case, values, feeds, results):
     verdict = Verdict("right")
     for name, actual in results.items():
         if difference := _difference(name, actual, values):
+            if _is_rounded_twice(case, values, name, actual):
+                verdict = Verdict("rounded twice", difference, name)
+                continue
             if not _is_upheld(case, values, name, actual):
                 return Verdict("wrong", difference, name)
             verdict = Verdict("upheld by the reference", difference, name)

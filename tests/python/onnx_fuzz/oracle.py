@@ -23,6 +23,8 @@ GREATEST_FLOAT = 1e6
 LOOSEST_PROBED = 1e-3
 # A step of 16 bits is finer than the rule for sums, so the doubt may span a few.
 MOST_STEPS = 8
+# Rescaling in fixed point rounds to half steps or finer, and then to whole ones.
+FIRST_ROUNDING = 0.25
 # ONNX Runtime's float32 sum of more terms is no judge.
 MOST_SINGLE_TERMS = 256
 _LONG_SUMS = {"LogSoftmax", "LpNormalization", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"}
@@ -137,9 +139,11 @@ def _reject_near_wraps(a, b):
 
 
 class Oracle:
-    def __init__(self, opset, reference_first=False):
+    def __init__(self, opset, reference_first=False, fixed_point=False):
+        """With `fixed_point`, a quantized result may have been rounded twice."""
         self.opset = opset
         self.reference_first = reference_first
+        self.fixed_point = fixed_point
 
     def run(self, graph, outer):
         """Every value of the graph, and those of `outer`, which has its inputs."""
@@ -252,6 +256,11 @@ class Oracle:
             name: values[name].doubt for name in operands if _has_unsettled_steps(values[name])
         }
         doubts |= steps
+        if self.fixed_point and operator == "QuantizeLinear" and node.input[0] in doubts:
+            margin = FIRST_ROUNDING * magnitude(operands[node.input[1]]).max(initial=0)
+            doubts[node.input[0]] = doubts[node.input[0]] + margin
+        # The probes of these cannot reach the value that is rounded.
+        is_a_step_off = self.fixed_point and operator.startswith(("QGemm", "QLinear"))
         if doubts and operator in ARITHMETIC:
             rounding = Rounding(relative=8)
 
@@ -271,6 +280,7 @@ class Oracle:
         def bounded(y, others, dtype):
             spread = _spread(y, others, operator == "QuantizeLinear")
             if dtype.kind != "f":
+                spread = spread + is_a_step_off
                 if spread.max(initial=0) > MOST_STEPS:
                     raise Rejected("it is ill-conditioned")
                 return Value(y, spread, y, spread)
