@@ -9,6 +9,7 @@
 
 #include "arm.h"
 #include "expressions.h"
+#include "halves.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::codegen::c {
@@ -152,7 +153,9 @@ class FunctionWriter {
     switch (stmt->kind) {
       case StmtKind::Block: write_block(stmt->children, lines); break;
       case StmtKind::For:
-        if (!write_for_microcontroller(stmt, lines)) write_for(*stmt, lines);
+        if (const Stmt apart = with_conversions_apart(stmt)) return write(apart);
+        if (!write_conversion(frame_, stmt, lines) && !write_for_microcontroller(stmt, lines))
+          write_for(*stmt, lines);
         break;
       case StmtKind::Let: write_let(*stmt, lines); break;
       case StmtKind::Guard: {

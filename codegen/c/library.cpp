@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include "halves.h"
 #include "plait/ir/error.h"
 
 namespace plait::codegen::c {
@@ -103,59 +104,6 @@ std::string bits_body(DType type) {
                      bit_width(type), type == DType::Float32 ? "0x7f800000" : "0x7ff0000000000000");
 }
 
-// These have no branches, so that a compiler can do them on vectors.
-constexpr const char* kFromHalf = R"(#if defined(__arm__) && defined(__ARM_FP) && (__ARM_FP & 2)
-  float value;
-  __asm__("vcvtb.f32.f16 %0, %1" : "=t"(value) : "t"((uint32_t)a));
-#else
-  const int32_t magnitude = a & 0x7fff, is_small = -(magnitude < 0x400);
-  const int32_t normal = (magnitude << 13) + 0x38000000 + (-(magnitude >= 0x7c00) & 0x38000000);
-  float value = (float)magnitude * 0x1p-24f;
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  bits = (bits & (uint32_t)is_small) | (uint32_t)(normal & ~is_small) | (uint32_t)(a & 0x8000) << 16;
-  memcpy(&value, &bits, sizeof bits);
-#endif
-  return value;
-)";
-
-constexpr const char* kToHalf =
-    R"(  /* Floats from 0.5 up are as far apart as the least halves, so the addition rounds. */
-  const float anchored = fabsf(a) + 0.5f;
-  uint32_t bits, small, magnitude, normal, is_small, is_large;
-  memcpy(&bits, &a, sizeof bits);
-  memcpy(&small, &anchored, sizeof small);
-  magnitude = bits & 0x7fffffffu;
-  normal = (magnitude + 0xfffu + (magnitude >> 13 & 1) - 0x38000000u) >> 13; /* Ties go to even. */
-  is_small = 0u - ((int32_t)magnitude < 0x38800000);
-  is_large = 0u - ((int32_t)magnitude >= 0x47800000);
-  normal = (normal & ~is_small) | ((small - 0x3f000000u) & is_small);
-  normal = (normal & ~is_large) | (0x7c00u & is_large) | ((0u - ((int32_t)magnitude > 0x7f800000)) & 0x200u);
-  return (uint16_t)(normal | (bits >> 16 & 0x8000u));
-)";
-
-// An inexact result is odd. That keeps it off the ties of a half, so rounding twice does no harm.
-constexpr const char* kToOddSingle = R"(  float value = (float)a;
-  uint32_t bits;
-  memcpy(&bits, &value, sizeof bits);
-  if (fabs(value) > fabs(a)) bits = (bits - 1) | 1;
-  if (fabs(value) < fabs(a)) bits |= 1;
-  memcpy(&value, &bits, sizeof bits);
-  return value;
-)";
-
-constexpr const char* kFromBfloat = R"(  const uint32_t bits = (uint32_t)a << 16;
-  float value;
-  memcpy(&value, &bits, sizeof bits);
-  return value;
-)";
-
-constexpr const char* kToBfloat = R"(  uint32_t bits;
-  memcpy(&bits, &a, sizeof bits);
-  bits = (bits & 0x7fffffffu) > 0x7f800000u ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1);
-  return (uint16_t)(bits >> 16);
-)";
-
 constexpr const char* kChecked =
     R"(static inline int64_t checked(int64_t index, int64_t bound, int *failed) {
   if (index >= 0 && index < bound) return index;
@@ -240,16 +188,7 @@ Code Library::cast(DType to, DType from, const Code& operand) {
   const auto helper = [&](const std::string& body) {
     return call(helper_name(short_name(to) + "_from", from), to, from, body, {operand});
   };
-  if (to == DType::Float32 && is_half(from))
-    return helper(from == DType::Float16 ? kFromHalf : kFromBfloat);
-  if (from == DType::Float32 && is_half(to))
-    return helper(to == DType::Float16 ? kToHalf : kToBfloat);
-  if (from == DType::Float64 && to == DType::Float16)
-    return cast(to, DType::Float32,
-                call("odd_f32_from_f64", DType::Float32, from, kToOddSingle, {operand}));
-  // Float32 holds every Float16, and every integer that does not overflow one.
-  if (is_half(from) || is_half(to))
-    return cast(to, DType::Float32, cast(DType::Float32, from, operand));
+  if (is_half(from) || is_half(to)) return cast_half(*this, to, from, operand);
   if (to == DType::Bool) return helper(returning("a != 0"));
   if (is_float(from) && !is_float(to)) return helper(saturating_body(to, from, unit_));
   return converted(type_name(to), operand);
@@ -288,6 +227,7 @@ Code Library::checked(const Code& value, const Code& bound) {
 
 std::string Library::definitions() const {
   std::string text;
+  for (const std::string& lines : preamble_) text += lines;
   for (const DType type : element_types_) {
     text += fmt::format("typedef {} MAY_ALIAS {}_data;\n", type_name(type), name_of(type));
   }

@@ -35,17 +35,20 @@ class Library {
   /// Calls the function `name`, given its whole definition.
   Code call(const std::string& name, const char* definition, std::initializer_list<Code> arguments);
 
+  /// The same, given its body, in which the parameters are a, b and c.
+  Code call(const std::string& name, DType result, DType operand, const std::string& body,
+            std::initializer_list<Code> arguments);
+  /// Puts `text` before the functions, once.
+  void need(const std::string& text) { preamble_.insert(text); }
+
   /// Only what has been used.
   std::string definitions() const;
 
  private:
-  /// Calls the function `name`, whose parameters are a, b and c.
-  Code call(const std::string& name, DType result, DType operand, const std::string& body,
-            std::initializer_list<Code> arguments);
-
   DotUnit unit_;
   std::set<DType> element_types_;
-  std::map<std::string, std::string> functions_;  // By name. None calls another.
+  std::set<std::string> preamble_;
+  std::map<std::string, std::string> functions_;  // By name. One may call only those before it.
 };
 
 }  // namespace plait::codegen::c
