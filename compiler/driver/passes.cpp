@@ -259,6 +259,7 @@ constexpr auto kPasses = std::to_array<Pass>({
                                        [](const Job& j) { return !!j.options.accelerator; }},
     {"widen_means",         Required,  on_graph<widen_means>, "fold_constants"},
     {"eliminate_common",    Optional,  on_graph<eliminate_common>},
+    {"hoist_scales",        Optional,  on_graph<hoist_scales>, "fold_constants"},
 
     // Inline.
     {"fuse",                Optional,  on_graph<fuse>, "widen_means"},

@@ -22,9 +22,6 @@ namespace plait {
 namespace {
 
 constexpr int64_t kExactInFloat = int64_t{1} << 24;
-// A weight that is used less often costs more to fetch at twice the size than to widen each time.
-constexpr int64_t kMinUsesToWiden = 128;
-
 // A Read like `element`, of a new tensor that holds `function` of each of its source's.
 // Fusion then has that source's producer store the new tensor instead, if it can.
 Expr mapped(const Expr& element, const std::function<Expr(const Expr&)>& function) {
@@ -166,10 +163,7 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   if (has_halfwords && has_groups_of(2) && are_within(32768)) {
     const auto to_halfword = [&](const Expr& byte) { return centred(*input, byte, DType::Int16); };
     const Expr halfword = padded(*input, mapped(element, to_halfword));
-    const int64_t uses = element_count(extents_of(sum->vars)) *
-                         element_count(extents_of(sum->axes)) / weights->tensor->size();
-    const bool may_be_few = uses < kMinUsesToWiden || std::ranges::any_of(sum->vars, &Var::is_free);
-    const DType stored = may_be_few && are_within(128) ? DType::Int8 : DType::Int16;
+    const DType stored = are_within(128) ? DType::Int8 : DType::Int16;
     return total(wide(halfword) * wide(converted(stored, weights)));
   }
   const int64_t largest_term = UINT8_MAX * std::max<int64_t>({-range->min, range->max, 1});

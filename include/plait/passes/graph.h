@@ -34,6 +34,8 @@ Graph sum_in_blocks(const Graph& graph);
 Graph fold_constants(const Graph& graph, const Evaluator& evaluate, const Graph& spared = {});
 /// Required. Comes after fold_constants, which makes a literal of the count, and before fuse.
 Graph widen_means(const Graph& graph);
+/// Changes rounding. Comes after fold_constants, and before fuse.
+Graph hoist_scales(const Graph& graph);
 Graph eliminate_common(const Graph& graph);
 /// Afterwards each computed tensor is one kernel, with at most one Reduce, under no condition.
 Graph fuse(const Graph& graph);
