@@ -14,6 +14,7 @@ import numpy.typing as npt
 
 from plait import _core
 from plait._dim import Dim
+from plait._dtypes import BFLOAT16
 from plait._errors import InvalidTypeError, InvalidValueError
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ _DTYPES = (
     "bool",
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *(f"float{bits}" for bits in (16, 32, 64)),
+    BFLOAT16.name,
 )
 
 

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from plait._dtypes import BFLOAT16, is_float
+
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 
 # The relative errors that count as agreement. Inside some nodes, such as a quantized recurrence,
@@ -45,12 +47,17 @@ def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     """The norm of the difference over the norm of `expected`.
 
     It is infinite unless shapes, types, integers, infinities and NaNs all match exactly.
+    Neighbours in bfloat16 count as equal.
     """
     if actual.shape != expected.shape or actual.dtype != expected.dtype:
         return math.inf
-    inexact = np.isfinite(actual) & np.isfinite(expected) & (expected.dtype.kind == "f")
+    inexact = np.isfinite(actual) & np.isfinite(expected) & is_float(expected.dtype)
     if not np.array_equal(actual[~inexact], expected[~inexact], equal_nan=True):
         return math.inf
+    if expected.dtype == BFLOAT16:
+        # Its steps are 40 times the tolerance or more, and a last bit of float32 can make one.
+        steps = actual.view(np.uint16).astype(np.int32) - expected.view(np.uint16)
+        actual = np.where(np.abs(steps) == 1, expected, actual)
     actual, expected = actual[inexact].astype(np.float64), expected[inexact].astype(np.float64)
     if np.array_equal(actual, expected):
         return 0.0

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from plait._dtypes import is_float
 from plait._errors import Error, UnsupportedError, blaming
 
 
@@ -75,7 +76,7 @@ class Plan:
     def refuse_floats(self, outputs: Iterable[tuple[str, Any]]) -> None:
         """Of outputs' names and dtypes."""
         for name, dtype in outputs:
-            if name in self.obstacles and dtype is not None and dtype.kind == "f":
+            if name in self.obstacles and dtype is not None and is_float(dtype):
                 raise UnsupportedError(f"{_subject('output', name)}: {self.obstacles[name]}")
 
 

@@ -15,6 +15,7 @@ import numpy.typing as npt
 
 from plait import _arguments as check
 from plait import _core
+from plait._dtypes import BFLOAT16, viewing_bfloat16
 from plait._errors import Error, InvalidTypeError, InvalidValueError
 from plait._files import replacing
 from plait._notebook import module_summary
@@ -79,6 +80,10 @@ def in_order(op: str, what: str, arrays: object, names: KeysView[str]) -> tuple[
     return tuple([arrays[name] for name in names])
 
 
+def _viewed(arrays: tuple[object, ...]) -> tuple[object, ...]:
+    return tuple(map(viewing_bfloat16, arrays))
+
+
 class _Runnable:
     """The two ways to pass inputs."""
 
@@ -88,6 +93,8 @@ class _Runnable:
         self._inputs, self._outputs = tuple(inputs), tuple(outputs)
         self._input_names = dict.fromkeys(port.name for port in self._inputs).keys()
         self._output_names = dict.fromkeys(port.name for port in self._outputs).keys()
+        # Other modules' calls are spared a look at each array.
+        self._takes_bfloat16 = any(port.dtype == BFLOAT16 for port in self._inputs)
 
     def __call__(self, /, *arrays: Any, **named: Any) -> Any:
         """Runs on one array for each input. Returns the output, or a tuple if there are several."""
@@ -175,6 +182,8 @@ class Module(_Runnable):
         self._program = compiled
         self._run = compiled.run
         self._describe(starmap(Port, compiled.inputs()), starmap(Port, compiled.outputs()))
+        if self._takes_bfloat16:
+            self._run = lambda arrays: compiled.run(_viewed(arrays))
         # The rest only carry the lengths of these.
         self._state = tuple(Port(*port) for port in compiled.state() if not port[0].startswith("#"))
 
@@ -183,6 +192,7 @@ class Module(_Runnable):
         return self._program
 
     def _run_on(self, carried: Carried, arrays: tuple[object, ...]) -> Any:
+        arrays = _viewed(arrays) if self._takes_bfloat16 else arrays
         return self._compiled.run_on(carried.for_program(self._compiled), arrays)
 
     @property
@@ -237,7 +247,7 @@ class Module(_Runnable):
         """
         sources = in_order("bind", "inputs", inputs, self._input_names)
         destinations = in_order("bind", "outputs", outputs, self._output_names)
-        bound = _core.Binding(self._compiled, sources, destinations)
+        bound = _core.Binding(self._compiled, _viewed(sources), _viewed(destinations))
         return Binding(bound, [*inputs.items(), *outputs.items()])
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from types import EllipsisType
 from typing import Any, ClassVar, NoReturn, Protocol, Self, SupportsIndex, TypeAlias, cast, overload
 
@@ -15,12 +16,14 @@ from plait import _arguments as check
 from plait import _core
 from plait._arguments import Ints
 from plait._dim import Dim
+from plait._dtypes import BFLOAT16, is_float
 from plait._errors import InvalidTypeError, InvalidValueError
 
 Number: TypeAlias = bool | int | float | np.bool_ | np.integer[Any] | np.floating[Any]
 _BasicSubscript: TypeAlias = SupportsIndex | slice | EllipsisType | None
 
-_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
+_NUMPY_NUMBERS = (np.bool_, np.integer, np.floating, BFLOAT16.type)
+_NUMBERS = (int, float, *_NUMPY_NUMBERS)
 
 
 class _TensorMethod(Protocol):
@@ -298,25 +301,23 @@ def _fit(op: str, number: Number, dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     """The number as `dtype`, unless that would do more than round it."""
     value = number.item() if isinstance(number, np.generic) else number
     shown = check.show_number(value)
-    if (dtype.kind != "f" and not isinstance(value, int)) or (
+    if (not is_float(dtype) and not isinstance(value, int)) or (
         dtype.kind == "b" and value not in (0, 1)
     ):
         raise InvalidTypeError(
             f"{op}: received the number {shown} beside {dtype}, expected one of that dtype; "
             "cast the other operand"
         )
-    try:
-        with np.errstate(over="raise", under="ignore"):
-            return np.array(value, dtype)
-    except (OverflowError, FloatingPointError):
-        raise InvalidValueError(
-            f"{op}: received {shown}, expected a number that fits {dtype}"
-        ) from None
+    with suppress(OverflowError), np.errstate(over="ignore", under="ignore"):
+        fitted = np.array(float(value) if dtype == BFLOAT16 else value, dtype)
+        if math.isinf(fitted) == math.isinf(value):
+            return fitted
+    raise InvalidValueError(f"{op}: received {shown}, expected a number that fits {dtype}")
 
 
 def _shared_dtype(op: str, operands: Sequence[object]) -> np.dtype[Any]:
     """The dtype that the numbers among some operands adopt."""
-    for kinds in ((Tensor, Expr, np.ndarray), (np.bool_, np.integer, np.floating)):
+    for kinds in ((Tensor, Expr, np.ndarray), _NUMPY_NUMBERS):
         for operand in operands:
             if isinstance(operand, kinds):
                 return np.dtype(check.dtype(op, operand.dtype))

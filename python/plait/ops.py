@@ -2,7 +2,7 @@
 
 Unlike NumPy, nothing is promoted: operands must have one dtype, and a reduction keeps it. A number
 adopts the dtype of the tensor beside it, if it fits, and a NumPy array becomes a constant. float16
-is computed in float32, and rounded once by each operator.
+and bfloat16 are computed in float32, and rounded once by each operator.
 """
 
 from plait._ops import *  # noqa: F403

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
+from ml_dtypes import bfloat16
 from onnx import TensorProto
 from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
@@ -21,6 +22,7 @@ from plait._onnx.model import operator_of, opsets_of, with_subgraphs
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "onnx-operators.md"
 PLAIN = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?efdbhiqBHIQ"}
+PLAIN.add(TensorProto.BFLOAT16)
 RANDOM = ("Bernoulli", "Multinomial", "Random")
 
 
@@ -106,7 +108,11 @@ def verdict_of(case):
     for outputs, (inputs, given) in zip(results, case.data_sets, strict=True):
         expected = INEXACT[case.name][1](case.model, *inputs) if case.name in INEXACT else given
         for actual, wanted in zip(outputs, map(as_array, expected), strict=True):
-            if wanted.dtype.kind == "f":
+            if wanted.dtype == bfloat16:
+                assert actual.dtype == bfloat16
+                wide = actual.astype("f"), wanted.astype("f")
+                np.testing.assert_allclose(*wide, max(case.rtol, 2**-6), case.atol, strict=True)
+            elif wanted.dtype.kind == "f":
                 np.testing.assert_allclose(actual, wanted, case.rtol, case.atol, strict=True)
             else:
                 np.testing.assert_array_equal(actual, wanted, strict=True)

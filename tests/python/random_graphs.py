@@ -11,9 +11,11 @@ chains, concatenations, values with several readers, updates, and outputs that a
 import functools
 import math
 import random
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import oracles
 import plait
@@ -44,6 +46,15 @@ class Value:
 
 def largest(array):
     return float(np.abs(np.asarray(array, np.float64)).max(initial=0))
+
+
+def weights(array):
+    """A quarter of the floats are stored as bfloat16, if that holds them."""
+    if array.dtype.kind == "f" and zlib.crc32(array.tobytes()) % 4 == 0:
+        narrow = array.astype(bfloat16)
+        if np.array_equal(narrow.astype(array.dtype), array):
+            return ops.constant(narrow).astype(array.dtype)
+    return ops.constant(array)
 
 
 class RandomGraph:
@@ -145,7 +156,7 @@ class RandomGraph:
                 )
         array = np.asarray(array)
         if self.chance(constant):
-            return Value(ops.constant(array), array)
+            return Value(weights(array), array)
         value = Value(te.placeholder(shape, dtype, name=f"x{len(self.sources)}"), array)
         self.sources.append(value)
         self.values.append(value)

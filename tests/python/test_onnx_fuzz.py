@@ -1,5 +1,6 @@
 """A short, seeded run of the ONNX fuzzer, and checks that it can find a fault."""
 
+import contextlib
 import itertools
 from unittest.mock import Mock
 
@@ -8,7 +9,7 @@ import onnx
 import pytest
 
 import plait
-from onnx_fuzz import free, layers, quantized_layers
+from onnx_fuzz import free, layers, motifs, quantized_layers
 from onnx_fuzz.case import Case, assemble, random_case, supported_operators
 from onnx_fuzz.compare import Verdict, expected_values, judge
 from onnx_fuzz.graph import Graph
@@ -91,6 +92,20 @@ def test_each_quantized_form_is_drawn_and_agrees(form, target):
     for case in cases:
         verdict = judge(case, expected_values(case))
         assert verdict.kind in ("right", "rounded twice"), f"{verdict}\n{case}"
+
+
+@pytest.mark.parametrize("target", ["llvm", "c"])
+def test_bfloat16_weights_are_drawn_and_agree(target):
+    cases = []
+    for seed in range(12):
+        g = Graph(seed, 21)
+        with contextlib.suppress(Rejected):
+            motifs.bfloat16_weights(g)
+            cases.append(assemble(g.proto, [g.tensors[-1].name], g.values, 21, {"target": target}))
+    assert len(cases) >= 8
+    for case in cases:
+        verdict = judge(case, expected_values(case))
+        assert verdict.kind == "right", f"{verdict}\n{case}"
 
 
 def test_only_a_result_near_a_half_step_may_go_either_way():

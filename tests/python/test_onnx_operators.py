@@ -256,7 +256,7 @@ REFUSALS = [
     (case("Einsum", X, equation="ijk->il"), "distinct labels"),
     (case("Pad", N, ints(-4, -3)), "no less than nothing"),
     (case("ScatterND", X, ints([0, 1]), floats(1, 3)), r"updates \(1, 3\)"),
-    (case("Cast", X, to=TensorProto.BFLOAT16), "bfloat16"),
+    (case("Cast", X, to=TensorProto.COMPLEX64), "complex64"),
     (case("Constant", value_string="text"), "not with text"),
     (case("Unsqueeze", X, Fed(ints(0))), "'axes' depends on the values"),
     (case("Reshape", X, ints(24, 1, 1, 0)), "copies an axis"),

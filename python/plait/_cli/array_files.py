@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from plait._dtypes import BFLOAT16
 from plait._errors import InvalidValueError
 from plait._importing import opened
 
@@ -53,7 +54,8 @@ def _stored(label: str, open_file: Callable[[], IO[bytes]]) -> Stored:
             raise InvalidValueError(
                 f"{label} has more after its first array; expected one, or a .npz for several"
             )
-        return array
+        # The format has no name for bfloat16, which NumPy writes as two raw bytes.
+        return array.view(BFLOAT16) if array.dtype == np.dtype("V2") else array
 
     return Stored(label, read)
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from plait._cli.array_files import Stored, read_file
 from plait._cli.terminal import note
+from plait._dtypes import is_float
 from plait._errors import InvalidTypeError, InvalidValueError, blaming
 from plait._importing import check_input_shape
 from plait._module import Port
@@ -111,11 +112,11 @@ def _fit(stored: Stored, port: Port) -> NDArray[Any]:
 
 def _convert(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """The result is in this machine's byte order, which ONNX Runtime assumes without looking."""
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biu" and not is_float(array.dtype):
         raise InvalidTypeError(f"received dtype {array.dtype}, expected {dtype}")
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C", copy=False)
-    lost = np.isinf(result) & np.isfinite(array) if dtype.kind == "f" else result != array
+    lost = np.isinf(result) & np.isfinite(array) if is_float(dtype) else result != array
     if lost.any():
         raise InvalidValueError(
             f"received dtype {array.dtype.name} with the value {array[lost][0]}, "

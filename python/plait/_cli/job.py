@@ -14,6 +14,7 @@ from plait._cli.inputs import InputFiles, fit_shape
 from plait._cli.terminal import note, progress_bar
 from plait._comparison import Arrays
 from plait._compile import compile
+from plait._dtypes import is_float
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._importing import asking_for_shapes, blaming_file
@@ -137,7 +138,7 @@ def random_inputs(module: Module) -> Arrays:
                 f"input {port.name!r} has shape {port.shape}, which is free: give an array for it, "
                 "or its shape with --shape NAME=AxBxC"
             )
-        if port.dtype.kind == "f":
+        if is_float(port.dtype):
             return random.standard_normal(port.shape)
         # Narrow ones are pixels or quantized values, and are cast from their whole range.
         is_narrow = port.dtype.kind != "b" and port.dtype.itemsize <= 2

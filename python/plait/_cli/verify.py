@@ -14,6 +14,7 @@ from plait._cli.in_integers import InIntegers
 from plait._cli.job import Job, select_inputs
 from plait._cli.terminal import print_table, progress_bar, say
 from plait._comparison import TOLERANCE, Arrays, Reference, relative_error
+from plait._dtypes import is_float
 from plait._errors import Error
 from plait._formats import format_shape
 from plait._load import is_tflite
@@ -70,7 +71,7 @@ def verify(arguments: Namespace) -> None:
 
 def _steps(actual: NDArray[Any], expected: NDArray[Any]) -> float | None:
     """The greatest difference, if they are integers of one type and shape."""
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype) or actual.dtype.kind == "f":
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype) or is_float(actual.dtype):
         return None
     return float(np.abs(actual.astype(float) - expected).max(initial=0))
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from plait import _ops as ops
+from plait._dtypes import is_float
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._internal import constant_value
@@ -63,9 +64,9 @@ def _range(node: Node, *arguments: Tensor) -> Tensor:
     begin, end, stride = (library.known_values(x.reshape(()))[0] for x in arguments)
     if begin is not None and end is not None and isinstance(stride, int):
         return ops.arange(begin, end, stride, dtype)
-    wide = "float64" if dtype.kind == "f" else "int64"
+    wide = "float64" if is_float(dtype) else "int64"
     first, stop, step = (x.reshape(()).astype(wide) for x in arguments)
-    steps = ops.ceil((stop - first) / step) if dtype.kind == "f" else -((first - stop) // step)
+    steps = ops.ceil((stop - first) / step) if is_float(dtype) else -((first - stop) // step)
     # A step of 0 gives a negative length, which a run refuses.
     count = ops.where(step == 0, -1, ops.maximum(steps, 0).astype("int64"))
     size = library.computed_size(node.name, count, None)

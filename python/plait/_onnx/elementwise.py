@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from plait import _ops as ops
+from plait._dtypes import greatest_float, is_float
 from plait._errors import UnsupportedError
 from plait._internal import constant_value
 from plait._onnx.model import dtype_of
@@ -32,7 +33,7 @@ def _function(name: str, *parameters: str) -> Converter:
 def _bit_cast(node: Node, x: Tensor) -> Tensor:
     dtype = dtype_of(node.attribute("to"), "its result")
     # Arithmetic cannot see the bits of a NaN, nor keep a bool that is neither 0 nor 1.
-    is_exact = x.dtype.kind != "f" and dtype.kind in "iu" and dtype.itemsize == x.dtype.itemsize
+    is_exact = not is_float(x.dtype) and dtype.kind in "iu" and dtype.itemsize == x.dtype.itemsize
     if dtype != x.dtype and not is_exact:
         raise UnsupportedError(f"received {x.dtype} and {dtype}, expected integers of one width")
     return x.astype(dtype)
@@ -48,10 +49,10 @@ def _clip(node: Node, x: Tensor, low: Tensor | None = None, high: Tensor | None 
     if node.opset < 11:
         bounds: list[float] = [node.attribute("min"), node.attribute("max")]
         return ops.clip(x, *bounds)
-    if x.dtype.kind == "f":  # An absent bound is the type's last finite value.
-        limits = np.finfo(x.dtype)
-        low = ops.constant(np.asarray(limits.min)) if low is None else low
-        high = ops.constant(np.asarray(limits.max)) if high is None else high
+    if is_float(x.dtype):  # An absent bound is the type's last finite value.
+        most = greatest_float(x.dtype)
+        low = ops.constant(-most, x.dtype) if low is None else low
+        high = ops.constant(most, x.dtype) if high is None else high
     # Exporters also write a bound as a list of one, which must not give a scalar an axis.
     return ops.clip(x, *(b if b is None or b.size > 1 else ops.reshape(b, ()) for b in (low, high)))
 
@@ -91,17 +92,17 @@ def _pow(base: Tensor, exponent: Tensor) -> Tensor:
     if known is not None:
         with np.errstate(all="ignore"):
             narrowed = known.astype(base.dtype)
-        if narrowed.item() == known.item() and (base.dtype.kind == "f" or known.dtype.kind != "f"):
+        if narrowed.item() == known.item() and (is_float(base.dtype) or not is_float(known.dtype)):
             return ops.power(base, ops.constant(narrowed))
     # Narrowing the exponent could drop its fraction or change its parity.
     shared = np.promote_types(base.dtype, exponent.dtype)
-    if "f" not in (base.dtype.kind, exponent.dtype.kind) and shared.kind == "f":
+    if is_float(shared) and not (is_float(base.dtype) or is_float(exponent.dtype)):
         shared = np.dtype(np.uint64)
     return ops.power(base.astype(shared), exponent.astype(shared)).astype(base.dtype)
 
 
 def _shrink(node: Node, x: Tensor) -> Tensor:
-    real = x if x.dtype.kind == "f" else x.astype(np.float64)
+    real = x if is_float(x.dtype) else x.astype(np.float64)
     shrunk: Tensor = apply("shrink", real, node.attribute("bias"), node.attribute("lambd"))
     return shrunk.astype(x.dtype)
 

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
+from plait._dtypes import is_float
 from plait._errors import UnsupportedError
 from plait._integer_io import Operation, Plan, Role, Steps, make_plan, single_steps, unused_name
 from plait._onnx.importer import constant_in
@@ -38,7 +39,7 @@ def plan_for(
     floats = [
         name
         for name, value in true_inputs(model.graph).items()
-        if (name in needed or not is_cut) and declared_input(value).dtype.kind == "f"
+        if (name in needed or not is_cut) and is_float(declared_input(value).dtype)
     ]
     return make_plan(operations, floats, {name: name for name in outputs}, hidden)
 

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
+from plait._dtypes import BFLOAT16
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError, blaming
 from plait._file_kinds import SAVED_MODULE_MAGIC, START_BYTES, other_kind, starts_as_onnx
 from plait._importing import opened
@@ -24,7 +25,8 @@ _TYPE_NAMES = {number: name.lower() for name, number in onnx.TensorProto.DataTyp
 _DTYPES: dict[int, np.dtype[Any]] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype
     for dtype in map(
-        np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]
+        np.dtype,
+        ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", BFLOAT16.name, "f4", "f8"],
     )
 }
 

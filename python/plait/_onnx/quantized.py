@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from plait import _ops as ops
+from plait._dtypes import is_float
 from plait._errors import InvalidValueError
 from plait._onnx.layers.convolution import conv
 from plait._onnx.model import dtype_of
@@ -36,7 +37,7 @@ def _quantize(node: Node, x: Tensor, scale: Tensor, zero_point: Tensor | None = 
     dtype = np.dtype("uint8") if zero_point is None else zero_point.dtype
     if requested := node.attribute("output_dtype"):
         dtype = dtype_of(requested, "its result")
-    precision = scale.dtype if scale.dtype.kind == "f" else np.dtype("float32")
+    precision = scale.dtype if is_float(scale.dtype) else np.dtype("float32")
     if requested := node.attribute("precision"):
         precision = dtype_of(requested, "its division")
     return quantize(x, scale, zero_point, dtype, _granularity(node), precision)

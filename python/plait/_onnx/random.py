@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable
 
+from plait._dtypes import is_half
 from plait._onnx.model import dtype_of
 from plait._onnx.node import Converter, Node
 from plait._ops import library
@@ -32,7 +33,7 @@ def _bernoulli(node: Node, chances: Tensor) -> Tensor:
     """The body that ONNX gives this function has its comparison the wrong way round."""
     element = node.attribute("dtype")
     dtype = chances.dtype if element is None else dtype_of(element, "its result")
-    wide = chances.astype("float32") if chances.dtype == "float16" else chances
+    wide = chances.astype("float32") if is_half(chances.dtype) else chances
     drawn = library.random_uniform(wide.shape, wide.dtype.name, 0, 1, _stream(node))
     return (drawn < wide).astype(dtype)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from plait import _ops as ops
 from plait._dim import Length
+from plait._dtypes import is_float
 from plait._onnx.node import Converter, Node, plain
 from plait._ops import library
 from plait._tensor import Tensor
@@ -28,7 +29,7 @@ def _in_floats(function: _Reduce) -> _Reduce:
     """Only the result is truncated to an integer."""
 
     def reduce(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
-        real = x if x.dtype.kind == "f" else x.astype(np.float64)
+        real = x if is_float(x.dtype) else x.astype(np.float64)
         return function(real, axes, keepdims).astype(x.dtype)
 
     return reduce
@@ -36,7 +37,7 @@ def _in_floats(function: _Reduce) -> _Reduce:
 
 def _mean(x: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     """ONNX leaves the mean of nothing open, and ONNX Runtime gives 0."""
-    function = library.mean_or_zero if x.dtype.kind == "f" else library.truncated_mean
+    function = library.mean_or_zero if is_float(x.dtype) else library.truncated_mean
     return function(x, axes, keepdims)
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 
 from plait._comparison import STEP_TOLERANCE, TOLERANCE, Arrays, Link
+from plait._dtypes import BFLOAT16
 from plait._errors import UnsupportedError
 from plait._onnx.model import needed_by, read_model, with_subgraphs
 from plait._onnx.ports import declared_input, true_inputs
 from plait._onnx.scope import describe
+from plait._onnx.widened import without_bfloat16
 
 _GIVING_STEPS = ("DynamicQuantizeLinear", "QGemm", "QLinear", "QuantizeLinear")
 _QUANTIZING = ("DynamicQuantize", *_GIVING_STEPS)
@@ -21,6 +24,8 @@ def reference_values(model: onnx.ModelProto, inputs: Arrays, names: Sequence[str
     except ImportError:
         raise UnsupportedError("this needs ONNX Runtime: pip install onnxruntime") from None
 
+    model, narrow = without_bfloat16(model)
+    inputs = {name: x.astype(np.float32) if name in narrow else x for name, x in inputs.items()}
     nodes, needed = needed_by(model.graph, names)
     graph = onnx.GraphProto(
         name="reference",
@@ -45,7 +50,11 @@ def reference_values(model: onnx.ModelProto, inputs: Arrays, names: Sequence[str
     except Exception as error:  # Its exceptions have no other base.
         raise UnsupportedError(f"ONNX Runtime cannot run this model: {error}") from None
     # A sequence comes as a list.
-    return {name: y for name, y in zip(names, results, strict=True) if not isinstance(y, list)}
+    arrays = {name: y for name, y in zip(names, results, strict=True) if not isinstance(y, list)}
+    return {
+        name: y.astype(BFLOAT16) if name in narrow and y.dtype == np.float32 else y
+        for name, y in arrays.items()
+    }
 
 
 class OnnxRuntime:

@@ -15,7 +15,6 @@ from plait import _ops as ops
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError, blaming
 from plait._importing import check_constant_size, check_node_count
 from plait._internal import rename
-from plait._onnx.float16 import float16_results, operands_for
 from plait._onnx.free import naming_free_dimensions, settled
 from plait._onnx.functions import (
     Functions,
@@ -26,6 +25,7 @@ from plait._onnx.functions import (
     standard_function,
     wanted_outputs,
 )
+from plait._onnx.halves import Half, half_of, half_results, operands_for
 from plait._onnx.model import array_of, needed_by, operator_of, opsets_of
 from plait._onnx.nesting import Body, subgraphs
 from plait._onnx.nibbles import is_4_bit, unpacking
@@ -181,14 +181,13 @@ class Scope:
         is_output = proto.output[0] in self.model_outputs
         operands = operands_for(proto, self.opsets[""], inputs, is_output)
         has_body = converter is not None and bool(subgraphs(proto))
-        are_float16 = [] if has_body else float16_results(proto, schema, inputs)
+        halves = [] if has_body else half_results(proto, schema, inputs)
 
         def run_graph(name: str, tensors: Sequence[Operand]) -> list[Operand]:
             # The last inputs and outputs of a branch or a body have the types of its node's.
-            types = [bool(value and value.dtype == np.float16) for value in inputs]
-            given = map(_typed, tensors, _last(len(tensors), types))
+            given = map(_typed, tensors, _last(len(tensors), list(map(half_of, inputs))))
             values = call.attributes[name].run(list(given))
-            are_float16[:] = [value.dtype == np.float16 for value in values]
+            halves[:] = map(half_of, values)
             return [value.widened for value in values]
 
         if converter is None:
@@ -206,11 +205,11 @@ class Scope:
             pairs = zip(proto.output, results, strict=False)
             tensors = {name: result for name, result in pairs if result is not None}
             if has_body:
-                are_float16 = _last(len(results), are_float16)
+                halves = _last(len(results), halves)
         is_view = proto.op_type in _RESHAPES_AND_SLICES and bool(inputs[0] and inputs[0].is_view)
         return {
-            name: replace(_typed(tensors[name], is_float16), is_view=is_view)
-            for name, is_float16 in zip(proto.output, are_float16, strict=False)
+            name: replace(_typed(tensors[name], half), is_view=is_view)
+            for name, half in zip(proto.output, halves, strict=False)
             if name in tensors
         }
 
@@ -243,12 +242,12 @@ def _check_kinds(schema: Schema, inputs: _Inputs) -> None:
             raise InvalidValueError(f"one of its {formal!r} is missing")
 
 
-def _typed(tensor: Operand, is_float16: bool) -> Value:
-    return Value(tensor, is_widened=is_float16 and tensor.dtype == np.float32)
+def _typed(tensor: Operand, half: Half) -> Value:
+    return Value(tensor, rounds_to=half if tensor.dtype == np.float32 else None)
 
 
-def _last(length: int, flags: list[bool]) -> list[bool]:
-    return ([False] * length + flags)[len(flags) :]
+def _last(length: int, halves: list[Half]) -> list[Half]:
+    return [*[None] * length, *halves][len(halves) :]
 
 
 def _names(values: Iterable[onnx.ValueInfoProto]) -> list[str]:

@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from plait._dtypes import is_half
 from plait._errors import UnsupportedError
 from plait._internal import rename
 from plait._ops import library
@@ -19,7 +21,7 @@ class Items:
     tensors: tuple[Tensor, ...]
     dtype: np.dtype[Any]
 
-    def astype(self, dtype: type[np.floating[Any]]) -> "Items":
+    def astype(self, dtype: DTypeLike) -> "Items":
         return Items(tuple(tensor.astype(dtype) for tensor in self.tensors), np.dtype(dtype))
 
 
@@ -29,29 +31,33 @@ Operand: TypeAlias = Tensor | Items
 @dataclass(frozen=True, eq=False)
 class Value:
     held: Operand
-    # The model says float16, and this holds the float32 that has yet to be rounded to it.
-    is_widened: bool = False
+    # The model says float16 or bfloat16, and this holds the float32 that has yet to be rounded.
+    rounds_to: np.dtype[Any] | None = None
     # It is an input of the model, or comes from one by reshapes and slices alone.
     is_view: bool = False
     # The model says int4 or uint4, and this holds the same values in bytes.
     is_4_bit: bool = False
 
     @property
+    def is_widened(self) -> bool:
+        return self.rounds_to is not None
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """Its type in the model."""
-        return np.dtype(np.float16) if self.is_widened else self.held.dtype
+        return self.held.dtype if self.rounds_to is None else self.rounds_to
 
     @cached_property
     def widened(self) -> Operand:
-        return self.held.astype(np.float32) if self.held.dtype == np.float16 else self.held
+        return self.held.astype(np.float32) if is_half(self.held.dtype) else self.held
 
     @property
     def rounded(self) -> Operand:
         if not self.is_widened:
             return self.held
         if isinstance(self.held, Items):
-            return self.held.astype(np.float16)
-        return rename(self.held.astype(np.float16), self.held.name)
+            return self.held.astype(self.dtype)
+        return rename(self.held.astype(self.dtype), self.held.name)
 
     def refuse_4_bits(self) -> None:
         if self.is_4_bit:

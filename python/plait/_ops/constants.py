@@ -9,6 +9,7 @@ import numpy.typing as npt
 
 from plait import _arguments as check
 from plait import _core
+from plait._dtypes import viewing_bfloat16
 from plait._errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
 from plait._tensor import Tensor
 
@@ -16,7 +17,7 @@ from plait._tensor import Tensor
 def as_array(op: str, values: Any, dtype: npt.DTypeLike | None = None) -> npt.NDArray[Any]:
     name = None if dtype is None else check.dtype(op, dtype)
     try:
-        array = np.asarray(values, name)
+        array = np.asarray(viewing_bfloat16(values), name)
     except MemoryError as error:
         raise OutOfMemoryError(f"{op}: {error}") from None
     except (TypeError, ValueError, OverflowError) as error:

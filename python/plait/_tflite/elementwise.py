@@ -11,6 +11,7 @@ import numpy as np
 
 from plait import _core
 from plait import _ops as ops
+from plait._dtypes import is_half
 from plait._ops import library
 from plait._tensor import Tensor
 from plait._tflite.floats import dequantized, rounded
@@ -157,8 +158,8 @@ def _quantize(node: Node, x: Value) -> Tensor:
 
 
 def _dequantize(_node: Node, x: Value) -> Tensor:
-    require_type(x.declared, "float16", *QUANTIZED_TYPES)
-    return x.tensor.astype("float32") if x.declared.type == "float16" else dequantized(x)
+    require_type(x.declared, "float16", "bfloat16", *QUANTIZED_TYPES)
+    return x.tensor.astype("float32") if is_half(x.tensor.dtype) else dequantized(x)
 
 
 CONVERTERS: dict[str, Converter] = {

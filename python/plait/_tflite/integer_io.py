@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from plait._dtypes import is_float
 from plait._integer_io import Operation, Plan, Role, Steps, make_plan, single_steps, unused_name
 from plait._tflite.model import Declaration, Model, Operator
 from plait._tflite.node import QUANTIZED_TYPES, require_type, scales_of
@@ -30,7 +31,7 @@ def plan_for(model: Model, outputs: dict[str, str], is_cut: bool, hidden: Collec
     floats = [
         name
         for name in model.inputs
-        if (name in needed or not is_cut) and model.tensors[name].dtype.kind == "f"
+        if (name in needed or not is_cut) and is_float(model.tensors[name].dtype)
     ]
     return make_plan(operations, floats, outputs, hidden)
 

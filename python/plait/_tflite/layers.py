@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from plait import _core
 from plait import _ops as ops
 from plait._dim import Length, is_fixed, longer
+from plait._dtypes import is_float
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._importing import require_rank
 from plait._ops import library
@@ -77,7 +78,7 @@ def _with_fixed_padding(x: Value, window: Window, fill: float) -> tuple[Value, W
 
 
 def _zero_of(x: Value) -> int:
-    return 0 if x.tensor.dtype.kind == "f" else zero_point_of(x.declared)
+    return 0 if is_float(x.tensor.dtype) else zero_point_of(x.declared)
 
 
 def _window(node: Node, x: Value, kernel: Sequence[int]) -> Window:
@@ -207,9 +208,7 @@ def _max_pool(node: Node, x: Value) -> Tensor:
     window = _pool_window(node, x)
     node.is_quantized(x)  # Only for its check of the types: a maximum is the same either way.
     dtype = x.tensor.dtype
-    x, window = _with_fixed_padding(
-        x, window, -np.inf if dtype.kind == "f" else np.iinfo(dtype).min
-    )
+    x, window = _with_fixed_padding(x, window, -np.inf if is_float(dtype) else np.iinfo(dtype).min)
     return node.activate(ops.max_pool2d(x.tensor, window.kernel, **window.keywords()))
 
 

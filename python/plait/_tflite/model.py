@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait._dtypes import BFLOAT16
 from plait._errors import InvalidValueError, UnsupportedError, blaming
 from plait._tflite.sparse import Sparsity
 
-_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "float16", "float32")
+_DTYPES = ("bool", "int8", "int16", "int32", "int64", "uint8", "float16", BFLOAT16.name, "float32")
 
 
 @dataclass(frozen=True)

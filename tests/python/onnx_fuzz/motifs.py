@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from ml_dtypes import bfloat16
 from onnx import helper
 
 from onnx_fuzz.rules import quantized, windows
@@ -73,6 +74,20 @@ def _quantized_layer(g):
         g.add("QuantizeLinear", y, quantized.scale(g, around=around), zero)
 
 
+def bfloat16_weights(g):
+    """A product's matrix or a table, which stays narrow although a cast comes first."""
+    if g.opset < 13:
+        return
+    x = g.pick("MatMul", range(1, 5), lambda x: x.size and x.dtype.kind == "f")
+    stored = g.constant(g.array((x.shape[-1], g.extent() or 1), "f").astype(bfloat16))
+    w = g.add("Cast", stored, to=helper.np_dtype_to_tensor_dtype(x.dtype))
+    if g.chance(0.7):
+        y = g.add("MatMul", x, w)
+    else:
+        y = g.add("Gather", w, g.input(g.integers(g.shape(2), 0, w.shape[0] - 1)))
+    chain(g, y, ACTIVATIONS)
+
+
 def _computed_shape(g):
     """As exporters write a view of a tensor whose dimensions are free."""
     x = g.pick("Reshape", range(2, 5), lambda x: x.size)
@@ -103,5 +118,6 @@ MOTIFS = {
     _any_chain: 8,
     _cast_and_back: 2,
     _quantized_layer: 3,
+    bfloat16_weights: 2,
     _computed_shape: 3,
 }

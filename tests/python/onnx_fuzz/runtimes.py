@@ -106,8 +106,8 @@ def runner(node, opset, feeds, *, reference_first=False, float32_suffices=False)
         # The reference ignores an absent bound's default. In 12, ONNX Runtime has doubles too.
         opset = 12
     choices = [_on_onnxruntime, *[_in_float32] * float32_suffices, _on_reference]
-    # ONNX Runtime takes no array of a 4-bit type.
-    reference_first |= any(x.dtype.name in ("int4", "uint4") for x in feeds.values())
+    # ONNX Runtime takes no array of a 4-bit type, nor of bfloat16.
+    reference_first |= any(x.dtype.name in ("int4", "uint4", "bfloat16") for x in feeds.values())
     if (reference_first and node.domain != "com.microsoft") or node.op_type in _REFERENCE_FIRST:
         choices = [_on_reference]
 

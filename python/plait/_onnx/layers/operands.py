@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from plait._dtypes import is_float
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._tensor import Tensor
 
 
 def require_floats(x: Tensor) -> None:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise InvalidTypeError(f"{x.name!r} has type {x.dtype}; expected floats")
 
 

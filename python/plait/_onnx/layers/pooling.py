@@ -6,6 +6,7 @@ import numpy as np
 
 from plait import _ops as ops
 from plait._dim import is_fixed
+from plait._dtypes import is_float
 from plait._errors import UnsupportedError
 from plait._onnx.layers import window
 from plait._onnx.layers.operands import require_least_rank
@@ -93,7 +94,7 @@ def _average_pool(node: Node, x: Tensor) -> Tensor:
 def _max_pool(node: Node, x: Tensor) -> list[Tensor]:
     pool, is_column_major = _pool(node, x), node.choice("storage_order", [0, 1])
     if pool.has_free_padding() and node.output_count == 1:
-        least = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        least = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
         return [library.max_pool(*pool.padded(x, least))]
     peaks = library.max_pool(x, pool.options())
     pool.require_input_in_each_window(x, peaks, is_maximum=True)

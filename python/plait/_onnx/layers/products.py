@@ -1,6 +1,7 @@
 """Matrix products."""
 
 from plait import _ops as ops
+from plait._dtypes import is_float
 from plait._importing import require_rank
 from plait._onnx.layers.operands import require_shape
 from plait._onnx.node import Converter, Node, plain
@@ -18,7 +19,7 @@ def gemm(node: Node, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
         return library.swap_axes(x, -1, -2) if node.attribute(transposed) and x.ndim > 1 else x
 
     def scaled(x: Tensor, factor: float) -> Tensor:
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype):
             # Whole factors keep integers exact. With others, the result is truncated.
             if all(float(value).is_integer() for value in (alpha, beta)):
                 factor = int(factor)

@@ -8,6 +8,7 @@ import numpy as np
 
 from plait import _ops as ops
 from plait._dim import Dim, Length
+from plait._dtypes import is_float
 from plait._errors import InvalidTypeError, InvalidValueError
 from plait._onnx.node import Converter, Node
 from plait._ops import library
@@ -32,7 +33,7 @@ def _resized(
         **others,
     )
     stretches = [library.Stretch(*axis) for axis in axes]
-    if mode == "nearest" or x.dtype.kind == "f":
+    if mode == "nearest" or is_float(x.dtype):
         return library.resample(x, stretches, options)
     if x.dtype.kind == "b":
         raise InvalidTypeError(f"{x.name!r} has type bool; expected numbers for {mode!r}")

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from plait import _ops as ops
+from plait._dtypes import is_float
 from plait._errors import InvalidValueError, UnsupportedError
 from plait._internal import folded
 from plait._onnx.node import Converter, Node
@@ -25,7 +26,7 @@ def _shaped(x: Tensor, *shape: int) -> Tensor:
 def _zero_points(given: Tensor | None, bits: int, rows: int, blocks: int) -> Tensor:
     if given is None:
         return ops.constant(np.float32(1 << (bits - 1)))
-    if given.dtype.kind == "f":
+    if is_float(given.dtype):
         return _shaped(given, rows, blocks)
     fields = library.unpack_bits(_shaped(given, rows, -(-blocks * bits // 8)), bits)
     return folded(fields[:, :blocks]).astype("float32")

@@ -1,19 +1,24 @@
-"""A float16 model computes in float32. Only its outputs and its own casts round.
+"""A float16 or bfloat16 model computes in float32. Only its outputs and its own casts round.
 
-Values that are stored as float16 stay so while operators only move them, so that neither a table
+Values that are stored as halves stay so while operators only move them, so that neither a table
 of embeddings nor a cache is converted whole.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, repeat
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 
+from plait._dtypes import is_half
 from plait._errors import InvalidTypeError
 from plait._onnx import views
 from plait._onnx.schemas import Schema
 from plait._onnx.value import Operand, Value
+
+# float16 or bfloat16, or None for any other type.
+Half: TypeAlias = np.dtype[Any] | None
 
 _SCATTERS = {"Scatter", "ScatterElements", "ScatterND", "TensorScatter"}
 _MOVES = {
@@ -49,23 +54,27 @@ def operands_for(
     return [operand(at, value) if value else None for at, value in enumerate(inputs)]
 
 
-def float16_results(
+def half_of(value: Value | None) -> Half:
+    return value.dtype if value and is_half(value.dtype) else None
+
+
+def half_results(
     node: onnx.NodeProto, schema: Schema, inputs: Sequence[Value | None]
-) -> list[bool]:
-    """For each output, whether it has the type of an input that is float16 in the model."""
+) -> list[Half]:
+    """For each output, the half that it is in the model, if it has the type of such an input."""
     if "Sequence" in node.op_type and node.op_type != "ReverseSequence":
         # A sequence's type has another label than that of its tensors.
-        return [any(value and value.dtype == np.float16 for value in inputs)]
+        return [next((half for half in map(half_of, inputs) if half is not None), None)]
     first: dict[str, Value] = {}
     for label, value in zip(_endless(schema.input_types), inputs, strict=False):
-        if value and value.dtype in (np.float16, np.float32):
+        if value and (is_half(value.dtype) or value.dtype == np.float32):
             other = first.setdefault(label, value)
             if other.dtype != value.dtype and node.op_type not in _MIXED:
                 raise InvalidTypeError(
                     f"received {other.dtype} and {value.dtype}, expected operands of one dtype"
                 )
-    labels = {label for label, value in first.items() if value.dtype == np.float16}
-    return [label in labels for label in islice(_endless(schema.output_types), len(node.output))]
+    labels = islice(_endless(schema.output_types), len(node.output))
+    return [half_of(first.get(label)) for label in labels]
 
 
 def _endless(labels: list[str]) -> Iterator[str]:
