@@ -80,7 +80,7 @@ constexpr const char* kWidenHalves =
   float32_data *floats = to;
   const float16_data *halves = from;
   int i = 0;
-#if defined(__AVX512F__)
+#if defined(__F16C__) && defined(__AVX512F__)
   for (; i + 16 <= count; i += 16)
     _mm512_storeu_ps(floats + i, _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(halves + i))));
 #endif
@@ -97,7 +97,7 @@ constexpr const char* kNarrowFloats =
   float16_data *halves = to;
   const float32_data *floats = from;
   int i = 0;
-#if defined(__AVX512F__)
+#if defined(__F16C__) && defined(__AVX512F__)
   for (; i + 16 <= count; i += 16)
     _mm256_storeu_si256((void *)(halves + i), _mm512_maskz_cvtps_ph(0xffff, _mm512_loadu_ps(floats + i), 0));
 #endif

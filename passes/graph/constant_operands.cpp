@@ -22,6 +22,19 @@ Interval scan(const Array& array) {
   return range;
 }
 
+// After how many steps `value` repeats, as the phases of a transposed convolution do.
+int64_t period_along(const Expr& value, const Var& axis) {
+  int64_t period = 1;
+  for (const Index& index : indices_in(value)) {
+    for_each_atom(index, [&](const AtomNode& atom) {
+      if (atom.kind == AtomKind::Mod && atom.left == axis) period = std::max(period, atom.bound);
+    });
+  }
+  const bool repeats = period > 1 && period < axis.extent() &&
+                       substitute(value, {{axis, floor_mod(axis, period)}}) == value;
+  return repeats ? period : axis.extent();
+}
+
 }  // namespace
 
 std::optional<Interval> range_of_weights(const Expr& weights) {
@@ -80,7 +93,16 @@ std::vector<Var> axes_in_order(const Expr& element) {
 
 Expr tabulate(const std::string& name, const std::vector<Var>& axes, const Expr& value) {
   if (value->kind == ExprKind::Literal) return value;
-  return read(compute(name, axes, value, {"constant"}), as_indices(axes));
+  std::vector<Var> own = axes;
+  std::vector<Index> at = as_indices(axes);
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const int64_t period = period_along(value, axes[i]);
+    if (period == axes[i].extent()) continue;
+    own[i] = Var(axes[i].name(), period);
+    at[i] = floor_mod(axes[i], period);
+  }
+  const Expr body = own == axes ? value : substitute(value, pair_up(axes, as_indices(own)));
+  return read(compute(name, own, body, {"constant"}), at);
 }
 
 Expr tabulate_if_whole(const std::string& name, const Expr& value) {

@@ -41,12 +41,13 @@ Expr definition(const Expr& element) {
                                                                          : Expr();
 }
 
-// Whether `statistic` reduces `element` along the whole of `axis`.
-bool reduces_along(const Expr& statistic, Op op, const Expr& element, const Var& axis) {
+// What `statistic` reduces by `op`, if that is along the whole of `axis`. Otherwise null.
+Expr term_along(const Expr& statistic, Op op, const Var& axis) {
   const Expr whole = definition(statistic);
-  return whole && whole->kind == ExprKind::Reduce && whole->op == op && whole->axes.size() == 1 &&
-         lengths_of(whole->axes) == lengths_of(std::vector{axis}) && !depends_on(statistic, axis) &&
-         substitute(whole->operands[0], {{whole->axes[0], axis}}) == element;
+  const bool is_along =
+      whole && whole->kind == ExprKind::Reduce && whole->op == op && whole->axes.size() == 1 &&
+      lengths_of(whole->axes) == lengths_of(std::vector{axis}) && !depends_on(statistic, axis);
+  return is_along ? substitute(whole->operands[0], {{whole->axes[0], axis}}) : Expr();
 }
 
 // Like `tensor`, with a body of another type.
@@ -151,12 +152,13 @@ Expr Dequantized::softmax_of_bytes(const Tensor& tensor) {
   const Expr logit =
       power->operands[0]->tensor ? definition(power->operands[0]) : power->operands[0];
   if (!logit || !is_apply(logit, Op::Sub)) return {};
+  const Expr value = open(logit->operands[0]);
   const auto axis = std::ranges::find_if(tensor->axes, [&](const Var& each) {
-    return reduces_along(total, Op::Add, weight, each) &&
-           reduces_along(logit->operands[1], Op::Max, logit->operands[0], each);
+    const Expr compared = term_along(logit->operands[1], Op::Max, each);
+    return term_along(total, Op::Add, each) == weight && compared && open(compared) == value;
   });
   if (axis == tensor->axes.end()) return {};
-  const std::optional<Monotonic> x = match_monotonic(open(logit->operands[0]));
+  const std::optional<Monotonic> x = match_monotonic(value);
   const std::optional<Monotonic> peak = match_monotonic(open(logit->operands[1]));
   if (!x || !peak || byte_size(x->input.element->dtype) != 1) return {};
 

@@ -134,16 +134,24 @@ class Rewriter {
         byte_size(input->element->dtype) + byte_size(weights->element->dtype) == 2;
     if (!are_bytes && !avoids_floats_) return tensor;
     const Expr scale = input->scale * weights->scale;
-    const auto is_summed = [&](const Var& axis) { return depends_on(scale, axis); };
     const bool is_constant_weights = is_known(product->operands[1 - side]);
-    const auto is_plain = [](const Index& index) { return index.is_affine(); };
-    if (std::ranges::any_of(sum->axes, is_summed) ||
-        !std::ranges::all_of(
-            indices_in(is_constant_weights ? weights->centred() * cast(DType::Int32, scale)
-                                           : scale),
-            is_plain)) {
+    const auto is_summed = [&](const Var& axis) { return depends_on(scale, axis); };
+
+    // A table of these must not repeat them, as a window that slides over the weights would.
+    const auto repeats = [&](const Expr& table) {
+      const auto is_plain = [](const Index& index) { return !index.is_checked(); };
+      return !std::ranges::all_of(indices_in(table), is_plain) || !weights->element->tensor ||
+             element_count(extents_of(table->vars)) > weights->element->tensor->size();
+    };
+    const auto is_affine = [](const Expr& table) {
+      return std::ranges::all_of(indices_in(table), &Index::is_affine);
+    };
+    const auto can_tabulate = [&](const Expr& table) {
+      return is_affine(table) || !repeats(table);
+    };
+    if (std::ranges::any_of(sum->axes, is_summed) || !can_tabulate(scale) ||
+        (is_constant_weights && !can_tabulate(weights->centred())))
       return tensor;
-    }
     Expr weight = weights->centred();
     const Expr factor = if_then_else(conditions, input->centred(), literal(DType::Int32, 0));
     const ValueRange range =

@@ -217,9 +217,8 @@ def test_cmsis_nn_leaves_what_exceeds_16_bits(tmp_path):
 
 
 @pytest.mark.parametrize("accelerator", ["cmsis-nn", "gemmini"])
-@pytest.mark.parametrize("name", ["dense-uint8", "dense-float32"])
-def test_other_types_are_left(tmp_path, accelerator, name):
-    (tmp_path / "layer.tflite").write_bytes(tflite_models.case(name).model)
+def test_float_layers_are_left(tmp_path, accelerator):
+    (tmp_path / "layer.tflite").write_bytes(tflite_models.case("dense-float32").model)
     assert share(plait.compile(tmp_path / "layer.tflite", accelerator=accelerator)) == 0
 
 
