@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import numpy as np
 import onnx
@@ -24,6 +24,7 @@ PROMPT_TOKENS = 128
 _LONG_PROMPT = np.resize(PROMPT, (1, PROMPT_TOKENS))
 _RUNS_OF_A_BATCH = 3
 _STEPS_OF_A_TURN = 16
+
 # Two right runtimes round some activations to different steps, and then drift apart about as far
 # as either is from the float model. So that one is the judge.
 _ALLOWED_ERROR = 1.5
@@ -82,6 +83,11 @@ def _readers(size: int) -> list[Callable[[], object]]:
     return [np.frombuffer(whole, np.uint8).max, partial(whole.find, 0), partial(half.__eq__, same)]
 
 
+def _mean_time(step: Callable[[], object]) -> float:
+    """With nothing between the steps, as when a text is made."""
+    return mean(time_call(step) for _ in range(_STEPS_OF_A_TURN))
+
+
 def _after_the_prompt(run: Run, cache: Arrays) -> Iterator[int]:
     """The first step may compile, so it is past too."""
     text = generate(run, cache, _LONG_PROMPT)
@@ -105,10 +111,15 @@ def _smollm2(name: str, cpu: str, rounds: int) -> Iterator[Figure]:
     yield speed(f"a prompt of {PROMPT_TOKENS} tokens", compare(*step_in_turn(prompts, rounds)))
 
     texts = _after_the_prompt(ours.stream().run, {}), _after_the_prompt(peer, EMPTY_CACHE)
-    turns = [*(text.__next__ for text in texts), *_readers(in_a_step)]
-    mine, theirs, *reads = step_in_turn(turns, rounds)
-    yield speed("a step after it", compare(mine, theirs))
-    limit = compare(mine, min(reads, key=median))
+    steps = [text.__next__ for text in texts]
+    yield speed("a step after it", compare(*step_in_turn(steps, rounds)))
+    readers = _readers(in_a_step)
+    turns = [
+        [_mean_time(each) for each in (_after_the_prompt(ours.stream().run, {}).__next__, *readers)]
+        for _ in range(rounds)
+    ]
+    own, *reads = zip(*turns, strict=True)
+    limit = compare(own, min(reads, key=median))
     rates = (
         f"{in_a_step / seconds / 1e9:.1f} GB/s" for seconds in (limit.seconds, limit.peer_seconds)
     )
@@ -129,8 +140,7 @@ def _against_llama_cpp(
     for _ in range(rounds):
         reading = llama_bench(model, prompt=PROMPT_TOKENS)
         stepping = llama_bench(model, steps=count, context=PROMPT_TOKENS)
-        steps = islice(_after_the_prompt(ours.stream().run, {}), count)
-        step = time_call(partial(list, steps)) / count
+        step = _mean_time(_after_the_prompt(ours.stream().run, {}).__next__)
         turns.append((time_call(prompt), reading, step, stepping / count))
     times = list(zip(*turns, strict=True))
     yield speed("the prompt, against llama.cpp in Q4_0", compare(*times[:2]))

@@ -31,6 +31,12 @@ std::optional<size_t> run(const Executable& executable, std::span<const void* co
   Team team(executable.threads);
   for (size_t position = 0; position < executable.launches.size(); ++position) {
     const Launch& launch = executable.launches[position];
+    // A large model's weights push these out of the cache between one run and the next.
+    if (position + 2 < executable.launches.size()) {
+      __builtin_prefetch(&executable.launches[position + 2]);
+      for (const Location& next : executable.launches[position + 1].arguments)
+        __builtin_prefetch(&next);
+    }
     std::ranges::transform(launch.arguments, arguments.begin(), resolve);
     using Clock = std::chrono::steady_clock;
     const Clock::time_point start = seconds.empty() ? Clock::time_point() : Clock::now();

@@ -37,6 +37,20 @@ Value* call_libm(Builder& b, std::string name, llvm::ArrayRef<Value*> operands) 
   return result;
 }
 
+/// Huge angles need hundreds of digits of pi, and are rare enough to leave to libm, lane by lane.
+Value* sine_of_any_angle(Builder& b, Op op, Value* x) {
+  Value* moderate = emit_sine(b, x, op == Op::Cos);
+  Value* is_huge =
+      b.CreateFCmpOGT(b.CreateUnaryIntrinsic(intrinsic::fabs, x), Builder::real(x, kLargestAngle));
+  Value* result = b.allocate(x->getType());
+  b.CreateStore(moderate, result);
+  b.emit_if(Builder::width_of(x) > 1 ? b.CreateOrReduce(is_huge) : is_huge, [&] {
+    b.CreateStore(b.CreateSelect(is_huge, call_libm(b, std::string(name_of(op)), x), moderate),
+                  result);
+  });
+  return b.CreateLoad(x->getType(), result);
+}
+
 Value* float_bits(Builder& b, Value* x) {
   const unsigned width = x->getType()->getScalarSizeInBits();
   Value* bits = b.CreateBitCast(x, x->getType()->getWithNewType(b.getIntNTy(width)));
@@ -58,8 +72,9 @@ Value* float_unary(Builder& b, Op op, DType type, Value* x) {
     case Op::Log: return is_single ? emit_log(b, x) : call_libm(b, "log", x);
     case Op::Tanh: return is_single ? emit_tanh(b, x) : call_libm(b, "tanh", x);
     case Op::Erf: return is_single ? emit_erf(b, x) : call_libm(b, "erf", x);
-    case Op::Sin: return call_libm(b, "sin", x);
-    case Op::Cos: return call_libm(b, "cos", x);
+    case Op::Sin:
+    case Op::Cos:
+      return is_single ? sine_of_any_angle(b, op, x) : call_libm(b, std::string(name_of(op)), x);
     default: throw InternalError("not a unary operation on floats");
   }
 }

@@ -29,6 +29,13 @@ constexpr std::array kErf = {-0.12837917F,   -0.63661957F,     -0.102776304F,
                              0.01914782F,    0.00016951168F,   -0.0016756871F,
                              0.00063737057F, -0.000118863514F, 9.388208e-06F};
 
+// (sin(r) - r) / r^3 and (cos(r) - 1) / r^2 in terms of r^2, for |r| <= pi / 4.
+constexpr std::array kSin = {-0.16666655F, 0.008332189F, -0.00019518285F};
+constexpr std::array kCos = {-0.5F, 0.041666646F, -0.001388731F, 2.4432327e-05F};
+// pi / 2 in two doubles. The first one's product with any count of quarter turns is exact.
+constexpr double kQuarterHigh = 0x1.921fb544p0;
+constexpr double kQuarterLow = 0x1.0b4611a626331p-34;
+
 // The first part has few enough bits that its product with any exponent is exact.
 constexpr double kLn2High = 0x1.62ep-1;
 constexpr double kLn2Low = std::numbers::ln2 - kLn2High;
@@ -165,6 +172,26 @@ Value* emit_erf(Builder& b, Value* x) {
   Value* power = power_of_two(b, n);
   return b.CreateCopySign(
       b.multiply_add(b.CreateFNeg(power), excess, b.CreateFSub(Builder::real(x, 1), power)), x);
+}
+
+// The turns come off in double, which leaves enough digits even beside a multiple of pi.
+Value* emit_sine(Builder& b, Value* x, bool is_cosine) {
+  Value* rounder = Builder::real(x, 0x1.8p23);
+  Value* shifted = b.multiply_add(x, Builder::real(x, 2 * std::numbers::inv_pi), rounder);
+  llvm::Type* doubles = Builder::shaped_like(b.getDoubleTy(), x);
+  Value* turns = b.CreateFPExt(b.CreateFSub(shifted, rounder), doubles);
+  Value* rest = b.CreateFPExt(x, doubles);
+  for (const double part : {kQuarterHigh, kQuarterLow})
+    rest = b.multiply_add(turns, Builder::real(turns, -part), rest);
+  Value* r = b.CreateFPTrunc(rest, x->getType());
+  Value* square = b.CreateFMul(r, r);
+  Value* sine =
+      b.CreateCopySign(b.multiply_add(polynomial(b, kSin, square), b.CreateFMul(square, r), r), r);
+  Value* cosine = b.multiply_add(polynomial(b, kCos, square), square, Builder::real(x, 1));
+  Value* quarter = to_bits(b, shifted);
+  if (is_cosine) quarter = b.CreateAdd(quarter, Builder::integer(quarter, 1));
+  Value* size = b.CreateSelect(b.CreateIsNull(b.CreateAnd(quarter, 1)), sine, cosine);
+  return from_bits(b, b.CreateXor(to_bits(b, size), b.CreateShl(b.CreateAnd(quarter, 2), 30)));
 }
 
 }  // namespace plait::codegen

@@ -11,4 +11,8 @@ Value* emit_log(Builder& b, Value* x);
 Value* emit_tanh(Builder& b, Value* x);
 Value* emit_erf(Builder& b, Value* x);
 
+/// For magnitudes up to kLargestAngle, infinity or NaN.
+Value* emit_sine(Builder& b, Value* x, bool is_cosine);
+inline constexpr double kLargestAngle = 0x1p17;
+
 }  // namespace plait::codegen

@@ -91,13 +91,15 @@ class Access {
       if (Value* wide = load_window(*window)) return rearrange(b_, wide, window->elements);
     }
     Value* result = llvm::Constant::getNullValue(vector_type(lanes_.width));
-    if (!is_lane_by_lane()) {
+    if (is_dynamic()) {
       return b_.CreateMaskedGather(result->getType(), lane_addresses(), alignment_, mask(), result);
     }
     for (int lane = 0; lane < lanes_.extent; ++lane) {
       if (!lanes_.active.may_hold(lane)) continue;
-      result =
-          b_.CreateInsertElement(result, read(element_, address(step_of(offset_, lane))), lane);
+      Value* from = is_lane_by_lane()
+                        ? address(step_of(offset_, lane))
+                        : b_.CreateGEP(element_, address(0), b_.lane_of(offset_.per_lane, lane));
+      result = b_.CreateInsertElement(result, read(element_, from), lane);
     }
     return result;
   }

@@ -12,6 +12,7 @@
 #include "plait/passes/accelerator.h"
 #include "plait/passes/graph.h"
 #include "plait/passes/memory.h"
+#include "plait/passes/packing.h"
 
 namespace plait {
 namespace {
@@ -61,8 +62,12 @@ bool may_grow_weights(const Job& job) { return is_llvm(job) && !saves_ram(job); 
 
 std::optional<ScheduleOptions> scheduling(const Job& job) {
   if (!job.is_on("auto_schedule")) return std::nullopt;
-  return ScheduleOptions{job.machine(), job.result.threads, job.is_on("pack_weights"), is_llvm(job),
-                         is_llvm(job) && job.is_on("add_prefetches")};
+  return ScheduleOptions{job.machine(),
+                         job.result.threads,
+                         job.is_on("pack_weights"),
+                         is_llvm(job),
+                         is_llvm(job) && job.is_on("add_prefetches"),
+                         job.options.runner_up};
 }
 
 // The later passes see a step's nests inside its scan's loop.
@@ -86,11 +91,12 @@ GroupedProgram compile_step(const Graph& step, const std::string& prefix, Job& o
 bool avoids_floats(const Job& job) { return !is_llvm(job) || job.options.accelerator; }
 
 bool wants_signed(const Job& job) {
-  const auto& accelerator = job.options.accelerator;
-  if (!accelerator) return job.machine().dot_unit != DotUnit::None;
-  return std::ranges::none_of(accelerator->primitives, [](const auto& primitive) {
-    return std::ranges::any_of(
-        primitive.operands, [](const auto& operand) { return is_unsigned(operand.symbol->dtype); });
+  const auto& device = job.options.accelerator;
+  if (!device) return job.machine().dot_unit != DotUnit::None;
+  return std::ranges::none_of(device->primitives, [](const auto& primitive) {
+    return std::ranges::any_of(primitive.operands, [](const auto& operand) {
+      return operand.role == accelerator::Role::Tensor && is_unsigned(operand.symbol->dtype);
+    });
   });
 }
 
@@ -112,6 +118,7 @@ void run_offload(Job& job) {
 }
 
 void run_narrow_products(Job& job) {
+  fold_into(job, fill_dot_products(job.graph, job.machine().vector_dot));
   const Graph narrow = narrow_products(job.graph, job.machine().vector_dot);
   fold_into(job, job.is_on("fuse") ? fuse(narrow) : narrow);
 }
@@ -129,6 +136,23 @@ void run_winograd(Job& job) {
 
 void run_recompute(Job& job) {
   job.graph = recompute(job.graph, job.machine(), job.result.intermediates);
+}
+
+// A schedule by hand was written for packed operands only if it names some.
+bool may_pack(const Job& job) {
+  const Schedules& by_hand = job.options.schedules;
+  const auto is_packed = [](const auto& entry) {
+    return entry.first.find(kPackedSuffix) != std::string::npos;
+  };
+  return may_grow_weights(job) && job.is_on("auto_schedule") && job.is_on("choose_layouts") &&
+         job.prefix.empty() && (by_hand.empty() || std::ranges::any_of(by_hand, is_packed));
+}
+
+void run_packing(Job& job) {
+  LaidOutGraph packed =
+      pack_operands(job.graph, job.layouts, scheduling(job).value_or(ScheduleOptions()));
+  job.graph = std::move(packed.graph);
+  job.layouts = std::move(packed.layouts);
 }
 
 void run_fusion(Job& job) {
@@ -283,6 +307,7 @@ constexpr auto kPasses = std::to_array<Pass>({
 
     // Decide what is stored, and where.
     {"choose_layouts",      Optional,  [](Job& j) { j.layouts = choose_layouts(j.graph); }},
+    {"pack_operands",       Optional,  run_packing, "choose_layouts", may_pack},
     {"form_chains"},
     {"interleave_strips"},
     {"plan_fusion",         Required,  run_fusion, "choose_layouts"},

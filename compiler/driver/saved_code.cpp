@@ -46,8 +46,8 @@ auto fields(NearMiss& miss) {
 }
 
 auto fields(Report& report) {
-  auto& [kernels, copies, copied, arena, peak, weights, macs, offloaded, misses] = report;
-  return std::tie(kernels, copies, copied, arena, peak, weights, macs, offloaded, misses);
+  auto& [kernels, copies, copied, packed, arena, peak, weights, macs, offloaded, misses] = report;
+  return std::tie(kernels, copies, copied, packed, arena, peak, weights, macs, offloaded, misses);
 }
 
 auto fields(Contents& contents) {

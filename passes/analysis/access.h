@@ -65,6 +65,11 @@ bool is_contraction(const Expr& reduction);
 /// Only the winograd pass makes these.
 bool is_transform(const Expr& reduction);
 
+/// The `element` of such a reduction.
+inline Expr transformed(const Expr& transform) {
+  return transform->operands[0]->operands[1]->operands[0]->operands[1];
+}
+
 /// The integer sum inside a float one, or null. sum_in_blocks makes these, which are the only other
 /// reductions with one inside.
 Expr block_sum_in(const Expr& reduction);

@@ -46,7 +46,9 @@ bool can_end_chain(const Tensor& tensor) {
   return tensor->kind == TensorKind::Compute && tensor->size() > 0 && !is_wide(tensor);
 }
 
-bool can_be_chained(const Tensor& tensor) { return can_end_chain(tensor) && !is_view(tensor); }
+bool can_be_chained(const Tensor& tensor) {
+  return can_end_chain(tensor) && (!is_view(tensor) || tensor->tag.op == kPack);
+}
 
 std::unordered_set<Tensor> tensors_in(const std::vector<Chain>& chains) {
   std::unordered_set<Tensor> tensors;

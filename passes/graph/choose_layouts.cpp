@@ -33,7 +33,14 @@ std::optional<size_t> axis_of_weights(const Tensor& tensor) {
   const Expr product = term_of(reduction).value;
   const auto weights = std::ranges::find_if(product->operands, is_constant);
   if (weights == product->operands.end()) return std::nullopt;
-  return longest_axis(tensor, (*weights)->vars);
+  // The phases of a transposed convolution are no run of weights.
+  VarSet linear = (*weights)->vars;
+  std::erase_if(linear, [&](const Var& var) {
+    return std::ranges::any_of(indices_in(*weights),
+                               [&](const Index& index) { return !index.stride(var); });
+  });
+  const std::optional<size_t> axis = longest_axis(tensor, linear);
+  return axis ? axis : longest_axis(tensor, (*weights)->vars);
 }
 
 std::optional<size_t> axis_of_largest_operand(const Tensor& tensor, const Layouts& layouts) {
@@ -86,7 +93,7 @@ void keep_terms_together(const Expr& reduction, Layouts& layouts) {
 
 // A transform passes its channels through, and either its operand or its result is planes.
 void lay_out_transform(const Tensor& tensor, const Expr& transform, Layouts& layouts) {
-  const Expr operand = transform->operands[0]->operands[1]->operands[0]->operands[1];
+  const Expr operand = transformed(transform);
   if (operand->tensor && operand->indices.size() > 2 && operand->indices[1] == transform->axes[0]) {
     layouts[operand->tensor].plane_axes = 2;
     layouts[operand->tensor].innermost = operand->indices.size() - 1;
@@ -100,6 +107,13 @@ void lay_out_transform(const Tensor& tensor, const Expr& transform, Layouts& lay
 
 }  // namespace
 
+std::optional<size_t> preferred_axis(const Tensor& tensor, const Layouts& layouts) {
+  if (const Expr reduction = find_reduction(tensor->body); reduction && is_transform(reduction))
+    return longest_axis(tensor, transformed(reduction)->indices.back().vars());
+  const std::optional<size_t> axis = axis_of_weights(tensor);
+  return axis ? axis : axis_of_largest_operand(tensor, layouts);
+}
+
 Layouts choose_layouts(const Graph& graph) {
   const std::unordered_set<Tensor> row_major = row_major_tensors(graph);
   Layouts layouts;
@@ -112,9 +126,8 @@ Layouts choose_layouts(const Graph& graph) {
     if (reduction) keep_terms_together(reduction, layouts);
     if (row_major.contains(tensor)) layouts.erase(tensor);
     if (transforms || row_major.contains(tensor)) continue;
-    std::optional<size_t> axis = axis_of_weights(tensor);
-    if (!axis) axis = axis_of_largest_operand(tensor, layouts);
-    if (axis) layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};
+    if (const std::optional<size_t> axis = preferred_axis(tensor, layouts))
+      layouts[tensor] = {*axis, block_between_parts(tensor, *axis)};
   }
   return layouts;
 }

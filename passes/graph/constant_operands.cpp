@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include <span>
 #include "analysis/access.h"
 #include "analysis/subexpressions.h"
 #include "graph/inlining.h"
@@ -20,6 +21,19 @@ Interval scan(const Array& array) {
     range = {std::min<int64_t>(range.min, value), std::max<int64_t>(range.max, value)};
   }
   return range;
+}
+
+bool all_finite(const Array& array) {
+  bool finite = true;
+  const int64_t size = array.size();
+  if (array.dtype == DType::Float32) {
+    for (const float value : std::span(reinterpret_cast<const float*>(array.data.get()), size)) {
+      finite &= std::isfinite(value);
+    }
+    return finite;
+  }
+  for (int64_t i = 0; i < size; ++i) finite &= std::isfinite(array.get(i).as_float());
+  return finite;
 }
 
 // After how many steps `value` repeats, as the phases of a transposed convolution do.
@@ -46,6 +60,19 @@ std::optional<Interval> range_of_weights(const Expr& weights) {
     case DType::Int16: return scan<int16_t>(array);
     case DType::Int32: return scan<int32_t>(array);
     default: return std::nullopt;
+  }
+}
+
+bool is_finite(const Expr& expr) {
+  if (!is_float(expr->dtype)) return true;
+  switch (expr->kind) {
+    case ExprKind::Literal: return std::isfinite(expr->value.as_float());
+    case ExprKind::Read:
+      return expr->tensor->kind == TensorKind::Constant && all_finite(expr->tensor->data);
+    case ExprKind::Cast:
+      return !is_half(expr->dtype) && expr->operands[0]->dtype < expr->dtype &&
+             is_finite(expr->operands[0]);
+    default: return false;
   }
 }
 

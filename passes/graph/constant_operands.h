@@ -22,6 +22,9 @@ bool spans(const Expr& wide, const Expr& narrow);
 /// Holds 0 and every value of a Read of a constant. None if it is of no narrow integer.
 std::optional<Interval> range_of_weights(const Expr& weights);
 
+/// Whether `expr` is known never to be infinite or NaN.
+bool is_finite(const Expr& expr);
+
 /// No value of a constant expression is greater in magnitude. Infinity or NaN if that is unknown.
 double magnitude_bound(const Expr& constant);
 

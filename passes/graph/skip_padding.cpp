@@ -3,42 +3,14 @@
 //   sum(k: (i + k >= 1 ? x[i + k - 1] : 0) * w[k])   =>   sum(k: i + k >= 1 ? x[..] * w[k] : 0)
 //
 // Zero times infinity is NaN, so the other factor must be known to be finite.
-#include <cmath>
-#include <span>
-
 #include "analysis/access.h"
+#include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/graph.h"
 
 namespace plait {
 namespace {
-
-bool all_finite(const Array& array) {
-  bool finite = true;
-  const int64_t size = array.size();
-  if (array.dtype == DType::Float32) {
-    for (const float value : std::span(reinterpret_cast<const float*>(array.data.get()), size)) {
-      finite &= std::isfinite(value);
-    }
-    return finite;
-  }
-  for (int64_t i = 0; i < size; ++i) finite &= std::isfinite(array.get(i).as_float());
-  return finite;
-}
-
-bool is_finite(const Expr& expr) {
-  if (!is_float(expr->dtype)) return true;
-  switch (expr->kind) {
-    case ExprKind::Literal: return std::isfinite(expr->value.as_float());
-    case ExprKind::Read:
-      return expr->tensor->kind == TensorKind::Constant && all_finite(expr->tensor->data);
-    case ExprKind::Cast:
-      return !is_half(expr->dtype) && expr->operands[0]->dtype < expr->dtype &&
-             is_finite(expr->operands[0]);
-    default: return false;
-  }
-}
 
 std::optional<GuardedTerm> without_zero_padding(const Expr& expr) {
   if (expr->kind == ExprKind::Cast) {

@@ -22,6 +22,10 @@ constexpr int64_t kMaxSharers = 64;
 constexpr int64_t kFewSharers = 2;
 constexpr int64_t kMinPanelBytes = 1024;
 constexpr int64_t kMinSteps = 8;
+constexpr int64_t kMaxShortLoop = 2;
+// A token of a 4-bit decoder took 3.0 ms with this, 3.4 with half or four times as much, and 3.6
+// with none.
+constexpr int64_t kStreamAhead = 8192;
 // A vector that is spread over more lines is left to the hardware.
 constexpr int64_t kMaxLines = 16;
 
@@ -41,6 +45,13 @@ bool any_in(const Stmt& stmt, bool (*test)(const Stmt&)) {
 bool is_one_step(const Stmt& body) {
   return !any_in(body,
                  [](const Stmt& stmt) { return stmt->kind == StmtKind::For && !is_in_tile(stmt); });
+}
+
+// The same, but for short loops, such as that over the fields of a block of weights.
+bool is_short_step(const Stmt& body) {
+  return !any_in(body, [](const Stmt& stmt) {
+    return stmt->kind == StmtKind::For && !is_in_tile(stmt) && stmt->var.extent() > kMaxShortLoop;
+  });
 }
 
 Stmt without_hints(const Stmt& tile) {
@@ -92,18 +103,35 @@ class Prefetcher {
     std::vector<Stmt> children;
     for (const Stmt& child : stmt->children) {
       Stmt weights;
-      if (is_loop && is_one_step(child)) {
+      if (is_loop && is_short_step(child)) {
         visit(child, [&](const Stmt& each) {
           if (is_hint(each) && each->buffer->space == Space::Constant) weights = each;
         });
       }
-      children.push_back(block({weights ? hints_for_panel(weights) : block({}), place(child)}));
+      Stmt hints = block({});
+      if (weights)
+        hints = is_one_step(child) ? hints_for_panel(weights) : hints_for_stream(weights);
+      children.push_back(block({hints, place(child)}));
     }
     if (is_loop) loops_.pop_back();
     return rebuild(stmt, children);
   }
 
  private:
+  // A step that reads a whole block of weights can afford a hint for each of its lines.
+  Stmt hints_for_stream(const Stmt& weights) const {
+    const Index& offset = weights->index;
+    VarSet inner = offset.vars();
+    std::erase_if(inner, [&](const Var& var) { return contains(loops_, var); });
+    const int64_t stride = offset.stride(loops_.back()).value_or(0);
+    const int64_t size = byte_size(weights->buffer->dtype);
+    std::vector<Stmt> hints;
+    for (int64_t i = 0; i < stride && stride * size <= kMaxLines * kAlignment;
+         i += kAlignment / size)
+      hints.push_back(
+          prefetch(weights->buffer, span_of(offset, inner).min + i + (kStreamAhead / size)));
+    return block(hints);
+  }
   Stmt hints_for_panel(const Stmt& weights) const {
     const Index& offset = weights->index;
     const auto moves = [&](const Var& var) { return offset.depends_on(var); };

@@ -35,34 +35,6 @@ Buffer buffer_for(const Tensor& tensor, Space space) {
   return make_buffer(tensor->name, tensor->dtype, tensor->size(), space);
 }
 
-Place laid_out(const Tensor& tensor, const Layouts& layouts) {
-  const auto found = layouts.find(tensor);
-  const Space space = found != layouts.end() && found->second.window ? Space::Local : Space::Arena;
-  if (found == layouts.end() || tensor->size() == 0 || tensor->shape.empty()) {
-    return row_major(tensor, buffer_for(tensor, space));
-  }
-  const Layout& layout = found->second;
-  const Shape stored = layout.window.value_or(tensor->shape);
-  const std::vector<Var> axes = make_axes(tensor->shape);
-  const auto position = [&](size_t axis) { return floor_mod(axes[axis], stored[axis]); };
-  const int64_t run = layout.block > 0 ? layout.block : stored[layout.innermost];
-  Index offset = floor_mod(position(layout.innermost), run);
-  const int64_t line = kAlignment / byte_size(tensor->dtype);
-  const bool is_crowded = layout.has_spaced_runs && run % (64 * line) == 0 && run < tensor->size();
-  int64_t size = is_crowded ? run + line : run;
-  // A long row of a ring starts on a line, so that no store straddles two.
-  if (layout.window && run > kMinAlignedLines * line) size = round_up(size, line);
-  for (size_t axis = axes.size(); axis-- > 0;) {
-    if (axis + 1 == layout.plane_axes && size % (4 * line) == 0) size += line;
-    if (axis == layout.innermost) continue;
-    offset = offset + position(axis) * size;
-    size *= stored[axis];
-  }
-  offset = offset + floor_div(position(layout.innermost), run) * size;
-  size *= stored[layout.innermost] / run;
-  return {make_buffer(tensor->name, tensor->dtype, size, space), axes, offset};
-}
-
 // Callers expect a view from these. Any other operator reads its input in order only for some
 // arguments, as a resize to the same size does, and its result must outlive the input's next frame.
 bool gives_views(const std::string& op) {
@@ -149,6 +121,34 @@ Address Place::at(const std::vector<Index>& indices) const {
   return {buffer, position};
 }
 
+Place laid_out(const Tensor& tensor, const Layouts& layouts) {
+  const auto found = layouts.find(tensor);
+  const Space space = found != layouts.end() && found->second.window ? Space::Local : Space::Arena;
+  if (found == layouts.end() || tensor->size() == 0 || tensor->shape.empty()) {
+    return row_major(tensor, buffer_for(tensor, space));
+  }
+  const Layout& layout = found->second;
+  const Shape stored = layout.window.value_or(tensor->shape);
+  const std::vector<Var> axes = make_axes(tensor->shape);
+  const auto position = [&](size_t axis) { return floor_mod(axes[axis], stored[axis]); };
+  const int64_t run = layout.block > 0 ? layout.block : stored[layout.innermost];
+  Index offset = floor_mod(position(layout.innermost), run);
+  const int64_t line = kAlignment / byte_size(tensor->dtype);
+  const bool is_crowded = layout.has_spaced_runs && run % (64 * line) == 0 && run < tensor->size();
+  int64_t size = is_crowded ? run + line : run;
+  // A long row of a ring starts on a line, so that no store straddles two.
+  if (layout.window && run > kMinAlignedLines * line) size = round_up(size, line);
+  for (size_t axis = axes.size(); axis-- > 0;) {
+    if (axis + 1 == layout.plane_axes && size % (4 * line) == 0) size += line;
+    if (axis == layout.innermost) continue;
+    offset = offset + position(axis) * size;
+    size *= stored[axis];
+  }
+  offset = offset + floor_div(position(layout.innermost), run) * size;
+  size *= ceil_div(stored[layout.innermost], run);
+  return {make_buffer(tensor->name, tensor->dtype, size, space), axes, offset};
+}
+
 Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_views) {
   const std::vector<Tensor> order = topological_order(graph);
   const OpaqueNeeds needs(order);
@@ -190,7 +190,7 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
       places[tensor] = needs.concern(tensor) ? dense(tensor, buffer_for(tensor, Space::Arena))
                                              : laid_out(tensor, layouts);
     }
-    if (alias_views) place_parts(tensor, needs, places);
+    if (alias_views && tensor->tag.op != kPack) place_parts(tensor, needs, places);
   }
   return places;
 }

@@ -106,7 +106,8 @@ class Flipper {
           !has_literal(node->operands[0], Op::Sub))
         return node;
       const Expr& inner = node->operands[0];
-      return inner->operands[0] - (inner->operands[1] + node->operands[1]);
+      const Expr amount = inner->operands[1] + node->operands[1];
+      return amount == literal(node->dtype, 0) ? inner->operands[0] : inner->operands[0] - amount;
     });
     return rewrite(shifted, [&](const Expr& node) {
       const auto found = flipped_.find(node->tensor);

@@ -26,7 +26,9 @@ constexpr int kMaxPieces = 64;
 Expr outermost_choice(const Expr& value) {
   Expr choice;
   visit(value, [&](const Expr& node) {
-    const bool chooses = node->kind == ExprKind::If || node->kind == ExprKind::Select;
+    const bool is_extreme = (is_apply(node, Op::Min) || is_apply(node, Op::Max)) &&
+                            std::ranges::none_of(node->operands, is_constant);
+    const bool chooses = node->kind == ExprKind::If || node->kind == ExprKind::Select || is_extreme;
     if (chooses && is_float(node->dtype) && !is_constant(node)) choice = node;
   });
   return choice;
@@ -43,6 +45,12 @@ Expr compare_integers(const Expr& test) {
   const Expr& steps = form->terms[0].integer;
   const Expr zero = literal(steps->dtype, 0);
   return is_on_left ? apply(test->op, steps, zero) : apply(test->op, zero, steps);
+}
+
+bool rises_with(const Expr& value, const Expr& part) {
+  const Expr any = cast(DType::Float32, read(placeholder("any", DType::Int32, {}), {}));
+  const std::optional<Linear> form = linearize(replaced(value, part, any));
+  return form && form->terms.size() == 1 && finite_value(form->terms[0].factor).value_or(0) > 0;
 }
 
 class Requantizer {
@@ -77,16 +85,19 @@ class Requantizer {
         constant("table", evaluate_({.outputs = {{"table", entries}}})[0]), elements[0]);
   }
 
-  // A concatenation, a pad, or a slope for the negative values.
+  // A concatenation, a pad, a maximum of two, or a slope for the negative values.
   Expr in_pieces(const Expr& value) {
     const Expr choice = outermost_choice(value);
     if (!choice) return {};
     const bool is_select = choice->kind == ExprKind::Select;
     const Expr test = is_select ? compare_integers(choice->operands[0]) : Expr();
     if (is_select && !test) return {};
+    // A maximum passes only through what never falls.
+    if (choice->kind == ExprKind::Apply && !rises_with(value, choice)) return {};
     const auto then = convert(replaced(value, choice, choice->operands[is_select ? 1 : 0]));
     const auto otherwise = then ? convert(replaced(value, choice, choice->operands.back())) : then;
     if (!then || !otherwise) return {};
+    if (choice->kind == ExprKind::Apply) return apply(choice->op, then->value, otherwise->value);
     return is_select ? select(test, then->value, otherwise->value)
                      : if_then_else(choice->indices, then->value, otherwise->value);
   }

@@ -98,6 +98,7 @@ class Scheduler {
   void tile_result() {
     for (const Var& axis : pattern_.axes) {
       int64_t size = axis == tile_.row_axis ? tile_.rows : 0;
+      if (axis == tile_.column_axis) size = tile_.columns;
       if (axis == tile_.vector_axis) size = tile_.vectors * tile_.lanes;
       const std::string& name = axis.name();
       if (size > 0) steps_.emplace_back(step::Split{"out", name, name + ".o", name + ".i", size});
@@ -116,15 +117,24 @@ class Scheduler {
     std::vector<std::string> order;
     order.reserve(outer_.size());
     for (const OuterLoop& loop : outer_) order.push_back(loop.name);
-    finish_with_tile("out", order, tile_.row_axis ? tile_.row_axis.name() + ".i" : "",
+    finish_with_tile("out", order, unrolled_loops(".i"),
                      sums_lanes() ? "" : tile_.vector_axis.name() + ".i");
+  }
+
+  // Those of the tile's rows and columns.
+  std::vector<std::string> unrolled_loops(const char* suffix) const {
+    std::vector<std::string> loops;
+    for (const Var& axis : {tile_.row_axis, tile_.column_axis}) {
+      if (axis) loops.push_back(axis.name() + suffix);
+    }
+    return loops;
   }
 
   // Orders a stage's loops as `order`, then the tile's rows, vectors, `terms` and lanes.
   void finish_with_tile(const std::string& stage, std::vector<std::string> order,
-                        const std::string& rows, const std::string& columns,
+                        const std::vector<std::string>& rows, const std::string& columns,
                         const std::string& terms = "") {
-    if (!rows.empty()) order.push_back(rows);
+    order.insert(order.end(), rows.begin(), rows.end());
     if (!columns.empty()) {
       steps_.emplace_back(step::Split{stage, columns, columns + ".v", columns + ".l", tile_.lanes});
       order.push_back(columns + ".v");
@@ -133,7 +143,7 @@ class Scheduler {
     }
     steps_.emplace_back(step::Reorder{stage, order});
     if (!terms.empty()) steps_.emplace_back(step::Dot{stage, terms});
-    if (!rows.empty()) steps_.emplace_back(step::Unroll{stage, rows});
+    for (const std::string& loop : rows) steps_.emplace_back(step::Unroll{stage, loop});
     if (!columns.empty()) {
       steps_.emplace_back(step::Unroll{stage, columns + ".v"});
       steps_.emplace_back(step::Vectorize{stage, columns + ".l"});
@@ -225,8 +235,9 @@ class Scheduler {
 
   std::vector<Var> axes_outside_tile() const {
     std::vector<Var> axes = pattern_.axes;
-    std::erase_if(
-        axes, [&](const Var& axis) { return axis == tile_.row_axis || axis == tile_.vector_axis; });
+    std::erase_if(axes, [&](const Var& axis) {
+      return axis == tile_.row_axis || axis == tile_.vector_axis || axis == tile_.column_axis;
+    });
     return axes;
   }
 
@@ -260,12 +271,12 @@ class Scheduler {
   std::string add_subtotals(const SumLevel& total, const std::string& columns) {
     std::vector<std::string> order = names_of(total.loops);
     for (const Var& axis : axes_outside_tile()) order.push_back(axis.name());
-    std::string rows;
+    std::vector<std::string> rows = unrolled_loops("");
     if (tile_.row_axis) {
       const std::string& name = tile_.row_axis.name();
-      rows = name + ".i";
+      rows[0] = name + ".i";
       order.push_back(name + ".o");
-      steps_.emplace_back(step::Split{total.stage, name, order.back(), rows, tile_.rows});
+      steps_.emplace_back(step::Split{total.stage, name, order.back(), rows[0], tile_.rows});
     }
     finish_with_tile(total.stage, order, rows, columns);
     return order.back();
@@ -283,7 +294,7 @@ class Scheduler {
       names.back() = name + ".o";
       steps_.emplace_back(step::Split{stage, name, names.back(), terms, pattern_.terms});
     }
-    finish_with_tile(stage, names, tile_.row_axis ? tile_.row_axis.name() : "", columns, terms);
+    finish_with_tile(stage, names, unrolled_loops(""), columns, terms);
     if (!reduced.empty()) prefetch_weights(stage);
     if (!reduced.empty() && !is_fallback(pattern_.gate) && lengths_of(pattern_.reduced).is_fixed())
       unroll_steps(stage, names.back(), reduced.back().extent() / pattern_.terms);
@@ -315,7 +326,7 @@ class Scheduler {
   }
 
   void unroll_steps(const std::string& stage, const std::string& loop, int64_t steps) {
-    const int64_t updates = tile_.rows * tile_.vectors;
+    const int64_t updates = tile_.rows * tile_.vectors * tile_.columns;
     // A short innermost loop, such as a row of taps, shares its loads once it is unrolled.
     if (steps <= 8 && steps * updates <= kMaxUnrolledUpdates) {
       steps_.emplace_back(step::Unroll{stage, loop});

@@ -317,6 +317,14 @@ class Lowering {
       }
       return innermost;
     });
+    // The last vector of one row of sums must not reach into the next, or neither is a register.
+    if (stage.plan.reduces() && !stage.point.empty() &&
+        stage.plan.loops.back().kind == LoopKind::Vector) {
+      const size_t last = stage.storage_order.back();
+      if (stage.point[last].stride(stage.loops.back()) == 1 && stage.ring_axis != last)
+        stage.stored[last].extent =
+            round_up(stage.stored[last].extent, stage.loops.back().extent());
+    }
     int64_t size = 1;
     for (const Span& span : stage.stored) size *= span.extent;
     stage.buffer = make_buffer(stage.plan.name, stage.plan.body->dtype, size, Space::Local);

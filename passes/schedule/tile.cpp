@@ -5,7 +5,7 @@
 #include "schedule/tile.h"
 
 #include <algorithm>
-#include <limits>
+
 #include <numeric>
 
 #include "analysis/access.h"
@@ -39,6 +39,16 @@ constexpr double kShareOfLongRuns = 0.25;
 constexpr double kLightCycles = 2.5;
 constexpr int64_t kLightVectors = 4;
 constexpr int64_t kMinLightSteps = 16;
+constexpr int64_t kMaxDoubledLanes = 16;
+// Addresses this far apart, or a multiple of it, compete for the same few sets of the second-level
+// cache.
+constexpr int64_t kCrowdingStride = 16384;
+// The hardware fetches ahead only within a page, so a line that is alone in its page is waited for.
+constexpr int64_t kPageBytes = 4096;
+constexpr int64_t kFollowedPages = 32;
+constexpr double kUnfetchedLineCycles = 12;
+// Masks on the sums, or versions of the tile for the edges.
+constexpr double kPaddedLanesPenalty = 1.15;
 
 // Instructions to move one vector.
 double access_cost(const Index& offset, const Var& axis, int64_t lanes) {
@@ -64,6 +74,15 @@ Expr without_shifts(const Expr& value) {
     return field ? field->byte : node;
   });
 }
+
+// Nor does a loaded subscript halve the lanes of what it selects.
+Expr without_subscripts(const Expr& value) {
+  return rewrite(value, [](const Expr& node) {
+    return node->buffer && node->indices[0].is_checked() ? load(node->buffer, 0) : node;
+  });
+}
+
+bool is_elementary(const Expr& node) { return node->op >= Op::Exp && node->op <= Op::Cos; }
 
 bool uses(const Expr& value, const Var& axis) { return axis && depends_on(value, axis); }
 
@@ -119,10 +138,10 @@ class TileChooser {
       if (node->kind != ExprKind::Literal && !is_passing)
         widest = std::max(widest, byte_size(node->dtype));
     };
-    visit(pattern.epilogue, widen);
-    for (const Operand& operand : pattern.operands) visit(without_shifts(operand.value), widen);
+    visit(without_subscripts(pattern.epilogue), widen);
+    for (const Operand& operand : pattern.operands)
+      visit(without_subscripts(without_shifts(operand.value)), widen);
     lanes_ = std::max(options.machine.vector_bytes / widest, 1);
-    best_.cycles = std::numeric_limits<double>::infinity();
   }
 
   Tile choose() {
@@ -140,7 +159,7 @@ class TileChooser {
           try_sizes({vector_axis, row_axis, lanes_});
       }
     }
-    return best_;
+    return ranking_.empty() ? Tile{} : ranking_.back();
   }
 
  private:
@@ -164,11 +183,11 @@ class TileChooser {
     return has_edges(vector_axis) && has_edges(row_axis);
   }
 
-  Price price_of(const Expr& value, const Var& axis) const {
+  Price price_of(const Expr& value, const Var& axis, int64_t width = 0) const {
     Price price{.operations = count_operations(value)};
     for (const Expr& load : find_all(value, ExprKind::Load)) {
       const bool is_packed = options_.packs_weights && is_constant(load);
-      price.loads += is_packed ? 1 : access_cost(load->indices[0], axis, lanes_);
+      price.loads += is_packed ? 1 : access_cost(load->indices[0], axis, std::max(width, lanes_));
     }
     // Bytes that meet halfwords are widened as they are loaded.
     if (adds_separately() && value->dtype == DType::Int8)
@@ -216,11 +235,70 @@ class TileChooser {
     int64_t bytes = byte_size(value->dtype);
     for (const Var& axis : pattern_.reduced) bytes *= uses(value, axis) ? pattern_.extent(axis) : 1;
     if (uses(value, tile.vector_axis)) bytes *= tile.vectors * tile.lanes;
-    return bytes * (uses(value, tile.row_axis) ? tile.rows : 1);
+    return bytes * (uses(value, tile.row_axis) ? tile.rows : 1) *
+           (uses(value, tile.column_axis) ? tile.columns : 1);
+  }
+
+  // How many runs of `value` one tile reads that are far apart, and the bytes between them.
+  std::pair<int64_t, int64_t> distant_runs(const Expr& value, const Tile& tile) const {
+    std::pair<int64_t, int64_t> runs{1, 0};
+    if (value->kind != ExprKind::Load || is_constant(value) || pattern_.operands.size() < 2)
+      return runs;
+    for (const Var& axis : pattern_.reduced) {
+      const int64_t stride =
+          std::abs(value->indices[0].stride(axis).value_or(0)) * byte_size(value->dtype);
+      if (axis != tile.vector_axis && stride > kAlignment)
+        runs = std::max(runs, {pattern_.extent(axis), stride});
+    }
+    return runs;
+  }
+
+  double cycles_waited_for(const Expr& value, const Tile& tile) const {
+    const auto [count, stride] = distant_runs(value, tile);
+    if (count <= kFollowedPages || stride < kPageBytes) return 0;
+    const Interval range = value->indices[0].range();
+    const int64_t bytes = (range.max - range.min) * byte_size(value->dtype);
+    const double read =
+        std::min(static_cast<double>(bytes),
+                 pattern_.points(pattern_.axes_of(value)) * byte_size(value->dtype));
+    return read > static_cast<double>(options_.machine.caches.l2_bytes)
+               ? read / kAlignment * kUnfetchedLineCycles
+               : 0;
+  }
+
+  // What a staged operand is made for: each panel of weights, where those are too many to keep.
+  double times_staged(const Expr& value, const Tile& tile) const {
+    const auto is_kept = [&](const Operand& other) {
+      return other.value != value && tile.row_axis && !uses(other.value, tile.row_axis) &&
+             uses(other.value, tile.vector_axis) &&
+             2 * pattern_.points(pattern_.axes_of(other.value)) * byte_size(other.value->dtype) >
+                 static_cast<double>(options_.machine.caches.l2_bytes);
+    };
+    const bool repeats =
+        !uses(value, tile.vector_axis) && std::ranges::any_of(pattern_.operands, is_kept);
+    return repeats ? static_cast<double>(
+                         ceil_div(pattern_.extent(tile.vector_axis), tile.vectors * tile.lanes))
+                   : 1;
+  }
+
+  // A dot product's operand is made a whole vector of bytes at a time.
+  double cycles_to_stage(const Expr& value, const Tile& tile) const {
+    const std::vector<Var> own = pattern_.axes_of(value);
+    if (own.empty()) return 0;
+    const bool is_grouped = contains(own, pattern_.grouped) && !is_constant(value);
+    Var axis =
+        contains(own, tile.vector_axis) ? tile.vector_axis : cheapest_axis(value, own, lanes_);
+    if (is_grouped) axis = pattern_.grouped;
+    const int64_t width = lanes_ * (is_grouped ? pattern_.terms : 1);
+    const Price price = price_of(value, axis, width);
+    const double vectors = pattern_.points(own) / static_cast<double>(pattern_.extent(axis)) *
+                           static_cast<double>(ceil_div(pattern_.extent(axis), width));
+    return vectors * (price.loads + price.operations + 2) / costs_.issue_width;
   }
 
   void try_sizes(Tile tile) {
     prices_.clear();
+    once_staged_.assign(pattern_.operands.size(), std::nullopt);
     for (const Operand& operand : pattern_.operands) {
       prices_.push_back(price_of(operand.value, tile.vector_axis));
     }
@@ -234,9 +312,11 @@ class TileChooser {
           pattern_.extent(tile.vector_axis) >= kMinLightSteps * kLightVectors * lanes_) {
         tile.vectors = kLightVectors;
       }
+      if (options_.shuffles) widen_map(tile);
       return consider(tile);
     }
 
+    if (sums_lanes(tile) && tile.row_axis && pattern_.operands.size() == 2) try_columns(tile);
     // Where each accumulator has operands of its own, those need registers too.
     const bool shares_operands =
         std::ranges::none_of(pattern_.operands, [&](const Operand& operand) {
@@ -259,6 +339,40 @@ class TileChooser {
     }
   }
 
+  // Two vectors of a long function overlap their steps. Several of a row that is looked up share
+  // the check of its subscript.
+  void widen_map(Tile& tile) const {
+    const int64_t vectors = pattern_.extent(tile.vector_axis) / lanes_;
+    const auto is_looked_up = [&](const Expr& load) {
+      return load->indices[0].is_checked() && load->indices[0].stride(tile.vector_axis) == 1;
+    };
+    if (std::ranges::any_of(find_all(pattern_.epilogue, ExprKind::Apply), is_elementary)) {
+      if (vectors >= kMinLightSteps && lanes_ <= kMaxDoubledLanes) tile.lanes *= 2;
+    } else if (std::ranges::any_of(find_all(pattern_.epilogue, ExprKind::Load), is_looked_up)) {
+      tile.vectors = std::clamp<int64_t>(vectors, 1, kMaxVectors);
+    }
+  }
+
+  // Both factors lie along the sum, so each vector of one meets several of the other.
+  void try_columns(Tile tile) {
+    const Expr& left = pattern_.operands[0].value;
+    const Expr& right = pattern_.operands[1].value;
+    if (uses(left, tile.row_axis) == uses(right, tile.row_axis) || pattern_.is_free(tile.row_axis))
+      return;
+    for (const Var& axis : pattern_.axes) {
+      if (pattern_.is_free(axis) || uses(left, axis) == uses(right, axis) ||
+          uses(left, axis) == uses(left, tile.row_axis))
+        continue;
+      tile.column_axis = axis;
+      for (tile.columns = 2; tile.columns <= std::min(kMaxVectors, axis.extent()); ++tile.columns) {
+        for (tile.rows = 2; tile.rows <= std::min(kMaxVectors, tile.row_axis.extent());
+             ++tile.rows) {
+          if ((tile.rows + 1) * tile.columns < options_.machine.vector_registers) consider(tile);
+        }
+      }
+    }
+  }
+
   // Whether too many of the tile's rows of `value` fall in one set of the first-level cache.
   bool crowds_one_set(const Expr& value, const Tile& tile) const {
     if (!tile.row_axis || value->kind != ExprKind::Load) return false;
@@ -273,12 +387,14 @@ class TileChooser {
                      int64_t rows) const {
     double loads = 0;
     double overhead = 0.5;
-    auto operations = static_cast<double>(vectors * rows * (adds_separately() ? 2 : 1));
+    auto operations =
+        static_cast<double>(vectors * rows * tile.columns * (adds_separately() ? 2 : 1));
     for (size_t i = 0; i < prices.size(); ++i) {
       const Expr& value = pattern_.operands[i].value;
       const bool is_vector = uses(value, tile.vector_axis);
       const auto copies =
-          static_cast<double>((is_vector ? vectors : 1) * (uses(value, tile.row_axis) ? rows : 1));
+          static_cast<double>((is_vector ? vectors : 1) * (uses(value, tile.row_axis) ? rows : 1) *
+                              (uses(value, tile.column_axis) ? tile.columns : 1));
       loads += copies * prices[i].loads;
       operations += copies * prices[i].operations;
       overhead += copies * (is_vector ? costs_.vector_load : costs_.broadcast);
@@ -319,6 +435,11 @@ class TileChooser {
         bytes <= l2_bytes * 5 / 8) {
       return kNoRoomAheadPenalty;
     }
+    const auto [runs, stride] = distant_runs(value, tile);
+    if (stride > 0 && std::min(runs, value == tile.banded ? kTermsInRun : runs) *
+                              std::gcd(stride, kCrowdingStride) >
+                          l2_bytes)
+      return kOutOfCachePenalty;
     if (crowds_one_set(value, tile)) return kCrowdedPenalty;
     return is_shared(value, tile) && bytes > l2_bytes * 5 / 8 ? kOutOfCachePenalty : 1;
   }
@@ -333,6 +454,13 @@ class TileChooser {
            });
   }
 
+  double staging_cycles(size_t operand, const Tile& tile) {
+    const Expr& value = pattern_.operands[operand].value;
+    std::optional<double>& once = once_staged_[operand];
+    if (!once) once = cycles_to_stage(value, tile);
+    return *once * times_staged(value, tile);
+  }
+
   void consider(Tile tile) {
     std::vector<Price> prices = prices_;
     std::vector<Expr> in_place;
@@ -344,9 +472,7 @@ class TileChooser {
       if (is_worth_staging(operand, prices[i], tile) &&
           panel_bytes(operand.value, tile) <= room_to_stage(operand.value)) {
         tile.staged.push_back(operand);
-        tile.cycles += pattern_.points(pattern_.axes_of(operand.value)) /
-                       static_cast<double>(lanes_) * (prices[i].loads + prices[i].operations) /
-                       costs_.issue_width;
+        tile.cycles += staging_cycles(i, tile);
         prices[i] = {.loads = 1};
       } else if (needs_staging(operand.value)) {
         penalty = kNoDotPenalty;
@@ -355,7 +481,17 @@ class TileChooser {
       }
     }
     tile.banded = operand_to_band(tile);
-    for (const Expr& value : in_place) penalty *= cache_penalty(value, tile);
+    for (const Expr& value : in_place) {
+      penalty *= cache_penalty(value, tile);
+      tile.cycles += cycles_waited_for(value, tile);
+    }
+    const auto tests_lanes = [&](const Index& test) { return test.depends_on(tile.vector_axis); };
+    if (pattern_.operands.size() > 1 && std::ranges::any_of(pattern_.conditions, tests_lanes))
+      penalty *= kPaddedLanesPenalty;
+    if (tile.column_axis) {
+      const int64_t extent = tile.column_axis.extent();
+      penalty *= static_cast<double>(ceil_div(extent, tile.columns)) / static_cast<double>(extent);
+    }
 
     const int64_t columns = pattern_.extent(tile.vector_axis);
     const int64_t all_vectors = ceil_div(columns, lanes_);
@@ -385,16 +521,21 @@ class TileChooser {
                                ? static_cast<double>(tile.vectors)
                                : static_cast<double>(all_vectors) / static_cast<double>(columns);
     tile.cycles += pattern_.points(pattern_.axes) * results * finish_cycles_;
-    if (tile.cycles < best_.cycles * 0.9999) best_ = std::move(tile);
+    const auto place = std::ranges::find_if(
+        ranking_, [&](const Tile& other) { return tile.cycles < other.cycles * 0.9999; });
+    if (place == ranking_.end() && ranking_.size() > options_.runner_up) return;
+    ranking_.insert(place, std::move(tile));
+    ranking_.resize(std::min(ranking_.size(), options_.runner_up + 1));
   }
 
   const Pattern& pattern_;
   const ScheduleOptions& options_;
   const Costs& costs_;
   int64_t lanes_ = 1;
-  Tile best_;
+  std::vector<Tile> ranking_;  // The best so far, in order.
   // For the vector axis being tried.
   std::vector<Price> prices_;
+  std::vector<std::optional<double>> once_staged_;
   double finish_cycles_ = 0;
 };
 

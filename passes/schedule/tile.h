@@ -52,6 +52,9 @@ struct Tile {
   int64_t lanes = 1;
   int64_t vectors = 1;
   int64_t rows = 1;
+  /// Where lanes are summed, each row may have several sums along this axis, which share its loads.
+  Var column_axis;
+  int64_t columns = 1;
   /// The operands that are worked out, or gathered, into scratch ahead of the reduction.
   std::vector<Operand> staged;
   /// If set, an operand whose panel is too long for the cache. A band of tiles then takes it one

@@ -28,6 +28,7 @@ void bind_emit(py::module_& module) {
       }))
       .def_readwrite("bounds", &Options::bounds)
       .def_readwrite("seed", &Options::seed)
+      .def_readwrite("runner_up", &Options::runner_up)
       .def_readwrite("io_in_arena", &Options::io_in_arena)
       .def_readwrite("ram_limit", &Options::ram_limit)
       .def_readwrite("accelerator", &Options::accelerator)

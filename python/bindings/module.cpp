@@ -60,9 +60,9 @@ py::dict describe(const Report& report) {
     copies.append(py::dict("op"_a = op, "bytes"_a = bytes, "reason"_a = reason));
   }
   py::dict result("kernels"_a = kernels, "copies"_a = copies,
-                  "copied_bytes"_a = report.copied_bytes, "arena_bytes"_a = report.arena_bytes,
-                  "weight_bytes"_a = report.weight_bytes, "macs"_a = report.macs,
-                  "offloaded_macs"_a = report.offloaded_macs);
+                  "copied_bytes"_a = report.copied_bytes, "packed_bytes"_a = report.packed_bytes,
+                  "arena_bytes"_a = report.arena_bytes, "weight_bytes"_a = report.weight_bytes,
+                  "macs"_a = report.macs, "offloaded_macs"_a = report.offloaded_macs);
   if (!report.near_misses) return result;
   py::list misses;
   for (const auto& [tensor, op, primitive, reason] : *report.near_misses) {

@@ -72,6 +72,12 @@ void expect_accurate(const Function& function) {
 TEST(Elementary, Exp) { expect_accurate({"exp", std::exp, {88.72284F, -87.33655F, -103.97208F}}); }
 TEST(Elementary, Log) { expect_accurate({"log", std::log, {1.0F, 0.7071068F, 0x1p-126F, 1e-42F}}); }
 TEST(Elementary, Tanh) { expect_accurate({"tanh", std::tanh, {0.625F, 9.011F, 10.0F}}); }
+TEST(Elementary, Sin) {
+  expect_accurate({"sin", std::sin, {0.7853982F, 3.1415927F, 0x1p17F, 103993.0F}});
+}
+TEST(Elementary, Cos) {
+  expect_accurate({"cos", std::cos, {0.7853982F, 1.5707964F, 0x1p17F, 52174.0F}});
+}
 TEST(Elementary, Erf) { expect_accurate({"erf", std::erf, {0.875F, 3.92F, 4.0F}}); }
 
 }  // namespace

@@ -66,6 +66,7 @@ LAYERS = {
     "matmul": lambda b, x, y: b.node("MatMul", flat(b, x, 2, 8, 21), flat(b, y, 2, 21, 8)),
     "add": lambda b, x, y: b.node("Add", x, y),
     "mul": lambda b, x, y: b.node("Mul", x, y),
+    "max": lambda b, x, y: b.node("Max", x, y),
     "concat": lambda b, x, y: b.node("Concat", x, y, axis=1),
     "average_pool": lambda b, x, _: b.node("AveragePool", x, kernel_shape=[3, 3], **SAME),
     "leaky_relu": lambda b, x, _: b.node("LeakyRelu", x, alpha=0.1),

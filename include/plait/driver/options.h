@@ -42,6 +42,8 @@ struct Options {
   std::shared_ptr<const accelerator::Accelerator> accelerator;
   /// These take the place of the automatic ones.
   Schedules schedules;
+  /// For checking the cost model: each nest takes the tile with this place in its ranking.
+  size_t runner_up = 0;
   /// Whether emitted weights go to a file that is mapped at run time.
   bool weights_file = false;
   /// Modules that are compiled with the same one share the weights that they have in common.

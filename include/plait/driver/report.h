@@ -25,6 +25,8 @@ struct Report {
   std::vector<KernelEntry> kernels;  // One for each call, in order.
   std::vector<CopyEntry> copies;
   int64_t copied_bytes = 0;
+  /// What pack_operands stores in another layout, because a product is then faster by more.
+  int64_t packed_bytes = 0;
   int64_t arena_bytes = 0;
   /// The most of the arena that any one call needs: no plan for these calls is smaller.
   int64_t peak_live_bytes = 0;

@@ -45,7 +45,8 @@ Graph fold_scales(const Graph& graph, const Evaluator& evaluate);
 Graph fold_requantization(const Graph& graph);
 /// Changes rounding, and what underflows.
 Graph defer_softmax(const Graph& graph);
-/// Leaves the converted weights for fold_constants.
+/// These leave the new weights for fold_constants.
+Graph fill_dot_products(const Graph& graph, VectorDot dot);
 Graph narrow_products(const Graph& graph, VectorDot dot);
 /// Changes rounding. The constants may grow to a multiple of `model_bytes`, the constant_bytes of
 /// the source.

@@ -26,6 +26,11 @@ struct Layout {
 using Layouts = std::unordered_map<Tensor, Layout>;
 
 Layouts choose_layouts(const Graph& graph);
+/// The axis that would be innermost if `tensor` were an intermediate.
+std::optional<size_t> preferred_axis(const Tensor& tensor, const Layouts& layouts);
+
+/// The tag of a copy in another layout, which pack_operands makes. It is not written in place.
+inline constexpr const char* kPack = "pack";
 
 /// Element `axes` of a tensor is at `offset` in `buffer`.
 struct Place {
@@ -36,6 +41,9 @@ struct Place {
   Address at(const std::vector<Index>& indices) const;
 };
 using Places = std::unordered_map<Tensor, Place>;
+
+/// In a buffer of its own.
+Place laid_out(const Tensor& tensor, const Layouts& layouts);
 
 /// With `alias_views`, a tensor that a view would only move is placed inside that view, and an
 /// output that is a contiguous part of an input stays there.

@@ -148,6 +148,8 @@ struct ScheduleOptions {
   /// Whether the generator keeps a tile in vector registers, and shuffles those. C does not.
   bool shuffles = false;
   bool prefetches = false;
+  /// Which tile to take, counting from the one with the best estimate.
+  size_t runner_up = 0;
 };
 /// Only the parallel steps depend on `threads`, so the results never do.
 Schedule auto_schedule(const Stages& stages, const ScheduleOptions& options);
