@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+PACKING_REASON = "stored in another layout, since a product then gains more than the copy costs"
+
 
 def printable(text: str) -> str:
     """The text with control characters spelled out, as in a Python string."""

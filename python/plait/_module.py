@@ -219,7 +219,8 @@ class Module(_Runnable):
     def report(self) -> dict[str, Any]:
         """What the program does: its kernels, remaining copies, memory and multiply-accumulates.
 
-        The names of kernels may change between versions.
+        `packed_bytes` counts operands that are stored in another layout to make a product faster.
+        They are not among the copies. The names of kernels may change between versions.
         """
         bounds = self._compiled.bounds()
         return self._compiled.report() | ({"bounds": bounds} if bounds else {})

@@ -10,7 +10,7 @@ from plait import _core
 from plait._cli.job import Job
 from plait._cli.terminal import note, print_table, progress_bar, say
 from plait._files import check_destination, replacing
-from plait._formats import format_bytes, format_shape
+from plait._formats import PACKING_REASON, format_bytes, format_shape
 from plait._graph import Graph
 from plait._html.explanation import Explanation
 from plait._html.page import render_page
@@ -107,6 +107,8 @@ def _print_report(
     print()
     say(f"kernels        {len(report['kernels'])}")
     say(f"copied         {format_bytes(report['copied_bytes'])}")
+    if packed := report["packed_bytes"]:
+        say(f"packed         {format_bytes(packed)}, {PACKING_REASON}")
     say(f"multiply-adds  {report['macs']:,}")
     if has_device:
         share = report["offloaded_macs"] / max(report["macs"], 1)

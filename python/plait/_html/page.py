@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from plait import _core
-from plait._formats import format_bytes
+from plait._formats import PACKING_REASON, format_bytes
 from plait._html.arena import ArenaPicture, lifetime
 from plait._html.drawing import draw
 from plait._html.explanation import Explanation, Kernel
@@ -81,6 +81,8 @@ def _summary(explanation: Explanation) -> Markup:
         "weights": format_bytes(report["weight_bytes"]),
         "multiply-adds": f"{report['macs']:,}",
     }
+    if report["packed_bytes"]:
+        figures["packed"] = format_bytes(report["packed_bytes"])
     if "near_misses" in report:
         figures["offloaded"] = f"{report['offloaded_macs'] / max(report['macs'], 1):.1%}"
     tiles = (element("div", element("dt", key), element("dd", figures[key])) for key in figures)
@@ -148,15 +150,15 @@ def _arena(explanation: Explanation) -> Markup:
 
 
 def _copies(explanation: Explanation) -> Markup:
+    packed = explanation.report["packed_bytes"]
+    packing = _note(f"Packed: {format_bytes(packed)}, {PACKING_REASON}.") if packed else None
     if not explanation.copies:
-        return _note("Nothing is copied.")
-    return table(
-        [">kernel", "operator", ">size", "reason"],
-        (
-            [_link(copy.kernel), copy.op, format_bytes(copy.bytes), name(copy.reason)]
-            for copy in explanation.copies
-        ),
+        return packing or _note("Nothing is copied.")
+    rows = (
+        [_link(copy.kernel), copy.op, format_bytes(copy.bytes), name(copy.reason)]
+        for copy in explanation.copies
     )
+    return join([table([">kernel", "operator", ">size", "reason"], rows), packing])
 
 
 def _near_misses(explanation: Explanation) -> Markup:
