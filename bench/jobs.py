@@ -32,13 +32,14 @@ EMPTY_CACHE: Arrays = {
 }
 
 
-def onnx_session(path: Path, threads: int) -> Any:
+def onnx_session(model: Path | bytes, threads: int, flush_subnormals: bool = False) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    options.add_session_config_entry("session.set_denormal_as_zero", str(int(flush_subnormals)))
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
 def load_peer(path: Path) -> Run:

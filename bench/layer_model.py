@@ -22,9 +22,12 @@ class UnrealisticError(Exception):
 
 
 class Layer:
+    """Draws sizes and values, and collects the nodes. Each tensor is known by its name."""
+
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
         self.label = ""
+        self.is_quantized = False
         self.feeds: dict[str, NDArray[Any]] = {}
         self._constants: list[onnx.TensorProto] = []
         self._nodes: list[onnx.NodeProto] = []
@@ -39,13 +42,10 @@ class Layer:
         return self.pick(value, max(value // unit * unit, least))
 
     def require(self, *shapes: Sequence[int], products: int = 0) -> None:
+        """Refuses a layer with these tensors and multiply-adds, unless it is realistic."""
         largest = max(map(math.prod, shapes))
-        is_empty = min(map(min, shapes)) < 1
-        if (
-            is_empty
-            or not _LEAST_ELEMENTS <= largest <= _MOST_ELEMENTS
-            or products > _MOST_PRODUCTS
-        ):
+        is_sized = min(map(min, shapes)) > 0 and _LEAST_ELEMENTS <= largest <= _MOST_ELEMENTS
+        if not is_sized or products > _MOST_PRODUCTS:
             raise UnrealisticError
 
     def values(self, *shape: int, scale: float = 1) -> NDArray[np.float32]:

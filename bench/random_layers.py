@@ -1,4 +1,7 @@
-"""Single layers at random, realistic shapes. A seed gives the same one on every machine."""
+"""Single layers at random, realistic shapes. A seed gives the same one on every machine.
+
+Any change to the order of the draws changes what the seeds stand for.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -47,20 +50,14 @@ def _product(
     """`op` on an input and constant weights. `around` wraps it, inside the model's ends."""
     input_shape, weight_shape = shapes
     if not is_int8:
-        weights = [layer.constant(layer.values(*weight_shape, scale=terms**-0.5))]
-        around(
-            lambda x: layer.node(op, x, *weights, **attributes),
-            layer.input(layer.values(*input_shape)),
-        )
+        w = layer.constant(layer.values(*weight_shape, scale=terms**-0.5))
+        x = layer.input(layer.values(*input_shape))
+        around(lambda x: layer.node(op, x, w, **attributes), x)
         return
     # Seven bits, since ONNX Runtime's products saturate without VNNI.
     steps = layer.constant(layer.random.integers(-63, 64, weight_shape, np.int8))
-    w = layer.node(
-        "DequantizeLinear",
-        steps,
-        layer.constant(np.float32(terms**-0.5 / 64)),
-        layer.constant(np.int8(0)),
-    )
+    weight_scale = layer.constant(np.float32(terms**-0.5 / 64)), layer.constant(np.int8(0))
+    w = layer.node("DequantizeLinear", steps, *weight_scale)
     scale = layer.constant(np.float32(0.02)), layer.constant(np.uint8(120))
 
     def quantized(x: str) -> str:
@@ -69,6 +66,7 @@ def _product(
 
     around(quantized, layer.input(layer.random.integers(0, 256, input_shape, np.uint8)))
     layer.label += ", int8"
+    layer.is_quantized = True
 
 
 def _matmul(layer: Layer) -> None:
@@ -77,18 +75,16 @@ def _matmul(layer: Layer) -> None:
     is_constant = layer.pick(True, False)
     left, right = [*batch, rows, terms], [*([] if is_constant else batch), terms, columns]
     layer.require(left, right, [*batch, rows, columns], products=math.prod(left) * columns)
-    layer.label = (
-        f"MatMul {_spell([*left, columns])}, {'constant' if is_constant else 'two inputs'}"
-    )
+    kind = "constant" if is_constant else "two inputs"
+    layer.label = f"MatMul {_spell([*left, columns])}, {kind}"
     if is_constant:
         _product(layer, "MatMul", [left, right], terms, layer.pick(False, False, True))
     elif layer.pick(False, False, True):
         layer.label += ", transposed"
         stored = layer.input(layer.values(*batch, columns, terms))
         order = [*range(len(batch)), len(batch) + 1, len(batch)]
-        layer.node(
-            "MatMul", layer.input(layer.values(*left)), layer.node("Transpose", stored, perm=order)
-        )
+        x = layer.input(layer.values(*left))
+        layer.node("MatMul", x, layer.node("Transpose", stored, perm=order))
     else:
         layer.node("MatMul", *(layer.input(layer.values(*shape)) for shape in (left, right)))
 
@@ -101,9 +97,8 @@ def _channels_last(layer: Layer, rank: int, function: Callable[[str], str], x: s
 def _convolution(layer: Layer) -> None:
     rank = layer.pick(1, 2, 2, 2, 2, 3)
     kind = layer.pick("plain", "plain", "plain", "plain", "depthwise", "grouped", "dilated")
-    taps = (
-        layer.pick(3, 3, 5) if kind in ("depthwise", "dilated") else layer.pick(1, 1, 3, 3, 3, 5, 7)
-    )
+    needs_window = kind in ("depthwise", "dilated")
+    taps = layer.pick(3, 3, 5) if needs_window else layer.pick(1, 1, 3, 3, 3, 5, 7)
     stride, dilation = (1, layer.pick(2, 3, 4)) if kind == "dilated" else (layer.pick(1, 1, 2), 1)
     inputs, outputs, groups = layer.extent(3, 1024), layer.extent(8, 1024), 1
     if kind == "depthwise":
@@ -111,17 +106,11 @@ def _convolution(layer: Layer) -> None:
     elif kind == "grouped":
         groups = layer.pick(2, 4, 8, 32)
         inputs, outputs = inputs // groups * groups, outputs // groups * groups
-    batch, image, padding = (
-        _batch(layer),
-        _image(layer, rank),
-        layer.pick(0, *[taps // 2 * dilation] * 3),
-    )
+    batch, image = _batch(layer), _image(layer, rank)
+    padding = layer.pick(0, *[taps // 2 * dilation] * 3)
     result = [(side + 2 * padding - (taps - 1) * dilation - 1) // stride + 1 for side in image]
-    x, w, y = (
-        [batch, inputs, *image],
-        [outputs, inputs // groups, *[taps] * rank],
-        [batch, outputs, *result],
-    )
+    x, y = [batch, inputs, *image], [batch, outputs, *result]
+    w = [outputs, inputs // groups, *[taps] * rank]
     layer.require(x, w, y, products=math.prod(y) * math.prod(w[1:]))
     layer.label = f"Conv {_spell(x)} by {_spell(w)}, {kind}, stride {stride}, pad {padding}"
     keywords: dict[str, Any] = {
@@ -132,15 +121,8 @@ def _convolution(layer: Layer) -> None:
     if layer.pick(False, False, True):
         x, keywords["around"] = [batch, *image, inputs], partial(_channels_last, layer, rank)
         layer.label += ", channels last"
-    _product(
-        layer,
-        "Conv",
-        [x, w],
-        math.prod(w[1:]),
-        layer.pick(False, False, False, True),
-        group=groups,
-        **keywords,
-    )
+    is_int8 = layer.pick(False, False, False, True)
+    _product(layer, "Conv", [x, w], math.prod(w[1:]), is_int8, group=groups, **keywords)
 
 
 def _transposed_convolution(layer: Layer) -> None:
@@ -150,22 +132,11 @@ def _transposed_convolution(layer: Layer) -> None:
     )
     x = [_batch(layer), layer.extent(8, 2048), *_image(layer, rank)]
     w = [x[1], layer.extent(3, 512), *[taps] * rank]
-    layer.require(
-        x,
-        w,
-        [x[0], w[1], *(side * stride for side in x[2:])],
-        products=math.prod(x) * math.prod(w[1:]),
-    )
+    y = [x[0], w[1], *(side * stride for side in x[2:])]
+    layer.require(x, w, y, products=math.prod(x) * math.prod(w[1:]))
     layer.label = f"ConvTranspose {_spell(x)} by {_spell(w)}, stride {stride}"
-    _product(
-        layer,
-        "ConvTranspose",
-        [x, w],
-        x[1],
-        False,
-        strides=[stride] * rank,
-        pads=[padding] * 2 * rank,
-    )
+    strides, pads = [stride] * rank, [padding] * 2 * rank
+    _product(layer, "ConvTranspose", [x, w], x[1], is_int8=False, strides=strides, pads=pads)
 
 
 def _pool(layer: Layer) -> None:
@@ -187,10 +158,8 @@ def _pool(layer: Layer) -> None:
 
 def _resize(layer: Layer) -> None:
     shape = [_batch(layer), layer.extent(3, 256), *_image(layer, 2)]
-    factor, mode = (
-        layer.pick(2, 2, 2, 4, 1.5, 0.5, 0.7),
-        layer.pick("nearest", "linear", "linear", "cubic"),
-    )
+    factor = layer.pick(2, 2, 2, 4, 1.5, 0.5, 0.7)
+    mode = layer.pick("nearest", "linear", "linear", "cubic")
     result = [*shape[:2], *(int(side * factor) for side in shape[2:])]
     layer.require(shape, result)
     layer.label = f"Resize {_spell(shape)} by {factor}, {mode}"
@@ -202,24 +171,12 @@ def _resize(layer: Layer) -> None:
 def _reduction(layer: Layer) -> None:
     shape = _tensor(layer)
     axis = layer.pick(*(i for i, extent in enumerate(shape) if extent > 1))
-    op = layer.pick(
-        "ReduceSum",
-        "ReduceMean",
-        "ReduceMax",
-        "ReduceL2",
-        "ArgMax",
-        "CumSum",
-        "Softmax",
-        "LogSoftmax",
-    )
+    reductions = "ReduceSum", "ReduceMean", "ReduceMax", "ReduceL2"
+    op = layer.pick(*reductions, "ArgMax", "CumSum", "Softmax", "LogSoftmax")
     x = layer.input(layer.values(*shape))
-    axes = (
-        layer.pick([axis], [axis], [*range(axis, len(shape))])
-        if op.startswith("Reduce")
-        else [axis]
-    )
+    axes = layer.pick([axis], [axis], [*range(axis, len(shape))]) if op in reductions else [axis]
     layer.label = f"{op} {_spell(shape)}, axes {axes}"
-    if op.startswith("Reduce") or op == "CumSum":
+    if op in reductions or op == "CumSum":
         layer.node(op, x, layer.constant(axis if op == "CumSum" else axes))
     else:
         layer.node(op, x, axis=axis)
@@ -227,29 +184,19 @@ def _reduction(layer: Layer) -> None:
 
 def _normalization(layer: Layer) -> None:
     shape = _tensor(layer)
-    op = (
-        layer.pick("Layer", "Layer", "Batch", *["Instance", "Group"] * (len(shape) > 2))
-        + "Normalization"
-    )
-    axis = layer.pick(-1, -1, 1)
-    each = shape[axis:] if op.startswith("Layer") else shape[1:2]
-    parameters = [
-        layer.constant(1 + abs(layer.values(*each)))
-        for _ in range(4 if op.startswith("Batch") else 2)
-    ]
-    attributes = {"Layer": {"axis": axis}, "Group": {"num_groups": math.gcd(shape[1], 32)}}.get(
-        op[:5], {}
-    )
+    kind = layer.pick("Layer", "Layer", "Batch", *["Instance", "Group"] * (len(shape) > 2))
+    op, axis = f"{kind}Normalization", layer.pick(-1, -1, 1)
+    each, count = shape[axis:] if kind == "Layer" else shape[1:2], 4 if kind == "Batch" else 2
+    parameters = [layer.constant(1 + abs(layer.values(*each))) for _ in range(count)]
+    by_kind = {"Layer": {"axis": axis}, "Group": {"num_groups": math.gcd(shape[1], 32)}}
+    attributes = by_kind.get(kind, {})
     layer.label = f"{op} {_spell(shape)} {attributes or ''}".strip()
     layer.node(op, layer.input(layer.values(*shape)), *parameters, **attributes)
 
 
 def _attention(layer: Layer) -> None:
-    heads, width, keys = (
-        layer.extent(2, 16),
-        layer.pick(32, 64, 64, 80, 128),
-        layer.extent(16, 2048),
-    )
+    heads, width = layer.extent(2, 16), layer.pick(32, 64, 64, 80, 128)
+    keys = layer.extent(16, 2048)
     batch, queries = _batch(layer), layer.pick(1, keys, keys, layer.extent(4, 512))
     shapes = [[batch, heads, length, width] for length in (queries, keys, keys)]
     scores = [batch, heads, queries, keys]
@@ -263,27 +210,16 @@ def _attention(layer: Layer) -> None:
 
 def _recurrence(layer: Layer) -> None:
     op, gates = layer.pick(("LSTM", 4), ("GRU", 3))
-    steps, batch, inputs, units = (
-        layer.extent(4, 300),
-        layer.pick(1, 1, 4, 16),
-        layer.extent(8, 512),
-        layer.extent(16, 768),
-    )
+    steps, batch = layer.extent(4, 300), layer.pick(1, 1, 4, 16)
+    inputs, units = layer.extent(8, 512), layer.extent(16, 768)
     sides = layer.pick(1, 1, 2)
     shapes = [[sides, gates * units, terms] for terms in (inputs, units)]
     layer.require(*shapes, products=steps * batch * sum(map(math.prod, shapes)))
     layer.label = f"{op} {_spell([steps, batch, inputs])}, {sides}x{units} units"
-    weights = (
-        layer.constant(layer.values(*shape, scale=0.5 * shape[-1] ** -0.5)) for shape in shapes
-    )
+    x = layer.input(layer.values(steps, batch, inputs))
+    weights = [layer.constant(layer.values(*w, scale=0.5 * w[-1] ** -0.5)) for w in shapes]
     direction = "bidirectional" if sides == 2 else "forward"
-    layer.node(
-        op,
-        layer.input(layer.values(steps, batch, inputs)),
-        *weights,
-        hidden_size=units,
-        direction=direction,
-    )
+    layer.node(op, x, *weights, hidden_size=units, direction=direction)
 
 
 def _gather(layer: Layer) -> None:
@@ -308,17 +244,18 @@ def _transpose(layer: Layer) -> None:
 
 
 _UNARY = (
-    "Relu Sigmoid Tanh Exp Erf Gelu Sin Cos Softplus HardSwish Elu Mish LeakyRelu Log Sqrt Atan"
+    *("Relu", "Sigmoid", "Tanh", "Exp", "Erf", "Gelu", "Sin", "Cos", "Softplus", "HardSwish"),
+    *("Elu", "Mish", "LeakyRelu", "Log", "Sqrt", "Atan"),
 )
 
 
 def _elementwise(layer: Layer) -> None:
     shape = _tensor(layer)
-    op = layer.pick(*_UNARY.split(), "Add", "Mul", "Div", "Pow", "Max", "PRelu")
+    op = layer.pick(*_UNARY, "Add", "Mul", "Div", "Pow", "Max", "PRelu")
     x = layer.values(*shape)
     operands = [layer.input(abs(x) + 0.1 if op in ("Log", "Sqrt", "Pow") else x)]
     layer.label = f"{op} {_spell(shape)}"
-    if op not in _UNARY.split():
+    if op not in _UNARY:
         other = [layer.pick(1, extent) for extent in shape]
         operands.append(layer.input(abs(layer.values(*other)) + 0.1))
         layer.label += f" with {_spell(other)}"

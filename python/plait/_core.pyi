@@ -261,6 +261,7 @@ class Options:
     runtime: str
     write_onnx: Callable[[_Subgraph], bytes]
     include_dirs: list[str]
+    runner_up: int
     def __init__(
         self,
         target: Target,
