@@ -1,8 +1,6 @@
 """Times Plait against other runtimes, hand-written loops and itself: see docs/benchmarks.md."""
 
 import argparse
-import platform
-import re
 import sys
 from functools import partial
 from pathlib import Path
@@ -14,9 +12,10 @@ from decode import DECODE, decode
 from fusion import fusion
 from limits import limits
 from loading import loading
+from machine import cpu_name
 from markdown import print_markdown
 from measure import measure
-from models import DEFAULT_MODELS, MODELS, model_path
+from models import DEFAULT_MODELS, MODELS, STREAMING, TFLITE, batched_path, model_path
 from passes import passes
 from peers import PEERS, Peer
 from plait._cli.job import random_inputs
@@ -55,16 +54,6 @@ PARTS = {"sizes": list(SIZES), "decode": list(DECODE), "quantized": list(QUANTIZ
 SPEED = ">speed (quartiles)"
 
 
-def cpu_name() -> str:
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
-    if "model name" not in fields:
-        return platform.machine()
-    # A virtual machine often gives only the brand; the numbers tell the generation.
-    return (
-        f"{fields['model name']} (family {fields.get('cpu family')}, model {fields.get('model')})"
-    )
-
-
 def compare_twins(
     label: str, by_hand: plait.Graph, with_ops: plait.Graph, threads: int, rounds: int
 ) -> list[str]:
@@ -90,13 +79,13 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="./dev bench",
         description=__doc__,
-        epilog="fusion and passes take Google Benchmark's flags, as --benchmark_filter=REGEX.",
+        epilog="fusion and passes take Google Benchmark's flags, as --benchmark_filter=REGEX. "
+        "layers and cortex-m go alone, and each has its own --help.",
     )
     parser.add_argument(
         "names",
         metavar="NAME",
         nargs="*",
-        default=DEFAULT_MODELS,
         help=f"{', '.join(NAMES)} (default: every model but gtcrn and the signed ones)",
     )
     parser.add_argument(
@@ -114,6 +103,9 @@ def parse_arguments() -> argparse.Namespace:
         help="what models and single kernels are compiled for; peers stay native",
     )
     parser.add_argument(
+        "--batch", type=positive, default=1, help="of the ONNX networks' inputs (default: 1)"
+    )
+    parser.add_argument(
         "--only",
         choices=[name for names in PARTS.values() for name in names],
         help="the one model to run, of sizes, decode or quantized",
@@ -123,8 +115,13 @@ def parse_arguments() -> argparse.Namespace:
     flags = [word for word in sys.argv[1:] if word.startswith("--benchmark_")]
     arguments = parser.parse_intermixed_args([word for word in sys.argv[1:] if word not in flags])
     arguments.flags = flags
+    unbatched = [] if arguments.batch == 1 else [*TFLITE, *STREAMING]
+    arguments.names = arguments.names or [name for name in DEFAULT_MODELS if name not in unbatched]
     if unknown := [name for name in arguments.names if name not in NAMES]:
         parser.error(f"received {', '.join(unknown)}; expected some of {', '.join(NAMES)}")
+    refusing = [name for name in arguments.names if name in unbatched or name not in MODELS]
+    if arguments.batch > 1 and refusing:
+        parser.error(f"received --batch, which {refusing[0]} does not take")
     if arguments.rounds < 2:
         parser.error("quartiles need at least 2 rounds")
     if flags and not {"fusion", "passes"}.intersection(arguments.names):
@@ -144,7 +141,8 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     names, counts, rounds = arguments.names, arguments.threads, arguments.rounds
-    against_peers = [model_path(name) for name in dict.fromkeys(names) if name in MODELS]
+    models = [name for name in dict.fromkeys(names) if name in MODELS]
+    against_peers = [batched_path(name, arguments.batch) for name in models]
     against_itself = [model_path(name) for name in views.MODELS if "views" in names]
 
     print(f"{cpu_name()}\n")
@@ -154,7 +152,7 @@ def main() -> None:
         for threads in counts
     ]
     if results:
-        print_standings(results, arguments.cpu)
+        print_standings(results, arguments.cpu, arguments.batch)
     for threads in counts:
         if "te" in names:
             print(f"Tensor expressions against operators, threads: {threads}\n")
@@ -194,7 +192,7 @@ def main() -> None:
     if results and arguments.plot:
         if not any(result.against for result in results):
             sys.exit("Nothing to plot: none of the peers ran these models.")
-        plot_standings(results, cpu_name(), arguments.plot)
+        plot_standings(results, f"{cpu_name()}, batch {arguments.batch}", arguments.plot)
     if wrong := {each.model for each in results if each.accuracy.error > each.accuracy.allowed}:
         sys.exit(f"The error is more than is allowed: {', '.join(sorted(wrong))}")
 

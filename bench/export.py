@@ -1,4 +1,4 @@
-"""Exports a torchvision network to ONNX, with seeded random weights: export.py NAME FILE.
+"""Exports a torchvision network to ONNX, with seeded random weights: export.py NAME FILE BATCH.
 
 This needs PyTorch, and not Plait, so it can run in an environment of its own.
 """
@@ -53,7 +53,7 @@ def _detector() -> Any:
     return network
 
 
-def export(name: str, path: Path) -> None:
+def export(name: str, path: Path, batch: int) -> None:
     """A name that ends in _free leaves the height and the width free."""
     torch.manual_seed(0)
     with torch.no_grad():
@@ -63,9 +63,10 @@ def export(name: str, path: Path) -> None:
             network, shape, outputs = _classifier(name.removesuffix("_free")), SHAPE, ["output"]
     # The tracing exporter, without its folding, leaves batch norms for each runtime to fold.
     warnings.simplefilter("ignore")
+    network.requires_grad_(False)  # Or the trace would keep every activation of the batch.
     torch.onnx.export(
         network.eval(),
-        (torch.rand(shape),),
+        (torch.rand(batch, *shape[1:]),),
         str(path),
         input_names=["input"],
         output_names=outputs,
@@ -77,4 +78,4 @@ def export(name: str, path: Path) -> None:
 
 
 if __name__ == "__main__":
-    export(sys.argv[1], Path(sys.argv[2]))
+    export(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))

@@ -1,5 +1,6 @@
 """Single kernels on one thread, against what the machine can do at best."""
 
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -17,11 +18,13 @@ from markdown import print_markdown
 from peers import onnx_runtime
 from plait import ops, te
 from plait._cli.timing import time_call
+from plait._comparison import TOLERANCE, relative_error
 from plait._formats import format_seconds
 from plait._module import Binding
 from timing import BLOCK_SECONDS, alternate
 
 MATMULS = [(1024, 1024, 1024), (128, 384, 1536), (197, 768, 768)]
+SQUARES = [512, 2048]
 # For each size of the result: a float32 square's side, odd sizes, and channels, height and width.
 SIZES = {
     "256 KiB": (256, (251, 261), (64, 32, 32)),
@@ -58,6 +61,35 @@ def _matmul(rows: int, terms: int, columns: int, cpu: str, rounds: int) -> list[
         f"{paired:.0%}",
         f"{max(rates) / max(peaks):.0%}",
     ]
+
+
+def _numpy_release() -> str:
+    """With its BLAS's choice of kernels, which on a new CPU may be an old one's."""
+    from threadpoolctl import threadpool_info
+
+    kernels = [
+        f"{each['internal_api']} for {each['architecture']}"
+        for each in threadpool_info()
+        if "architecture" in each and "numpy" in each["filepath"]
+    ]
+    return ", ".join([f"NumPy {np.__version__}", *kernels])
+
+
+def _two_inputs(side: int, cpu: str, rounds: int) -> list[str]:
+    """Both sides write into an array that exists, and pack their operands within the call."""
+    from threadpoolctl import threadpool_limits  # The tests import this file without it.
+
+    left, right = (te.placeholder((side, side), name=name) for name in "ab")
+    module = plait.compile(plait.Graph([left, right], {"y": left @ right}), cpu=cpu, threads=1)
+    a, b, ours, theirs = (aligned_array((side, side), np.float32) for _ in range(4))
+    b[...] = b.T.copy()  # Equal operands would hide a swap.
+    binding, label = module.bind({"a": a, "b": b}, {"y": ours}), f"{side}x{side}x{side}"
+    with threadpool_limits(1, "blas"):
+        result = alternate(label, binding.run, partial(np.matmul, a, b, out=theirs), rounds)
+    if relative_error(ours, theirs) > TOLERANCE:
+        sys.exit(f"The product of {label} differs from NumPy's")
+    rates = (f"{2 * side**3 / s / 1e9:.1f}" for s in (result.seconds, result.peer_seconds))
+    return [label, *rates, result.speed()]
 
 
 def _movements(size: str) -> Iterator[tuple[str, plait.Tensor, list[plait.Tensor]]]:
@@ -113,6 +145,11 @@ def limits(cpu: str, rounds: int) -> None:
     print_markdown(
         ["shape", ">GFLOP/s", ">peak", ">median of pairs", ">best over best"],
         [_matmul(*shape, cpu, rounds) for shape in MATMULS],
+    )
+    print(f"float32 matmul of two inputs against {_numpy_release()}, cpu: {cpu}, threads: 1\n")
+    print_markdown(
+        ["shape", ">GFLOP/s", ">NumPy", ">speed (quartiles)"],
+        [_two_inputs(side, cpu, rounds) for side in SQUARES],
     )
     print(f"Bytes read and written against memcpy, cpu: {cpu}, threads: 1\n")
     print_markdown(

@@ -16,6 +16,7 @@ import tflite
 import plait
 from accuracy import Accuracy, accuracy
 from models import MINILM_VOCABULARY
+from peer_files import PeerError
 from peers import Peer
 from plait._cli.job import random_inputs
 from plait._comparison import Arrays
@@ -28,10 +29,14 @@ class Measurement:
     threads: int
     seconds: float
     against: dict[Peer, Comparison]
+    failures: dict[Peer, str]
     compile_seconds: float
     accuracy: Accuracy
     # The arena and the packed weights, over the model's weights and its peak of live bytes.
     memory: float
+
+    def against_fastest(self) -> Comparison | None:
+        return min(self.against.values(), key=Comparison.ratio, default=None)
 
 
 def _inputs(module: plait.Module) -> Arrays:
@@ -73,7 +78,14 @@ def measure(path: Path, peers: Sequence[Peer], threads: int, cpu: str, rounds: i
     held = module.report["arena_bytes"] + module.report["weight_bytes"]
     memory = held / (_stored_weight_bytes(path) + module._compiled.peak_live_bytes())
 
-    runs = {peer: peer.load(path, inputs, threads) for peer in peers if peer.suffix == path.suffix}
+    runs, failures = {}, {}
+    for peer in (peer for peer in peers if peer.suffix == path.suffix):
+        try:
+            runs[peer] = peer.load(path, inputs, threads)
+        except PeerError as failure:
+            failures[peer] = str(failure)
     ours, *theirs = take_turns(path.stem, [partial(module.run, inputs), *runs.values()], rounds)
     against = {peer: compare(ours, times) for peer, times in zip(runs, theirs, strict=True)}
-    return Measurement(path.stem, threads, median(ours), against, compile_seconds, error, memory)
+    return Measurement(
+        path.stem, threads, median(ours), against, failures, compile_seconds, error, memory
+    )

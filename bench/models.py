@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -51,20 +52,41 @@ def model_path(name: str, suffix: str = ".onnx") -> Path:
         return PUBLISHED_FOLDER / f"{name}.onnx"
     if name in TFLITE:
         return PUBLISHED_FOLDER / f"{name}.tflite"
-    path = ROOT / "build" / "models" / f"{name}{suffix}"
+    return _made(ROOT / "build" / "models" / f"{name}{suffix}", lambda path: _write(name, path))
+
+
+def batched_path(name: str, batch: int) -> Path:
+    """The same network with the batch written into its file, so that every side can specialize."""
+    single = model_path(name)
+    if batch == 1 or not single.exists():
+        return single
+    path = ROOT / "build" / "models" / f"batch{batch}" / single.name
+    if name in EXPORTED:
+        return _made(path, lambda partial: _export(name, partial, batch))
+    from batching import write_batched
+
+    return _made(path, lambda partial: write_batched(single, partial, batch))
+
+
+def _made(path: Path, write: Callable[[Path], None]) -> Path:
     if not path.exists():
-        print(f"Preparing {name}", file=sys.stderr)
+        print(f"Preparing {path.stem}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         # An interrupted run must not leave half a model under its name.
         partial = path.with_suffix(".partial")
-        _write(name, partial)
+        write(partial)
         partial.replace(path)
     return path
 
 
+def _export(name: str, path: Path, batch: int = 1) -> None:
+    script = ROOT / "bench" / "export.py"
+    subprocess.run([_python_with_torch(), script, name, path, str(batch)], check=True)
+
+
 def _write(name: str, path: Path) -> None:
     if name in EXPORTED + _EXPORTED_FREE:
-        subprocess.run([_python_with_torch(), ROOT / "bench" / "export.py", name, path], check=True)
+        _export(name, path)
     elif name in _FROM_OPTIMUM:
         _export_with_optimum(*_FROM_OPTIMUM[name], path)
     elif name in _DOWNLOADED:

@@ -2,14 +2,18 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from iree_peer import iree
 from jobs import onnx_session
+from peer_files import with_constant_weights
 from plait._comparison import Arrays
+from subnormals import flushing
 
 # Returns the outputs in the model's order.
 Run: TypeAlias = Callable[[], list[NDArray[Any]]]
@@ -18,6 +22,13 @@ Run: TypeAlias = Callable[[], list[NDArray[Any]]]
 def onnx_runtime(path: Path, inputs: Arrays, threads: int) -> Run:
     session = onnx_session(path, threads)
     return lambda: session.run(None, inputs)
+
+
+def best_onnx_runtime(path: Path, inputs: Arrays, threads: int) -> Run:
+    """The option reaches only its pool and the process's first session, so `flushing` helps it."""
+    model = with_constant_weights(path)
+    session = flushing(partial(onnx_session, model, threads, flush_subnormals=True))
+    return partial(flushing, partial(session.run, None, inputs))
 
 
 def open_vino(path: Path, inputs: Arrays, threads: int) -> Run:
@@ -33,9 +44,13 @@ def open_vino(path: Path, inputs: Arrays, threads: int) -> Run:
         "ENABLE_HYPER_THREADING": True,
         # It would pin the calling thread, which the others use too.
         "ENABLE_CPU_PINNING": False,
+        "CPU_DENORMALS_OPTIMIZATION": True,
     }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
-    return lambda: list(request.infer(inputs, share_inputs=True, share_outputs=True).values())
+    core = openvino.Core()
+    model = core.read_model(with_constant_weights(path))
+    request = flushing(lambda: core.compile_model(model, "CPU", settings).create_infer_request())
+    infer = partial(request.infer, inputs, share_inputs=True, share_outputs=True)
+    return lambda: list(flushing(infer).values())
 
 
 def lite_rt(path: Path, inputs: Arrays, threads: int, reference: bool = False) -> Run:
@@ -68,7 +83,8 @@ class Peer(NamedTuple):
 
 
 PEERS = {
-    "ort": Peer("ORT", "onnxruntime", ".onnx", onnx_runtime),
+    "ort": Peer("ORT", "onnxruntime", ".onnx", best_onnx_runtime),
     "openvino": Peer("OpenVINO", "openvino", ".onnx", open_vino),
+    "iree": Peer("IREE", "iree-base-compiler", ".onnx", iree),
     "litert": Peer("LiteRT", "ai-edge-litert", ".tflite", lite_rt),
 }

@@ -15,7 +15,13 @@ BARS = {
     "memcpy": ("memcpy", "#bbbbbb"),
 }
 COLUMNS = 2
-PEER_COLORS = {"ORT": "#0072b2", "OpenVINO": "#e69f00", "LiteRT": "#009e73"}
+PEER_COLORS = {
+    "fastest peer": "#222222",
+    "ORT": "#0072b2",
+    "OpenVINO": "#e69f00",
+    "IREE": "#cc79a7",
+    "LiteRT": "#009e73",
+}
 
 
 def plot_times(times: Mapping[str, Mapping[str, float]], path: Path) -> None:
@@ -42,7 +48,9 @@ def plot_speeds(
     path: Path,
 ) -> None:
     """Speeds by panel, peer and model. Bars start at 1 on a log scale, so a loss points left."""
-    figure = Figure(figsize=(2 + 3.5 * len(panels), 0.42 * len(models) + 1.4), layout="constrained")
+    most_bars = max(map(len, panels.values()))
+    thickness, height = 0.85 / most_bars, 0.15 * most_bars * len(models) + 1.4
+    figure = Figure(figsize=(2 + 3.5 * len(panels), height), layout="constrained")
     figure.suptitle(f"Plait's speed over each peer's (longer is better)\n{machine}", fontsize=10)
     (row,) = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)
     for axes, (title, peers) in zip(row, panels.items(), strict=True):
@@ -50,11 +58,10 @@ def plot_speeds(
             places = []
             for model in speeds:
                 rivals = [name for name in peers if model in peers[name]]
-                places.append(
-                    models.index(model) + 0.3 * (rivals.index(peer) - (len(rivals) - 1) / 2)
-                )
+                offset = rivals.index(peer) - (len(rivals) - 1) / 2
+                places.append(models.index(model) + thickness * offset)
             widths = [speed - 1 for speed in speeds.values()]
-            bars = axes.barh(places, widths, 0.3, left=1, color=PEER_COLORS[peer], label=peer)
+            bars = axes.barh(places, widths, thickness, left=1, color=PEER_COLORS[peer], label=peer)
             axes.bar_label(bars, [f"{x:.2f}x" for x in speeds.values()], padding=2, fontsize=7)
         axes.axvline(1, color="#555555", linewidth=0.8)
         axes.use_sticky_edges = False
@@ -62,7 +69,7 @@ def plot_speeds(
         axes.set_title(title, fontsize=10, fontweight="bold")
         axes.set_yticks(range(len(models)), models, fontsize=9)
         axes.tick_params(which="both", length=0, labelbottom=False)
-    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.legend(*row[0].get_legend_handles_labels(), loc="outside lower center", ncols=most_bars)
     _save(figure, path)
 
 
