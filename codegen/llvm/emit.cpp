@@ -15,8 +15,8 @@ namespace {
 
 using Scope = ExpressionEmitter::Scope;
 
-/// The results that no core's share of the caches could hold, of a kernel that only maps elements.
-/// Writing past the caches saves reading each line first.
+/// The results that no core's share of the caches could hold, of a kernel that has no matrix
+/// product. Writing past the caches saves reading each line first.
 std::vector<Buffer> results_to_stream(const Kernel& kernel) {
   constexpr int64_t kMinBytes = int64_t{16} << 20;
   std::vector<Buffer> results = kernel.parameters;
@@ -25,7 +25,9 @@ std::vector<Buffer> results_to_stream(const Kernel& kernel) {
   });
   if (results.empty()) return results;
   visit(kernel.body, [&](const Stmt& stmt) {
-    if (stmt->combine) results.clear();
+    if (stmt->combine && is_apply(stmt->value, Op::Mul) &&
+        stmt->value->operands[0] != stmt->value->operands[1])
+      results.clear();
   });
   visit_accesses(kernel.body, [&](const Address& address, bool is_store) {
     if (!is_store) std::erase(results, address.buffer);

@@ -149,8 +149,9 @@ bool may_pack(const Job& job) {
 }
 
 void run_packing(Job& job) {
-  LaidOutGraph packed =
-      pack_operands(job.graph, job.layouts, scheduling(job).value_or(ScheduleOptions()));
+  ScheduleOptions options = scheduling(job).value_or(ScheduleOptions());
+  options.runner_up = 0;
+  LaidOutGraph packed = pack_operands(job.graph, job.layouts, options);
   job.graph = std::move(packed.graph);
   job.layouts = std::move(packed.layouts);
 }

@@ -123,6 +123,27 @@ bool is_transform(const Expr& reduction) {
   return reduction->operands[0]->has_reduce && !block_sum_in(reduction);
 }
 
+bool is_shared_along(const Expr& factor, const Var& var) {
+  constexpr int64_t kMinSharers = 8;
+  bool has_group = false;
+  bool has_phase = false;
+  for (const Index& index : indices_in(factor)) {
+    for (const auto& [coefficient, atom] : index.terms()) {
+      if (!contains(atom->vars, var)) continue;
+      const bool is_group = atom->kind == AtomKind::Div && atom->bound >= kMinSharers;
+      const bool is_phase = atom->kind == AtomKind::Mod && var.extent() >= 2 * atom->bound;
+      if (!(is_group || is_phase) || atom->left != var) return false;
+      (is_group ? has_group : has_phase) = true;
+    }
+  }
+  return !has_group || !has_phase;
+}
+
+bool is_depthwise(const Expr& input, const Expr& weights) {
+  return std::ranges::none_of(weights->vars,
+                              [&](const Var& var) { return is_shared_along(input, var); });
+}
+
 int64_t dot_terms(const Expr& product, VectorDot dot) {
   const auto is_cast = [](const Expr& factor) { return factor->kind == ExprKind::Cast; };
   if (product->dtype != DType::Int32 || !is_apply(product, Op::Mul) ||

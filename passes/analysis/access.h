@@ -58,6 +58,12 @@ inline GuardedTerm term_of(const Expr& reduction) {
   return term_of(reduction->op, reduction->operands[0]);
 }
 
+/// Whether many values of `var` read the same elements in `factor`: it does not use `var`, or only
+/// the number of a group, or only a phase within it.
+bool is_shared_along(const Expr& factor, const Var& var);
+/// Whether no element of `input` meets several of the channels of `weights`.
+bool is_depthwise(const Expr& input, const Expr& weights);
+
 /// Whether `reduction` is a sum of products.
 bool is_contraction(const Expr& reduction);
 

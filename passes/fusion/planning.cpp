@@ -69,7 +69,8 @@ bool is_tiled(const Tensor& tensor) {
   if (sum && block_sum_in(sum)) return true;
   if (!sum || !is_contraction(sum) || is_transform(sum)) return false;
   return std::ranges::none_of(term_of(sum).value->operands, [&](const Expr& factor) {
-    return std::ranges::all_of(sum->vars, [&](const Var& var) { return depends_on(factor, var); });
+    return std::ranges::none_of(sum->vars,
+                                [&](const Var& var) { return is_shared_along(factor, var); });
   });
 }
 

@@ -21,6 +21,7 @@ constexpr double kMaxGrowth = 2.3;
 constexpr double kInputCycles = 6;
 constexpr double kOutputCycles = 5;
 constexpr double kMinGain = 1.2;
+constexpr double kAlongPixels = 1.5;
 
 // Whether the transformed weights fit halfwords, and no result loses its top bits to the multiple.
 bool stays_exact(const Convolution& conv, const WinogradMatrices& matrices) {
@@ -58,7 +59,11 @@ Estimate estimate(const Convolution& conv, int64_t m, const Machine& machine) {
   const auto points = static_cast<double>((m + 2) * (m + 2));
   const auto channels = static_cast<double>(conv.channel.extent());
   const auto inputs = static_cast<double>(ceil_div(conv.channel.extent(), lanes));
-  const auto outputs = static_cast<double>(ceil_div(conv.filter.extent(), lanes));
+  auto outputs = static_cast<double>(ceil_div(conv.filter.extent(), lanes));
+  // With few filters, a direct sum has its vectors along the pixels.
+  if (m == 1)
+    outputs = std::min(outputs, kAlongPixels * static_cast<double>(conv.filter.extent()) /
+                                    static_cast<double>(lanes));
   const double bytes = byte_size((m == 1 ? conv.weights : conv.input)->dtype) * points * channels *
                        static_cast<double>(conv.filter.extent());
   const double products = tiles * points * channels * outputs / machine.costs.issue_width;

@@ -8,11 +8,9 @@
 // products of two computed operands. The scheduler's own estimates decide. The fusion planner then
 // treats a copy like any layer, and makes a large one a few rows at a time.
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
-#include <map>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
 #include "graph/inlining.h"
 #include "layout/estimate.h"
 #include "layout/packed_operand.h"
@@ -57,7 +55,9 @@ class Packer {
   LaidOutGraph pack(const Graph& graph) && {
     Graph packed = rewrite(graph, [&](const Tensor& tensor, const Tensor& original) {
       Tensor result = tensor;
-      if (product_in(tensor)) {
+      if (const auto ways =
+              product_in(tensor) ? allowed_ways(tensor) : std::vector<PackedOperand>();
+          !ways.empty()) {
         const auto target = targets_.find(original);
         const Choice best = choose(
             tensor, target != targets_.end() ? target->second : laid_out(original, layouts_));
@@ -80,6 +80,7 @@ class Packer {
   }
 
  private:
+  using Targets = std::vector<std::pair<Tensor, Place>>;
   struct Choice {
     double cycles = 0;
     std::optional<PackedOperand> way;
@@ -95,30 +96,38 @@ class Packer {
            dot_terms(product, options_.machine.vector_dot) > 1;
   }
 
-  Choice choose(const Tensor& layer, const Place& target) {
+  // A large product of two computed operands, such as attention's scores, will be made in blocks of
+  // rows. Each would gather the other operand for itself.
+  double gathered_again(const Tensor& layer, const PackedOperand& way) const {
+    constexpr int64_t kRowsInBlock = 32;
+    const Expr sum = find_reduction(layer->body);
+    const std::vector<Expr> factors = term_of(sum).value->operands;
+    if (std::ranges::any_of(factors, is_constant) || reads_of(factors[1], way.source).empty() ||
+        layer->bytes() < options_.machine.caches.l2_bytes / 4)
+      return 0;
+    const int64_t rows = layer->size() * element_count(extents_of(sum->axes)) / way.source->size();
+    return static_cast<double>(std::max<int64_t>((rows / kRowsInBlock) - 1, 0) *
+                               way.source->size());
+  }
+
+  std::vector<PackedOperand> allowed_ways(const Tensor& layer) const {
     std::vector<PackedOperand> ways = ways_to_pack(layer, layouts_, options_.machine);
     std::erase_if(ways, [&](const PackedOperand& way) { return !may_pack(layer, way); });
+    return ways;
+  }
+
+  Choice choose(const Tensor& layer, const std::vector<PackedOperand>& ways, const Place& target) {
     // A transform would gather each element several times.
     if (is_transform(find_reduction(layer->body)))
       return {0, ways.empty() ? std::nullopt : std::optional(ways[0])};
-    if (ways.empty() && !needs_cycles_) return {};
     Choice best{estimate_layer(layer, layer->body, target, layouts_, options_)};
-    const char* forced = std::getenv("WAY");
-    if (forced && !needs_cycles_) fmt::print(stderr, "plain {:.0f}\n", best.cycles);
-    int n = 0;
     for (const PackedOperand& way : ways) {
       layouts_[way.copy] = way.layout;
       const bool transposes = way.layout.innermost != innermost_axis(way.source, layouts_);
       double cycles = kMinGain * (estimate_layer(layer, way.body, target, layouts_, options_) +
                                   estimate_copy(way.copy, transposes, options_.machine));
       layouts_.erase(way.copy);
-      if (forced && !needs_cycles_)
-        fmt::print(stderr, "way {} {:.0f} inner {} {}\n", n + 1, cycles, way.layout.innermost,
-                   fmt::join(way.copy->shape, "x"));
-      if (forced && *forced != '-')
-        cycles = ++n == *forced - '0' ? 0 : 1e30;
-      else
-        ++n;
+      if (transposes && target.buffer->space != Space::Output) cycles -= gathered_again(layer, way);
       if (cycles < best.cycles) best = {cycles, way};
     }
     return best;
@@ -142,8 +151,7 @@ class Packer {
   }
 
   // Where each product is stored that is `whole`, or a part of it.
-  void find_targets(const Tensor& whole, const Place& place,
-                    std::vector<std::pair<Tensor, Place>>& found) const {
+  void find_targets(const Tensor& whole, const Place& place, Targets& found) const {
     if (product_in(whole)) found.emplace_back(whole, place);
     for (const Part& part : find_parts(whole)) {
       const Address address = place.at(part.position);
@@ -154,8 +162,11 @@ class Packer {
   void choose_for_result(const Tensor& result) {
     if (result->kind != TensorKind::Compute || !result->sizes.empty() || result->size() == 0)
       return;
-    std::vector<std::pair<Tensor, Place>> direct, through_copy;
-    find_targets(result, laid_out(result, {}), direct);
+    Targets direct;
+    Targets through_copy;
+    Place in_order = laid_out(result, {});
+    in_order.buffer = make_buffer(result->name, result->dtype, result->size(), Space::Output);
+    find_targets(result, in_order, direct);
     targets_.insert(direct.begin(), direct.end());
     const std::optional<size_t> axis =
         direct.empty() ? std::nullopt : preferred_axis(result, layouts_);
@@ -163,23 +174,17 @@ class Packer {
     const Place place = laid_out(result, {{result, {*axis}}});
     if (place.offset == flatten(as_indices(place.axes), result->shape)) return;
     find_targets(result, place, through_copy);
-    needs_cycles_ = true;
-    const auto total = [&](const std::vector<std::pair<Tensor, Place>>& targets) {
+
+    const auto total = [&](const Targets& targets) {
       double cycles = 0;
-      for (const auto& [layer, target] : targets) cycles += choose(layer, target).cycles;
+      for (const auto& [layer, target] : targets)
+        cycles += choose(layer, allowed_ways(layer), target).cycles;
       return cycles;
     };
     const bool transforms = std::ranges::any_of(
         direct, [](const auto& each) { return is_transform(find_reduction(each.first->body)); });
-    const double a = total(direct), b = kMinGain * (total(through_copy) +
-                                                    estimate_copy(result, true, options_.machine));
-    bool pays = transforms || b < a;
-    if (const char* forced = std::getenv("OUT")) {
-      fmt::print(stderr, "direct {:.0f} copied {:.0f}\n", a, b);
-      if (*forced != '-') pays = *forced == '1';
-    }
-    needs_cycles_ = false;
-    if (!pays) return;
+    const double copy = estimate_copy(result, true, options_.machine);
+    if (!transforms && total(direct) <= kMinGain * (total(through_copy) + copy)) return;
     unpacked_.insert(result);
     layouts_[result] = {*axis};
     for (const auto& [layer, target] : through_copy) targets_.insert_or_assign(layer, target);
@@ -191,7 +196,6 @@ class Packer {
   std::unordered_map<Tensor, Place> targets_;
   std::unordered_set<Tensor> unpacked_;
   std::unordered_map<Tensor, std::vector<Tensor>> copies_;  // By their source.
-  bool needs_cycles_ = false;
 };
 
 }  // namespace

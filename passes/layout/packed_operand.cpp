@@ -111,14 +111,12 @@ class Packings {
           {source, copy, layout,
            replaced(layer_->body, padded.element, read(copy, padded.element->indices))});
     }
-    const bool is_in_place =
-        keeps_order && layouts_.contains(source) && layouts_.at(source).block == 0;
+
     const Expr element = padded.whole ? padded_copy(padded, {kPack}) : Expr();
     if (!element) return;
     ways_.push_back(
         {source, element->tensor, layout,
-         replaced(layer_->body, padded.whole, replaced(padded.plain, padded.element, element)),
-         false && is_in_place});
+         replaced(layer_->body, padded.whole, replaced(padded.plain, padded.element, element))});
   }
 
   std::vector<PackedOperand> take() && { return std::move(ways_); }
@@ -176,14 +174,23 @@ std::vector<PackedOperand> ways_to_pack(const Tensor& layer, const Layouts& layo
         longest_axis(element, [&](const Var& var) { return contains(sum->axes, var); });
     if (terms && terms != innermost)
       packings.add(*padded, {.innermost = *terms, .has_spaced_runs = true});
-    if (side == 0 || is_constant(factors[0])) continue;
+    const Expr& other = factors[1 - side];
+    if (is_constant(other) && is_depthwise(element, other)) {
+      const auto channels = longest_axis(element, [&](const Var& var) {
+        return depends_on(other, var) && !contains(sum->axes, var);
+      });
+      if (channels && channels != innermost) packings.add(*padded, {*channels});
+    }
+    if (side == 0 || is_constant(other)) continue;
     // Panels as wide as a tile, as constant weights are packed.
     const auto columns =
         longest_axis(element, [&](const Var& var) { return !depends_on(factors[0], var); });
-    const int64_t width =
-        (machine.vector_registers > 16 ? 4 : 3) * machine.vector_bytes / byte_size(sum->dtype);
-    if (columns)
-      packings.add(*padded, {*columns, element->tensor->shape[*columns] > width ? width : 0});
+    const int64_t lanes = std::max(machine.vector_bytes / byte_size(sum->dtype), 1);
+    const int64_t width = (machine.vector_registers > 16 ? 4 : 3) * lanes;
+    if (!columns) continue;
+    const int64_t length = element->tensor->shape[*columns];
+    const int64_t block = std::min(width, round_up(length, lanes));
+    packings.add(*padded, {*columns, block == length ? 0 : block});
   }
   return std::move(packings).take();
 }

@@ -13,8 +13,6 @@ struct PackedOperand {
   Layout layout;
   /// The layer's body, reading the copy.
   Expr body;
-  /// Whether the source's own kernel can write it into the copy, so that only padding is stored.
-  bool is_in_place = false;
 };
 
 /// `layer` is a contraction, or a transform.

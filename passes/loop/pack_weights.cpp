@@ -14,6 +14,8 @@
 namespace plait {
 namespace {
 
+constexpr int64_t kMinBroadcastWeights = 4096;
+
 // Values of `axes` at which `position` is `element`, if the axes are the digits of a number that
 // reaches each of its values.
 std::optional<std::vector<Index>> solve(const Index& position, const std::vector<Var>& axes,
@@ -86,8 +88,11 @@ class Packer {
                             is_float(store->buffer->dtype) &&
                             byte_size(source->dtype) < byte_size(store->buffer->dtype);
     const bool is_operand = store->combine || is_widened;
+    // Weights that are broadcast would otherwise take a line of the cache each.
+    const bool is_broadcast = store->combine && is_apply(store->value, Op::Mul) &&
+                              store->index.depends_on(lane) && source->size >= kMinBroadcastWeights;
     if (source->space != Space::Constant || offset.is_checked() || offset.has_sizes() ||
-        !offset.depends_on(lane) || (!is_operand && offset.stride(lane) == 1)) {
+        !(offset.depends_on(lane) || is_broadcast) || (!is_operand && offset.stride(lane) == 1)) {
       return original;
     }
     std::vector<Var> order;
@@ -96,7 +101,8 @@ class Packer {
     }
     // A dot product takes each lane's terms from one word.
     const Stmt& around = loops_[loops_.size() - std::min<size_t>(loops_.size(), 2)];
-    if (around->loop == LoopKind::Dot && offset.depends_on(around->var)) {
+    if (around->loop == LoopKind::Dot && offset.depends_on(around->var) &&
+        offset.depends_on(lane)) {
       std::swap(order.back(), order[order.size() - 2]);
     }
     const Shape shape = extents_of(order);

@@ -24,7 +24,8 @@ Tensor fold_in(const Tensor& tensor, bool pads_with_zero_point) {
   if (!product || !input) return tensor;
   if (input->conditions.empty() && !input->is_shifted()) return tensor;
   const Expr& weights = product->constant;
-  if (!input->conditions.empty() && (!pads_with_zero_point || spans(input->element, weights)))
+  if (!input->conditions.empty() &&
+      (!pads_with_zero_point || is_depthwise(input->element, weights)))
     return tensor;
 
   const Expr padded = if_then_else(input->conditions, input->element, input->narrow_zero_point());

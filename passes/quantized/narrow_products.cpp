@@ -11,7 +11,6 @@
 #include <algorithm>
 
 #include "analysis/access.h"
-#include "analysis/subexpressions.h"
 #include "graph/constant_operands.h"
 #include "graph/inlining.h"
 #include "plait/ir/bit_field.h"
@@ -134,42 +133,6 @@ Expr with_both_computed(const Expr& sum, VectorDot dot) {
                     in_pairs(factors[1], axis, halves[0], halves[1], columns));
 }
 
-// The same sum with its longest axis in whole groups of `terms`. The new terms have no weight. Null
-// if that would add too many, or the axis is not a subscript by itself.
-Expr in_whole_groups(const Expr& sum, const ShiftedInput& input, const Expr& weights,
-                     int64_t terms) {
-  const auto is_channel = [&](const Var& axis) {
-    return !axis.is_free() && std::ranges::count(weights->indices, Index(axis)) == 1 &&
-           std::ranges::count(input.element->indices, Index(axis)) == 1 &&
-           std::ranges::none_of(input.conditions,
-                                [&](const Index& test) { return test.depends_on(axis); });
-  };
-  std::vector<Var> axes = sum->axes;
-  const auto longest = std::ranges::max_element(
-      axes, {}, [&](const Var& axis) { return is_channel(axis) ? axis.extent() : 0; });
-  if (!is_channel(*longest) || longest->extent() < 3) return {};
-  const Var old = std::exchange(*longest, Var(longest->name(), round_up(longest->extent(), terms)));
-  const Substitution longer{{old, *longest}};
-  const Conditions is_real{below(*longest, old.extent())};
-
-  const size_t along = std::ranges::find(weights->indices, Index(old)) - weights->indices.begin();
-  Shape shape = weights->tensor->shape;
-  shape[along] = longest->extent();
-  const Tensor table =
-      compute(weights->tensor->name, shape,
-              [&](const std::vector<Index>& at) {
-                return if_then_else({below(at[along], old.extent())}, read(weights->tensor, at),
-                                    literal(weights->dtype, 0));
-              },
-              {"constant"});
-  const Expr factor =
-      substitute(padded(input, centred(input, input.element, DType::Int32)), longer);
-  std::vector<Index> at = weights->indices;
-  at[along] = *longest;
-  return reduce(Op::Add, axes,
-                if_then_else(is_real, factor, literal(DType::Int32, 0)) * wide(read(table, at)));
-}
-
 // Null if it is best as it is.
 Expr narrowed(const Expr& sum, VectorDot dot) {
   const std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
@@ -187,9 +150,9 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
   const auto total = [&](const Expr& term) { return reduce(Op::Add, sum->axes, term); };
 
   const auto has_groups_of = [&](int64_t terms) {
-    return !spans(input->element, weights) && std::ranges::any_of(sum->axes, [&](const Var& axis) {
-      return axis.extent() % terms == 0;
-    });
+    return !is_depthwise(input->element, weights) &&
+           std::ranges::any_of(sum->axes,
+                               [&](const Var& axis) { return axis.extent() % terms == 0; });
   };
   const auto are_within = [&](int64_t limit) { return range->min >= -limit && range->max < limit; };
   if (dot >= VectorDot::MixedBytes && has_groups_of(4) && are_within(128)) {
@@ -209,31 +172,11 @@ Expr narrowed(const Expr& sum, VectorDot dot) {
     return cast(DType::Float32, centred(*input, byte, DType::Int32));
   };
   // What many results share is converted once.
-  const Expr real = spans(element, weights) ? to_float(element) : mapped(element, to_float);
+  const Expr real = is_depthwise(element, weights) ? to_float(element) : mapped(element, to_float);
   return wide(total(padded(*input, real) * converted(DType::Float32, weights)));
 }
 
 }  // namespace
-
-Graph fill_dot_products(const Graph& graph, VectorDot dot) {
-  const int64_t terms = dot == VectorDot::Halfwords ? 2 : 4;
-  return rewrite(graph, [&](const Tensor& tensor, const Tensor&) {
-    const Expr sum = tensor->body && dot != VectorDot::None ? find_reduction(tensor->body) : Expr();
-    if (!sum || sum->op != Op::Add || sum->dtype != DType::Int32) return tensor;
-    const std::optional<Operands> product = split_constant(sum->operands[0], Op::Mul);
-    const auto input = product ? match_shifted_input(product->varying) : std::nullopt;
-    if (!product || !input || !input->element->tensor || byte_size(input->element->dtype) != 1 ||
-        product->constant->kind != ExprKind::Cast)
-      return tensor;
-    const Expr& weights = product->constant->operands[0];
-    const auto is_whole = [&](const Var& axis) { return axis.extent() % terms == 0; };
-    if (!weights->tensor || spans(input->element, weights) ||
-        std::ranges::any_of(sum->axes, is_whole))
-      return tensor;
-    const Expr filled = in_whole_groups(sum, *input, weights, terms);
-    return filled ? with_body(tensor, replaced(tensor->body, sum, filled)) : tensor;
-  });
-}
 
 Graph narrow_products(const Graph& graph, VectorDot dot) {
   return rewrite(graph, [&](const Tensor& tensor, const Tensor&) {

@@ -57,7 +57,7 @@ class Scheduler {
       accumulate({"acc", in_reduction_order(pattern_.reduced)}, tile_.vector_axis.name());
     }
     for (const Operand& operand : tile_.staged) stage_ahead(operand);
-    if (pattern_.reduced.empty()) prefetch_short_runs();
+    if (pattern_.reduced.empty() && !prefetch_next_block()) prefetch_short_runs();
     return std::move(steps_);
   }
 
@@ -313,6 +313,48 @@ class Scheduler {
     }
   }
 
+  // The slowest layer of a chain has the time to fetch the next block of what the chain reads.
+  bool prefetch_next_block() {
+    const auto is_slow = [](const Expr& node) {
+      return node->op >= Op::Exp && node->op <= Op::Cos;
+    };
+    if (parallel_depth_ > 0 ||
+        std::ranges::none_of(find_all(pattern_.epilogue, ExprKind::Apply), is_slow))
+      return false;
+    const OuterLoop& first = outer_.front();
+    const auto is_block = [&](const Address& address) {
+      const int64_t size = address.offset.stride(first.axis).value_or(0) * first.axis.extent();
+      return address.offset.stride(tile_.vector_axis) == 1 &&
+             size * byte_size(address.buffer->dtype) <= options_.machine.caches.l1_bytes &&
+             std::ranges::any_of(address.offset.vars(), [&](const Var& var) {
+               return !contains(pattern_.axes, var) && address.offset.stride(var) == size;
+             });
+    };
+    const size_t before = steps_.size();
+    if (first.extent > 1 && !pattern_.is_free(first.axis))
+      prefetch_large({"out", "", first.name, first.extent}, is_block, stages_, options_, steps_);
+    return steps_.size() > before;
+  }
+
+  // Short rows that are read side by side look like no stream to the hardware.
+  void prefetch_next_rows(const std::string& stage) {
+    if (!tile_.row_axis || pattern_.operands.size() > 1 || pattern_.is_free(tile_.row_axis) ||
+        tile_.row_axis.extent() <= kRunsAhead * tile_.rows)
+      return;
+    const auto is_short = [&](const Address& address) {
+      const int64_t row =
+          address.offset.stride(tile_.row_axis).value_or(0) * byte_size(address.buffer->dtype);
+      return address.offset.stride(tile_.vector_axis) == 1 && row > 0 &&
+             row < kMaxShortRun * kAlignment * 2;
+    };
+    Schedule hints;
+    const auto loop =
+        std::ranges::find(outer_.rbegin(), outer_.rend(), tile_.row_axis, &OuterLoop::axis);
+    prefetch_large({"acc", "", loop->name, 2}, is_short, stages_, options_, hints);
+    for (Step& hint : hints)
+      std::get<step::Prefetch>(steps_.emplace_back(std::move(hint))).stage = stage;
+  }
+
   void prefetch_short_runs() {
     std::vector<OuterLoop> loops = outer_;
     std::erase_if(loops, [](const OuterLoop& loop) { return loop.extent == 1; });
@@ -347,6 +389,7 @@ class Scheduler {
     std::ranges::replace(remaining, axis, runs_of(axis, width));
     std::erase_if(remaining, [](const Var& loop) { return loop.extent() == 1; });
     accumulate({"partial", remaining}, "lane");
+    if (!needs_runs(pattern_.reduction, remaining)) prefetch_next_rows("partial");
     accumulate({"acc", {}}, "lane");
   }
 

@@ -47,8 +47,9 @@ constexpr int64_t kCrowdingStride = 16384;
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kFollowedPages = 32;
 constexpr double kUnfetchedLineCycles = 12;
+constexpr double kCyclesForLine = 2.5;
 // Masks on the sums, or versions of the tile for the edges.
-constexpr double kPaddedLanesPenalty = 1.15;
+constexpr double kPaddedLanesPenalty = 1.35;
 
 // Instructions to move one vector.
 double access_cost(const Index& offset, const Var& axis, int64_t lanes) {
@@ -124,6 +125,7 @@ Var axis_to_group(const Pattern& pattern, int64_t terms) {
 // What one vector of an expression costs, for one choice of vector axis.
 struct Price {
   double loads = 0, operations = 0;
+  bool is_staged = false;
 };
 
 class TileChooser {
@@ -234,7 +236,7 @@ class TileChooser {
   int64_t panel_bytes(const Expr& value, const Tile& tile) const {
     int64_t bytes = byte_size(value->dtype);
     for (const Var& axis : pattern_.reduced) bytes *= uses(value, axis) ? pattern_.extent(axis) : 1;
-    if (uses(value, tile.vector_axis)) bytes *= tile.vectors * tile.lanes;
+    if (uses(value, tile.vector_axis) && !sums_lanes(tile)) bytes *= tile.vectors * tile.lanes;
     return bytes * (uses(value, tile.row_axis) ? tile.rows : 1) *
            (uses(value, tile.column_axis) ? tile.columns : 1);
   }
@@ -251,6 +253,37 @@ class TileChooser {
         runs = std::max(runs, {pattern_.extent(axis), stride});
     }
     return runs;
+  }
+
+  // The lines that each step of a tile takes from the second-level cache, for an operand that no
+  // loop of the sum walks along, or that is too long to stay in the first.
+  double lines_in_step(const Expr& value, const Tile& tile, int64_t vectors, int64_t rows) const {
+    const int64_t room = options_.machine.caches.l1_bytes / 2;
+    const int64_t copies = (uses(value, tile.row_axis) ? rows : 1) *
+                           (uses(value, tile.column_axis) ? tile.columns : 1);
+    const auto lines_of = [&](int64_t elements) {
+      return static_cast<double>(elements * byte_size(value->dtype)) / kAlignment;
+    };
+    if (sums_lanes(tile))
+      return pattern_.operands.size() > 1 && panel_bytes(value, tile) > room
+                 ? lines_of(copies * vectors * lanes_)
+                 : 0;
+    const auto [runs, stride] = distant_runs(value, tile);
+    if (stride == 0) return 0;
+    const Index& offset = value->indices[0];
+    const auto is_walked = [&](const Var& axis) {
+      return offset.stride(axis) == 1 && pattern_.extent(axis) >= runs;
+    };
+    if (std::ranges::any_of(pattern_.reduced, is_walked)) return 0;
+    const auto along = [&](const Var& axis, int64_t count) {
+      return uses(value, axis)
+                 ? std::min(lines_of(count * std::abs(offset.stride(axis).value_or(kAlignment))),
+                            static_cast<double>(count))
+                 : 0;
+    };
+    const double lines = std::max(along(tile.vector_axis, vectors * lanes_), 1.0) *
+                         std::max(along(tile.row_axis, rows), 1.0);
+    return lines * static_cast<double>(runs * kAlignment) > static_cast<double>(room) ? lines : 0;
   }
 
   double cycles_waited_for(const Expr& value, const Tile& tile) const {
@@ -386,6 +419,7 @@ class TileChooser {
   double step_cycles(const Tile& tile, const std::vector<Price>& prices, int64_t vectors,
                      int64_t rows) const {
     double loads = 0;
+    double lines = 0;
     double overhead = 0.5;
     auto operations =
         static_cast<double>(vectors * rows * tile.columns * (adds_separately() ? 2 : 1));
@@ -396,10 +430,13 @@ class TileChooser {
           static_cast<double>((is_vector ? vectors : 1) * (uses(value, tile.row_axis) ? rows : 1) *
                               (uses(value, tile.column_axis) ? tile.columns : 1));
       loads += copies * prices[i].loads;
+      if (!prices[i].is_staged && options_.shuffles)
+        lines += lines_in_step(value, tile, vectors, rows);
       operations += copies * prices[i].operations;
       overhead += copies * (is_vector ? costs_.vector_load : costs_.broadcast);
     }
-    return std::max({loads / costs_.issue_width, operations / costs_.issue_width, costs_.latency}) +
+    return std::max({loads / costs_.issue_width, operations / costs_.issue_width, costs_.latency,
+                     lines * kCyclesForLine}) +
            overhead;
   }
 
@@ -465,6 +502,7 @@ class TileChooser {
     std::vector<Price> prices = prices_;
     std::vector<Expr> in_place;
     const bool tests_each_point = straddles_gate(tile.row_axis, tile.rows) ||
+                                  straddles_gate(tile.column_axis, tile.columns) ||
                                   straddles_gate(tile.vector_axis, tile.vectors * tile.lanes);
     double penalty = tests_each_point ? kUngatedPenalty : 1;
     for (size_t i = 0; i < prices.size(); ++i) {
@@ -473,7 +511,7 @@ class TileChooser {
           panel_bytes(operand.value, tile) <= room_to_stage(operand.value)) {
         tile.staged.push_back(operand);
         tile.cycles += staging_cycles(i, tile);
-        prices[i] = {.loads = 1};
+        prices[i] = {.loads = 1, .is_staged = true};
       } else if (needs_staging(operand.value)) {
         penalty = kNoDotPenalty;
       } else {
