@@ -107,6 +107,7 @@ void Deployment::report_segment(size_t segment) {
   const CpuSegment& cpu = delegation_.segments[segment];
   const Program& program = segments_[segment]->program;
   const Report part = make_report(cpu.graph, *segments_[segment]);
+  report_.packed_bytes += part.packed_bytes;
   std::ranges::copy(part.kernels, std::back_inserter(report_.kernels));
   for (const Copy& copy : find_copies(program)) {
     const Call& call = program.calls[copy.call];

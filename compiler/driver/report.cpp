@@ -50,12 +50,9 @@ Report make_report(const Graph& source, const Compilation& compilation) {
       }
     }
   }
+  report.packed_bytes = count_packed_bytes(program);
   for (const Copy& copy : find_copies(program)) {
     const Call& call = program.calls[copy.call];
-    if (std::ranges::count(call.ops, kPack) > 0) {
-      report.packed_bytes += copy.bytes;
-      continue;
-    }
     report.copies.push_back({call.ops.back(), copy.bytes, copy.reason, copy.call});
     report.copied_bytes += copy.bytes;
   }

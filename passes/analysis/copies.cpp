@@ -8,6 +8,7 @@
 #include "analysis/count_stores.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
+#include "plait/passes/placement.h"
 #include "plait/passes/sizes.h"
 
 namespace plait {
@@ -118,9 +119,7 @@ std::string reason_in_scan(const Buffer& from) {
                      from->name);
 }
 
-}  // namespace
-
-std::vector<Copy> find_copies(const Program& program) {
+std::vector<Copy> find_moves(const Program& program) {
   std::vector<std::map<Move, int64_t>> moves;
   moves.reserve(program.kernels.size());
   for (const Kernel& kernel : program.kernels) moves.push_back(count_moves(kernel));
@@ -175,6 +174,24 @@ std::vector<Copy> find_copies(const Program& program) {
     }
   }
   return copies;
+}
+
+bool packs(const Call& call) { return std::ranges::count(call.ops, kPack) > 0; }
+
+}  // namespace
+
+std::vector<Copy> find_copies(const Program& program) {
+  std::vector<Copy> copies = find_moves(program);
+  std::erase_if(copies, [&](const Copy& copy) { return packs(program.calls[copy.call]); });
+  return copies;
+}
+
+int64_t count_packed_bytes(const Program& program) {
+  if (std::ranges::none_of(program.calls, packs)) return 0;
+  int64_t bytes = 0;
+  for (const Copy& copy : find_moves(program))
+    bytes += packs(program.calls[copy.call]) ? copy.bytes : 0;
+  return bytes;
 }
 
 }  // namespace plait

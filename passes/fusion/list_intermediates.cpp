@@ -44,6 +44,9 @@ bool is_read_in_pieces(const Tensor& tensor, const Planning& planning) {
 const char* reason_to_store(const Tensor& tensor, const Planning& planning,
                             const std::unordered_set<Tensor>& placed) {
   const std::vector<Tensor>& readers = planning.readers.of(tensor);
+  const auto packs = [](const Tensor& each) { return each->tag.op == kPack; };
+  if (packs(tensor) || std::ranges::any_of(readers, packs))
+    return "a product is faster in another layout, by more than the copy costs";
   if (is_view(tensor)) return "it is a view that its readers could not take in";
   if (is_wide(tensor) || std::ranges::any_of(readers, is_wide))
     return "it or a reader has too many operands to fuse";

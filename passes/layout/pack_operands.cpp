@@ -60,7 +60,7 @@ class Packer {
           !ways.empty()) {
         const auto target = targets_.find(original);
         const Choice best = choose(
-            tensor, target != targets_.end() ? target->second : laid_out(original, layouts_));
+            tensor, ways, target != targets_.end() ? target->second : laid_out(original, layouts_));
         if (best.way) result = marked(with_copy(tensor, *best.way));
       }
       if (unpacked_.contains(original)) result = marked(result);

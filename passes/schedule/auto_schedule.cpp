@@ -62,7 +62,7 @@ class Scheduler {
   }
 
  private:
-  bool sums_lanes() const { return contains(pattern_.reduced, tile_.vector_axis); }
+  bool sums_lanes() const { return tile_.sums_lanes(pattern_); }
   bool is_staged(const Operand& operand) const {
     return std::ranges::count(tile_.staged, operand.stage, &Operand::stage) > 0;
   }

@@ -6,24 +6,15 @@
 
 #include <algorithm>
 
-#include <numeric>
-
 #include "analysis/access.h"
 #include "plait/ir/bit_field.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/copies.h"
-#include "schedule/runs.h"
+#include "schedule/cache_costs.h"
 
 namespace plait {
 namespace {
 
-// A panel of weights that falls out of L2 is fetched again for every tile.
-constexpr double kOutOfCachePenalty = 1.5;
-// One that fills half of it leaves no room to fetch the next.
-constexpr double kNoRoomAheadPenalty = 1.1;
-// Of the first-level cache's ways, the other operand needs these.
-constexpr int64_t kOtherWays = 2;
-constexpr double kCrowdedPenalty = 1.1;
 constexpr double kNoDotPenalty = 8;
 // A tile that its gate cannot skip as a whole is computed everywhere.
 constexpr double kUngatedPenalty = 100;
@@ -40,27 +31,9 @@ constexpr double kLightCycles = 2.5;
 constexpr int64_t kLightVectors = 4;
 constexpr int64_t kMinLightSteps = 16;
 constexpr int64_t kMaxDoubledLanes = 16;
-// Addresses this far apart, or a multiple of it, compete for the same few sets of the second-level
-// cache.
-constexpr int64_t kCrowdingStride = 16384;
-// The hardware fetches ahead only within a page, so a line that is alone in its page is waited for.
-constexpr int64_t kPageBytes = 4096;
-constexpr int64_t kFollowedPages = 32;
-constexpr double kUnfetchedLineCycles = 12;
 constexpr double kCyclesForLine = 2.5;
 // Masks on the sums, or versions of the tile for the edges.
 constexpr double kPaddedLanesPenalty = 1.35;
-
-// Instructions to move one vector.
-double access_cost(const Index& offset, const Var& axis, int64_t lanes) {
-  if (!axis || !offset.depends_on(axis)) return 1;
-  const auto width = static_cast<double>(std::min(lanes, axis.extent()));
-  const std::optional<int64_t> stride = offset.stride(axis);
-  if (!stride) return 3 * width;
-  const auto distance = static_cast<double>(std::abs(*stride));
-  if (*stride == 1) return 1;
-  return distance <= 4 ? std::min(2 * distance, 2 * width) : 2 * width;
-}
 
 double count_operations(const Expr& expr) {
   double count = 0;
@@ -85,43 +58,6 @@ Expr without_subscripts(const Expr& value) {
 
 bool is_elementary(const Expr& node) { return node->op >= Op::Exp && node->op <= Op::Cos; }
 
-bool uses(const Expr& value, const Var& axis) { return axis && depends_on(value, axis); }
-
-// Whether the lanes of a dot product can run along `axis` of `value`. A constant is packed for any.
-bool suits_lanes(const Expr& value, const Var& axis, int64_t terms) {
-  return is_constant(value) ||
-         (value->kind == ExprKind::Load && value->indices[0].stride(axis) == terms);
-}
-
-// Whether only the weights vary along `axis`, so that the other factor is one broadcast word.
-bool is_weights_axis(const Pattern& pattern, const Var& axis, int64_t terms = 0) {
-  const bool has_constant = std::ranges::any_of(pattern.operands, is_constant, &Operand::value);
-  return contains(pattern.axes, axis) &&
-         std::ranges::all_of(pattern.operands, [&](const Operand& operand) {
-           const Expr& value = operand.value;
-           const bool is_weights =
-               has_constant ? is_constant(value) : &operand == &pattern.operands.back();
-           return is_weights ? depends_on(value, axis) && suits_lanes(value, axis, terms)
-                             : !depends_on(value, axis);
-         });
-}
-
-Var axis_to_group(const Pattern& pattern, int64_t terms) {
-  const auto is_free = [&](const Var& axis) { return is_weights_axis(pattern, axis, terms); };
-  const auto input = std::ranges::find_if_not(pattern.operands, is_constant, &Operand::value);
-  if (input == pattern.operands.end() || std::ranges::none_of(pattern.axes, is_free)) return {};
-  const Expr& last = pattern.operands.back().value;
-  const bool is_in_place = std::ranges::none_of(pattern.operands, is_constant, &Operand::value);
-  std::vector<Var> whole = pattern.reduced;
-  std::erase_if(whole, [&](const Var& axis) {
-    const auto is_tested = [&](const Index& condition) { return condition.depends_on(axis); };
-    return axis.is_free() || axis.extent() % terms != 0 ||
-           (is_in_place && last->indices[0].stride(axis) != 1) || !depends_on(input->value, axis) ||
-           std::ranges::any_of(pattern.conditions, is_tested);
-  });
-  return whole.empty() ? Var() : cheapest_axis(input->value, whole, 16);
-}
-
 // What one vector of an expression costs, for one choice of vector axis.
 struct Price {
   double loads = 0, operations = 0;
@@ -131,7 +67,10 @@ struct Price {
 class TileChooser {
  public:
   TileChooser(const Pattern& pattern, const ScheduleOptions& options)
-      : pattern_(pattern), options_(options), costs_(options.machine.costs) {
+      : pattern_(pattern),
+        options_(options),
+        costs_(options.machine.costs),
+        caches_(pattern, options) {
     int widest = byte_size(pattern.target.buffer->dtype);
     const ExprVisitor widen = [&](const Expr& node) {
       // A 64-bit product that is narrowed again does not halve the lanes of all the rest.
@@ -205,8 +144,6 @@ class TileChooser {
     return pattern_.grouped && options_.machine.vector_dot == VectorDot::Halfwords;
   }
 
-  bool sums_lanes(const Tile& tile) const { return contains(pattern_.reduced, tile.vector_axis); }
-
   // A dot product cannot compute or gather its operand.
   bool needs_staging(const Expr& value) const {
     return pattern_.grouped && !is_constant(value) &&
@@ -222,7 +159,7 @@ class TileChooser {
                          pattern_.points(pattern_.axes_of(operand.value));
     const bool is_dear =
         price.operations > 0 || (price.loads > 1 && uses(operand.value, tile.vector_axis));
-    return !operand.stage.empty() && !sums_lanes(tile) && is_dear && !varies_both_ways &&
+    return !operand.stage.empty() && !tile.sums_lanes(pattern_) && is_dear && !varies_both_ways &&
            reuse >= 4;
   }
 
@@ -231,87 +168,6 @@ class TileChooser {
     const int64_t panel = options_.machine.caches.l2_bytes * 5 / 16;
     return options_.shuffles && is_constant(value) ? std::max(panel, kMaxScratchBytes)
                                                    : kMaxScratchBytes;
-  }
-
-  int64_t panel_bytes(const Expr& value, const Tile& tile) const {
-    int64_t bytes = byte_size(value->dtype);
-    for (const Var& axis : pattern_.reduced) bytes *= uses(value, axis) ? pattern_.extent(axis) : 1;
-    if (uses(value, tile.vector_axis) && !sums_lanes(tile)) bytes *= tile.vectors * tile.lanes;
-    return bytes * (uses(value, tile.row_axis) ? tile.rows : 1) *
-           (uses(value, tile.column_axis) ? tile.columns : 1);
-  }
-
-  // How many runs of `value` one tile reads that are far apart, and the bytes between them.
-  std::pair<int64_t, int64_t> distant_runs(const Expr& value, const Tile& tile) const {
-    std::pair<int64_t, int64_t> runs{1, 0};
-    if (value->kind != ExprKind::Load || is_constant(value) || pattern_.operands.size() < 2)
-      return runs;
-    for (const Var& axis : pattern_.reduced) {
-      const int64_t stride =
-          std::abs(value->indices[0].stride(axis).value_or(0)) * byte_size(value->dtype);
-      if (axis != tile.vector_axis && stride > kAlignment)
-        runs = std::max(runs, {pattern_.extent(axis), stride});
-    }
-    return runs;
-  }
-
-  // The lines that each step of a tile takes from the second-level cache, for an operand that no
-  // loop of the sum walks along, or that is too long to stay in the first.
-  double lines_in_step(const Expr& value, const Tile& tile, int64_t vectors, int64_t rows) const {
-    const int64_t room = options_.machine.caches.l1_bytes / 2;
-    const int64_t copies = (uses(value, tile.row_axis) ? rows : 1) *
-                           (uses(value, tile.column_axis) ? tile.columns : 1);
-    const auto lines_of = [&](int64_t elements) {
-      return static_cast<double>(elements * byte_size(value->dtype)) / kAlignment;
-    };
-    if (sums_lanes(tile))
-      return pattern_.operands.size() > 1 && panel_bytes(value, tile) > room
-                 ? lines_of(copies * vectors * lanes_)
-                 : 0;
-    const auto [runs, stride] = distant_runs(value, tile);
-    if (stride == 0) return 0;
-    const Index& offset = value->indices[0];
-    const auto is_walked = [&](const Var& axis) {
-      return offset.stride(axis) == 1 && pattern_.extent(axis) >= runs;
-    };
-    if (std::ranges::any_of(pattern_.reduced, is_walked)) return 0;
-    const auto along = [&](const Var& axis, int64_t count) {
-      return uses(value, axis)
-                 ? std::min(lines_of(count * std::abs(offset.stride(axis).value_or(kAlignment))),
-                            static_cast<double>(count))
-                 : 0;
-    };
-    const double lines = std::max(along(tile.vector_axis, vectors * lanes_), 1.0) *
-                         std::max(along(tile.row_axis, rows), 1.0);
-    return lines * static_cast<double>(runs * kAlignment) > static_cast<double>(room) ? lines : 0;
-  }
-
-  double cycles_waited_for(const Expr& value, const Tile& tile) const {
-    const auto [count, stride] = distant_runs(value, tile);
-    if (count <= kFollowedPages || stride < kPageBytes) return 0;
-    const Interval range = value->indices[0].range();
-    const int64_t bytes = (range.max - range.min) * byte_size(value->dtype);
-    const double read =
-        std::min(static_cast<double>(bytes),
-                 pattern_.points(pattern_.axes_of(value)) * byte_size(value->dtype));
-    return read > static_cast<double>(options_.machine.caches.l2_bytes)
-               ? read / kAlignment * kUnfetchedLineCycles
-               : 0;
-  }
-
-  // What a staged operand is made for: each panel of weights, where those are too many to keep.
-  double times_staged(const Expr& value, const Tile& tile) const {
-    const auto is_kept = [&](const Operand& other) {
-      return other.value != value && tile.row_axis && !uses(other.value, tile.row_axis) &&
-             uses(other.value, tile.vector_axis) &&
-             2 * pattern_.points(pattern_.axes_of(other.value)) * byte_size(other.value->dtype) >
-                 static_cast<double>(options_.machine.caches.l2_bytes);
-    };
-    const bool repeats =
-        !uses(value, tile.vector_axis) && std::ranges::any_of(pattern_.operands, is_kept);
-    return repeats ? static_cast<double>(
-                         ceil_div(pattern_.extent(tile.vector_axis), tile.vectors * tile.lanes))
-                   : 1;
   }
 
   // A dot product's operand is made a whole vector of bytes at a time.
@@ -335,11 +191,11 @@ class TileChooser {
     for (const Operand& operand : pattern_.operands) {
       prices_.push_back(price_of(operand.value, tile.vector_axis));
     }
-    const Var epilogue_axis = sums_lanes(tile) ? Var() : tile.vector_axis;
+    const Var epilogue_axis = tile.sums_lanes(pattern_) ? Var() : tile.vector_axis;
     const Price epilogue = price_of(pattern_.epilogue, epilogue_axis);
     finish_cycles_ = (epilogue.loads + epilogue.operations) / costs_.issue_width +
                      access_cost(pattern_.target.offset, epilogue_axis, lanes_) +
-                     (sums_lanes(tile) ? costs_.horizontal_sum : 0);
+                     (tile.sums_lanes(pattern_) ? costs_.horizontal_sum : 0);
     if (pattern_.reduced.empty()) {
       if (options_.shuffles && finish_cycles_ <= kLightCycles &&
           pattern_.extent(tile.vector_axis) >= kMinLightSteps * kLightVectors * lanes_) {
@@ -349,7 +205,8 @@ class TileChooser {
       return consider(tile);
     }
 
-    if (sums_lanes(tile) && tile.row_axis && pattern_.operands.size() == 2) try_columns(tile);
+    if (tile.sums_lanes(pattern_) && tile.row_axis && pattern_.operands.size() == 2)
+      try_columns(tile);
     // Where each accumulator has operands of its own, those need registers too.
     const bool shares_operands =
         std::ranges::none_of(pattern_.operands, [&](const Operand& operand) {
@@ -406,16 +263,6 @@ class TileChooser {
     }
   }
 
-  // Whether too many of the tile's rows of `value` fall in one set of the first-level cache.
-  bool crowds_one_set(const Expr& value, const Tile& tile) const {
-    if (!tile.row_axis || value->kind != ExprKind::Load) return false;
-    const int64_t stride = value->indices[0].stride(tile.row_axis).value_or(0);
-    const Caches& caches = options_.machine.caches;
-    const int64_t sets =
-        caches.way_bytes / std::gcd(caches.way_bytes, stride * byte_size(value->dtype));
-    return stride != 0 && tile.rows > sets * (caches.ways - kOtherWays);
-  }
-
   double step_cycles(const Tile& tile, const std::vector<Price>& prices, int64_t vectors,
                      int64_t rows) const {
     double loads = 0;
@@ -431,54 +278,13 @@ class TileChooser {
                               (uses(value, tile.column_axis) ? tile.columns : 1));
       loads += copies * prices[i].loads;
       if (!prices[i].is_staged && options_.shuffles)
-        lines += lines_in_step(value, tile, vectors, rows);
+        lines += caches_.lines_in_step(value, tile, vectors, rows);
       operations += copies * prices[i].operations;
       overhead += copies * (is_vector ? costs_.vector_load : costs_.broadcast);
     }
     return std::max({loads / costs_.issue_width, operations / costs_.issue_width, costs_.latency,
                      lines * kCyclesForLine}) +
            overhead;
-  }
-
-  // Whether the rows of a tile, or else other tiles, read the same panel of `value`.
-  bool is_shared(const Expr& value, const Tile& tile) const {
-    if (tile.row_axis) return !uses(value, tile.row_axis);
-    return std::ranges::any_of(pattern_.axes, [&](const Var& axis) { return !uses(value, axis); });
-  }
-
-  // A staged operand is made for one tile at a time, and a dot product needs whole runs.
-  Expr operand_to_band(const Tile& tile) const {
-    if (!options_.shuffles || !tile.staged.empty() || sums_lanes(tile) ||
-        pattern_.operands.size() != 2 || !is_float(pattern_.reduction->dtype) ||
-        pattern_.points(pattern_.reduced) <= kTermsInRun) {
-      return {};
-    }
-    for (const auto& [stage, value] : pattern_.operands) {
-      if (uses(value, tile.vector_axis) && is_shared(value, tile) &&
-          panel_bytes(value, tile) > options_.machine.caches.l2_bytes * 5 / 16) {
-        return value;
-      }
-    }
-    return {};
-  }
-
-  double cache_penalty(const Expr& value, const Tile& tile) const {
-    const int64_t l2_bytes = options_.machine.caches.l2_bytes;
-    int64_t bytes = panel_bytes(value, tile);
-    if (value == tile.banded) {
-      bytes = std::min(bytes, kTermsInRun * tile.vectors * tile.lanes * byte_size(value->dtype));
-    }
-    if (is_constant(value) && tile.row_axis && bytes > l2_bytes * 5 / 16 &&
-        bytes <= l2_bytes * 5 / 8) {
-      return kNoRoomAheadPenalty;
-    }
-    const auto [runs, stride] = distant_runs(value, tile);
-    if (stride > 0 && std::min(runs, value == tile.banded ? kTermsInRun : runs) *
-                              std::gcd(stride, kCrowdingStride) >
-                          l2_bytes)
-      return kOutOfCachePenalty;
-    if (crowds_one_set(value, tile)) return kCrowdedPenalty;
-    return is_shared(value, tile) && bytes > l2_bytes * 5 / 8 ? kOutOfCachePenalty : 1;
   }
 
   // Whether the gate may pass only some of a tile's `length` points along `axis`.
@@ -495,7 +301,7 @@ class TileChooser {
     const Expr& value = pattern_.operands[operand].value;
     std::optional<double>& once = once_staged_[operand];
     if (!once) once = cycles_to_stage(value, tile);
-    return *once * times_staged(value, tile);
+    return *once * caches_.times_staged(value, tile);
   }
 
   void consider(Tile tile) {
@@ -508,7 +314,7 @@ class TileChooser {
     for (size_t i = 0; i < prices.size(); ++i) {
       const Operand& operand = pattern_.operands[i];
       if (is_worth_staging(operand, prices[i], tile) &&
-          panel_bytes(operand.value, tile) <= room_to_stage(operand.value)) {
+          caches_.panel_bytes(operand.value, tile) <= room_to_stage(operand.value)) {
         tile.staged.push_back(operand);
         tile.cycles += staging_cycles(i, tile);
         prices[i] = {.loads = 1, .is_staged = true};
@@ -518,10 +324,10 @@ class TileChooser {
         in_place.push_back(operand.value);
       }
     }
-    tile.banded = operand_to_band(tile);
+    tile.banded = caches_.operand_to_band(tile);
     for (const Expr& value : in_place) {
-      penalty *= cache_penalty(value, tile);
-      tile.cycles += cycles_waited_for(value, tile);
+      penalty *= caches_.cache_penalty(value, tile);
+      tile.cycles += caches_.cycles_waited_for(value, tile);
     }
     const auto tests_lanes = [&](const Index& test) { return test.depends_on(tile.vector_axis); };
     if (pattern_.operands.size() > 1 && std::ranges::any_of(pattern_.conditions, tests_lanes))
@@ -555,7 +361,7 @@ class TileChooser {
         tile.cycles += penalty * repeats * static_cast<double>(across * down) * step;
       }
     }
-    const double results = sums_lanes(tile)
+    const double results = tile.sums_lanes(pattern_)
                                ? static_cast<double>(tile.vectors)
                                : static_cast<double>(all_vectors) / static_cast<double>(columns);
     tile.cycles += pattern_.points(pattern_.axes) * results * finish_cycles_;
@@ -569,6 +375,7 @@ class TileChooser {
   const Pattern& pattern_;
   const ScheduleOptions& options_;
   const Costs& costs_;
+  CacheCosts caches_;
   int64_t lanes_ = 1;
   std::vector<Tile> ranking_;  // The best so far, in order.
   // For the vector axis being tried.
@@ -579,81 +386,8 @@ class TileChooser {
 
 }  // namespace
 
-Pattern::Pattern(const Stages& stages, VectorDot dot)
-    : axes(stages.tensors.back()->axes),
-      target(stages.target),
-      epilogue(stages.tensors.back()->body),
-      gate(stages.gate),
-      domain(stages.domain) {
-  if (stages.tensors.size() == 1) return;
-  const Tensor& total = stages.tensors.back()->producers.front();
-  const bool has_blocks = !total->producers.empty() && total->producers.front()->body->has_reduce;
-  if (has_blocks) blocks = total->body->axes;
-  reduction = has_blocks ? total->producers.front()->body : total->body;
-  reduced = reduction->axes;
-  const GuardedTerm term = term_of(reduction);
-  conditions = term.conditions;
-  const int64_t group = is_contraction(reduction) ? dot_terms(term.value, dot) : 1;
-  for (Expr factor : is_contraction(reduction) ? term.value->operands : std::vector{term.value}) {
-    if (group > 1) factor = Expr(factor->operands[0]);
-    operands.push_back(factor->tensor ? Operand{factor->tensor->name, factor->tensor->body}
-                                      : Operand{"", factor});
-  }
-  if (group > 1) grouped = axis_to_group(*this, group);
-  if (grouped) terms = group;
-  reduced.insert(reduced.begin(), blocks.begin(), blocks.end());
-}
-
-std::vector<Var> Pattern::axes_of(const Expr& value) const {
-  std::vector<Var> own = value->vars;
-  std::erase_if(own,
-                [&](const Var& var) { return !contains(axes, var) && !contains(reduced, var); });
-  return own;
-}
-
-VarSet Pattern::gated_axes() const {
-  VarSet tested;
-  for (const Index& condition : gate) insert_all(tested, condition.vars());
-  return tested;
-}
-
-bool Pattern::is_free(const Var& axis) const {
-  return axis.is_free() || std::ranges::any_of(domain, [&](const Index& condition) {
-           return condition.depends_on(axis);
-         });
-}
-
-int64_t Pattern::extent(const Var& axis) const {
-  if (!is_free(axis)) return axis.extent();
-  const auto [known, is_new] = usual_.try_emplace(axis);
-  if (is_new) known->second = usual_extent(axis, domain);
-  return known->second;
-}
-
-double Pattern::points(const std::vector<Var>& axes) const {
-  double count = 1;
-  for (const Var& axis : axes) count *= static_cast<double>(extent(axis));
-  return count;
-}
-
 Tile choose_tile(const Pattern& pattern, const ScheduleOptions& options) {
   return TileChooser(pattern, options).choose();
-}
-
-Var cheapest_axis(const Expr& value, const std::vector<Var>& axes, int64_t lanes) {
-  return *std::ranges::min_element(axes, {}, [&](const Var& axis) {
-    double cost = 1;
-    for (const Expr& load : find_all(value, ExprKind::Load))
-      cost += access_cost(load->indices[0], axis, lanes);
-    return cost / static_cast<double>(std::min(lanes, axis.extent()));
-  });
-}
-
-std::vector<std::string> names_of(const std::vector<Var>& axes) {
-  std::vector<std::string> names;
-  names.reserve(axes.size());
-  for (const Var& axis : axes) names.push_back(axis.name());
-  return names;
 }
 
 }  // namespace plait

@@ -49,7 +49,9 @@ def test_tensors_with_one_name_are_told_apart():
 def test_the_steps_of_winograd_are_credited_with_their_convolution():
     x = te.placeholder((1, 64, 28, 28), "float32", name="x")
     y = ops.relu(ops.conv2d(x, ops.constant(floats(64, 64, 3, 3)), padding=1))
-    explanation = explained(plait.Graph([x], [y]), cpu="x86-64-v3", disable="form_chains")
+    explanation = explained(
+        plait.Graph([x], [y]), cpu="x86-64-v3", disable=["form_chains", "pack_operands"]
+    )
     steps = [kernel.ops[-1] for kernel in explanation.kernels]
     assert steps == 4 * ["winograd_guard"] + [
         "winograd_input",

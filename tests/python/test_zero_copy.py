@@ -389,5 +389,6 @@ def test_the_report_shows_the_copy_that_a_disabled_pass_leaves(run):
     assert cost(report) == (1, 0, x.nbytes)
     assert not np.shares_memory(x, y)
     assert list(report) == [
-        "kernels", "copies", "copied_bytes", "arena_bytes", "weight_bytes", "macs", "offloaded_macs"
+        "kernels", "copies", "copied_bytes", "packed_bytes", "arena_bytes", "weight_bytes", "macs",
+        "offloaded_macs",
     ]  # fmt: skip

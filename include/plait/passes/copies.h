@@ -20,4 +20,7 @@ struct Copy {
 /// Every copy that a finished program makes, one for each call and source.
 std::vector<Copy> find_copies(const Program& program);
 
+/// What pack_operands has it store in another layout, which is not among those.
+int64_t count_packed_bytes(const Program& program);
+
 }  // namespace plait

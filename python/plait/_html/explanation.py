@@ -86,12 +86,9 @@ class Explanation:
             Kernel(index + 1, entry["name"], entry["ops"], entry["device"], *data["steps"][index])
             for index, entry in enumerate(self.report["kernels"])
         ]
-        # The report does not count packing among the copies.
-        packing = {index for index, kernel in enumerate(self.kernels) if "pack" in kernel.ops}
-        copy_steps = [step for step in data["copy_steps"] if step not in packing]
         self.copies = [
             Copy(None if step is None else step + 1, **entry)
-            for step, entry in zip(copy_steps, self.report["copies"], strict=True)
+            for step, entry in zip(data["copy_steps"], self.report["copies"], strict=True)
         ]
         self.buffers = [
             Buffer(name, offset, size, list(starmap(Region, regions)), [step + 1 for step in steps])
