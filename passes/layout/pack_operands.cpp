@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "analysis/access.h"
-#include "analysis/subexpressions.h"
+
 #include "graph/inlining.h"
 #include "layout/estimate.h"
 #include "layout/packed_operand.h"
@@ -23,7 +23,7 @@ namespace {
 // A smaller layer would not win back the time that another kernel takes to compile.
 constexpr int64_t kMinProducts = int64_t{1} << 17;
 // The estimates are rough, so a near tie goes to the plan that moves nothing.
-constexpr double kMinGain = 1.03;
+constexpr double kMinGain = 1.05;
 
 // The reduction of a layer that is worth a thought, or null.
 Expr product_in(const Tensor& tensor) {
@@ -96,20 +96,6 @@ class Packer {
            dot_terms(product, options_.machine.vector_dot) > 1;
   }
 
-  // A large product of two computed operands, such as attention's scores, will be made in blocks of
-  // rows. Each would gather the other operand for itself.
-  double gathered_again(const Tensor& layer, const PackedOperand& way) const {
-    constexpr int64_t kRowsInBlock = 32;
-    const Expr sum = find_reduction(layer->body);
-    const std::vector<Expr> factors = term_of(sum).value->operands;
-    if (std::ranges::any_of(factors, is_constant) || reads_of(factors[1], way.source).empty() ||
-        layer->bytes() < options_.machine.caches.l2_bytes / 4)
-      return 0;
-    const int64_t rows = layer->size() * element_count(extents_of(sum->axes)) / way.source->size();
-    return static_cast<double>(std::max<int64_t>((rows / kRowsInBlock) - 1, 0) *
-                               way.source->size());
-  }
-
   std::vector<PackedOperand> allowed_ways(const Tensor& layer) const {
     std::vector<PackedOperand> ways = ways_to_pack(layer, layouts_, options_.machine);
     std::erase_if(ways, [&](const PackedOperand& way) { return !may_pack(layer, way); });
@@ -127,7 +113,6 @@ class Packer {
       double cycles = kMinGain * (estimate_layer(layer, way.body, target, layouts_, options_) +
                                   estimate_copy(way.copy, transposes, options_.machine));
       layouts_.erase(way.copy);
-      if (transposes && target.buffer->space != Space::Output) cycles -= gathered_again(layer, way);
       if (cycles < best.cycles) best = {cycles, way};
     }
     return best;
@@ -164,9 +149,7 @@ class Packer {
       return;
     Targets direct;
     Targets through_copy;
-    Place in_order = laid_out(result, {});
-    in_order.buffer = make_buffer(result->name, result->dtype, result->size(), Space::Output);
-    find_targets(result, in_order, direct);
+    find_targets(result, laid_out(result, {}), direct);
     targets_.insert(direct.begin(), direct.end());
     const std::optional<size_t> axis =
         direct.empty() ? std::nullopt : preferred_axis(result, layouts_);

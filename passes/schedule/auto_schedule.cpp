@@ -8,6 +8,7 @@
 #include "plait/ir/rewrite.h"
 #include "schedule/prefetches.h"
 #include "schedule/runs.h"
+#include "schedule/schedule_text.h"
 #include "schedule/tile.h"
 #include "schedule/transform_schedule.h"
 
@@ -413,12 +414,38 @@ class Scheduler {
       });
     }
     order.push_back(lanes);
+    const Var rows = options_.shuffles && !pattern_.grouped
+                         ? axis_of_squares(operand.value, own, lanes, width)
+                         : Var();
+    if (rows) return stage_in_squares(operand, order, rows);
     const std::string& name = lanes.name();
     steps_.emplace_back(step::Reorder{stage, names_of(order)});
     steps_.emplace_back(step::Split{stage, name, name + ".v", name + ".l", width});
     steps_.emplace_back(step::Vectorize{stage, name + ".l"});
     if (order.size() > 1 && ceil_div(lanes.extent(), width) <= kMaxShortRun)
       prefetch_runs(stage, lanes, order[order.size() - 2].name());
+  }
+
+  // The source lies along `rows`, and the stage along the last of `order`.
+  void stage_in_squares(const Operand& operand, std::vector<Var> order, const Var& rows) {
+    const std::string& stage = operand.stage;
+    const std::string square = stage + ".square";
+    const std::string column = order.back().name();
+    const std::string& row = rows.name();
+    order.pop_back();
+    std::erase(order, rows);
+    std::vector<std::string> outer = names_of(order);
+    std::vector<std::string> inner = outer;
+    outer.insert(outer.end(), {column + ".v", row + ".o", row + ".i", column + ".l"});
+    inner.insert(inner.end(), {column, row});
+    steps_.insert(
+        steps_.end(),
+        {step::CacheRead{stage, name_sources(stages_).at(operand.value->buffer), square},
+         step::Split{stage, column, column + ".v", column + ".l", tile_.lanes},
+         step::Split{stage, row, row + ".o", row + ".i", tile_.lanes}, step::Reorder{stage, outer},
+         step::Unroll{stage, row + ".i"}, step::Vectorize{stage, column + ".l"},
+         step::ComputeAt{square, stage, row + ".o"}, step::Reorder{square, inner},
+         step::Unroll{square, column}, step::Vectorize{square, row}});
   }
 
   const Stages& stages_;

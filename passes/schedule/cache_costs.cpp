@@ -16,13 +16,14 @@ constexpr double kNoRoomAheadPenalty = 1.1;
 // Of the first-level cache's ways, the other operand needs these.
 constexpr int64_t kOtherWays = 2;
 constexpr double kCrowdedPenalty = 1.1;
+constexpr double kCrowdedStorePenalty = 4;
 // Addresses this far apart, or a multiple of it, compete for the same few sets of the second-level
 // cache.
 constexpr int64_t kCrowdingStride = 16384;
 // The hardware fetches ahead only within a page, so a line that is alone in its page is waited for.
 constexpr int64_t kPageBytes = 4096;
 constexpr int64_t kFollowedPages = 32;
-constexpr double kUnfetchedLineCycles = 12;
+constexpr double kUnfetchedLineCycles = 20;
 
 }  // namespace
 
@@ -131,6 +132,14 @@ Expr CacheCosts::operand_to_band(const Tile& tile) const {
     }
   }
   return {};
+}
+
+double CacheCosts::store_penalty(const Var& lanes) const {
+  const Address& target = pattern_.target;
+  const int64_t stride =
+      lanes ? target.offset.stride(lanes).value_or(0) * byte_size(target.buffer->dtype) : 0;
+  const bool is_crowded = stride > 0 && stride % (options_.machine.caches.way_bytes / 2) == 0;
+  return is_crowded ? kCrowdedStorePenalty : 1;
 }
 
 double CacheCosts::cache_penalty(const Expr& value, const Tile& tile) const {

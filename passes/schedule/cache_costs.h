@@ -21,6 +21,8 @@ class CacheCosts {
   double times_staged(const Expr& value, const Tile& tile) const;
   /// A staged operand is made for one tile at a time, and a dot product needs whole runs.
   Expr operand_to_band(const Tile& tile) const;
+  /// For a result whose lanes are scattered over lines that all compete for a few sets.
+  double store_penalty(const Var& lanes) const;
   double cache_penalty(const Expr& value, const Tile& tile) const;
 
  private:

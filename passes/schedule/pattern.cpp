@@ -120,6 +120,19 @@ Var cheapest_axis(const Expr& value, const std::vector<Var>& axes, int64_t lanes
   });
 }
 
+Var axis_of_squares(const Expr& value, const std::vector<Var>& axes, const Var& lanes_axis,
+                    int64_t lanes) {
+  if (value->kind != ExprKind::Load || is_constant(value) || byte_size(value->dtype) != 4 ||
+      lanes < 4)
+    return {};
+  const Index& offset = value->indices[0];
+  const auto found = std::ranges::find_if(axes, [&](const Var& axis) {
+    return offset.stride(axis) == 1 && !axis.is_free() && axis.extent() >= lanes;
+  });
+  const bool is_apart = offset.stride(lanes_axis).value_or(0) >= lanes && !offset.is_checked();
+  return is_apart && found != axes.end() && lanes_axis.extent() >= lanes ? *found : Var();
+}
+
 std::vector<std::string> names_of(const std::vector<Var>& axes) {
   std::vector<std::string> names;
   names.reserve(axes.size());

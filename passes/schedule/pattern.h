@@ -56,6 +56,11 @@ double access_cost(const Index& offset, const Var& axis, int64_t lanes);
 /// The one of `axes` along which `value` is cheapest to load, `lanes` at a time.
 Var cheapest_axis(const Expr& value, const std::vector<Var>& axes, int64_t lanes);
 
+/// If `value` is a load that is far apart along `lanes_axis`, the one of `axes` that it lies along.
+/// Squares of the two can then be transposed in registers. Otherwise null.
+Var axis_of_squares(const Expr& value, const std::vector<Var>& axes, const Var& lanes_axis,
+                    int64_t lanes);
+
 /// The names of the axes' loops.
 std::vector<std::string> names_of(const std::vector<Var>& axes);
 

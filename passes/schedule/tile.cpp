@@ -32,8 +32,10 @@ constexpr int64_t kLightVectors = 4;
 constexpr int64_t kMinLightSteps = 16;
 constexpr int64_t kMaxDoubledLanes = 16;
 constexpr double kCyclesForLine = 2.5;
-// Masks on the sums, or versions of the tile for the edges.
-constexpr double kPaddedLanesPenalty = 1.35;
+constexpr double kShufflesInSquare = 6;
+// For a row whose every vector is masked. It falls quickly as the row gets longer.
+constexpr double kMostEdgePenalty = 1.5;
+constexpr double kVectorsOfEdges = 4.8;
 
 double count_operations(const Expr& expr) {
   double count = 0;
@@ -179,7 +181,9 @@ class TileChooser {
         contains(own, tile.vector_axis) ? tile.vector_axis : cheapest_axis(value, own, lanes_);
     if (is_grouped) axis = pattern_.grouped;
     const int64_t width = lanes_ * (is_grouped ? pattern_.terms : 1);
-    const Price price = price_of(value, axis, width);
+    Price price = price_of(value, axis, width);
+    if (options_.shuffles && !is_grouped && axis_of_squares(value, own, axis, lanes_))
+      price = {.loads = 1, .operations = kShufflesInSquare};
     const double vectors = pattern_.points(own) / static_cast<double>(pattern_.extent(axis)) *
                            static_cast<double>(ceil_div(pattern_.extent(axis), width));
     return vectors * (price.loads + price.operations + 2) / costs_.issue_width;
@@ -194,7 +198,8 @@ class TileChooser {
     const Var epilogue_axis = tile.sums_lanes(pattern_) ? Var() : tile.vector_axis;
     const Price epilogue = price_of(pattern_.epilogue, epilogue_axis);
     finish_cycles_ = (epilogue.loads + epilogue.operations) / costs_.issue_width +
-                     access_cost(pattern_.target.offset, epilogue_axis, lanes_) +
+                     (access_cost(pattern_.target.offset, epilogue_axis, lanes_) *
+                      caches_.store_penalty(epilogue_axis)) +
                      (tile.sums_lanes(pattern_) ? costs_.horizontal_sum : 0);
     if (pattern_.reduced.empty()) {
       if (options_.shuffles && finish_cycles_ <= kLightCycles &&
@@ -233,12 +238,12 @@ class TileChooser {
   // the check of its subscript.
   void widen_map(Tile& tile) const {
     const int64_t vectors = pattern_.extent(tile.vector_axis) / lanes_;
-    const auto is_looked_up = [&](const Expr& load) {
-      return load->indices[0].is_checked() && load->indices[0].stride(tile.vector_axis) == 1;
-    };
+    const Expr& value = pattern_.epilogue;
+    const bool is_looked_up = value->buffer && value->indices[0].is_checked() &&
+                              value->indices[0].stride(tile.vector_axis) == 1;
     if (std::ranges::any_of(find_all(pattern_.epilogue, ExprKind::Apply), is_elementary)) {
       if (vectors >= kMinLightSteps && lanes_ <= kMaxDoubledLanes) tile.lanes *= 2;
-    } else if (std::ranges::any_of(find_all(pattern_.epilogue, ExprKind::Load), is_looked_up)) {
+    } else if (is_looked_up) {
       tile.vectors = std::clamp<int64_t>(vectors, 1, kMaxVectors);
     }
   }
@@ -297,10 +302,19 @@ class TileChooser {
            });
   }
 
+  // Where padding ends the lanes, the tiles at each end of a row mask their sums.
+  double edge_penalty(const Tile& tile) const {
+    const auto tests_lanes = [&](const Index& test) { return test.depends_on(tile.vector_axis); };
+    if (pattern_.operands.size() < 2 || std::ranges::none_of(pattern_.conditions, tests_lanes))
+      return 1;
+    const auto vectors = static_cast<double>(ceil_div(pattern_.extent(tile.vector_axis), lanes_));
+    return std::min(1 + (kVectorsOfEdges / (vectors * vectors)), kMostEdgePenalty);
+  }
+
   double staging_cycles(size_t operand, const Tile& tile) {
     const Expr& value = pattern_.operands[operand].value;
     std::optional<double>& once = once_staged_[operand];
-    if (!once) once = cycles_to_stage(value, tile);
+    if (!once) once = cycles_to_stage(value, tile) + caches_.cycles_waited_for(value, tile);
     return *once * caches_.times_staged(value, tile);
   }
 
@@ -329,9 +343,7 @@ class TileChooser {
       penalty *= caches_.cache_penalty(value, tile);
       tile.cycles += caches_.cycles_waited_for(value, tile);
     }
-    const auto tests_lanes = [&](const Index& test) { return test.depends_on(tile.vector_axis); };
-    if (pattern_.operands.size() > 1 && std::ranges::any_of(pattern_.conditions, tests_lanes))
-      penalty *= kPaddedLanesPenalty;
+    penalty *= edge_penalty(tile);
     if (tile.column_axis) {
       const int64_t extent = tile.column_axis.extent();
       penalty *= static_cast<double>(ceil_div(extent, tile.columns)) / static_cast<double>(extent);

@@ -66,7 +66,6 @@ LAYERS = {
     "matmul": lambda b, x, y: b.node("MatMul", flat(b, x, 2, 8, 21), flat(b, y, 2, 21, 8)),
     "add": lambda b, x, y: b.node("Add", x, y),
     "mul": lambda b, x, y: b.node("Mul", x, y),
-    "max": lambda b, x, y: b.node("Max", x, y),
     "concat": lambda b, x, y: b.node("Concat", x, y, axis=1),
     "average_pool": lambda b, x, _: b.node("AveragePool", x, kernel_shape=[3, 3], **SAME),
     "leaky_relu": lambda b, x, _: b.node("LeakyRelu", x, alpha=0.1),
@@ -74,6 +73,7 @@ LAYERS = {
 # These have no QOperator form.
 OF_QDQ = {
     "transposed": lambda b, x, _: b.node("ConvTranspose", x, floats(8, 3, 3, 3), strides=[2, 2]),
+    "max": lambda b, x, y: b.node("Max", x, y),
     "sub": lambda b, x, y: b.node("Sub", x, y),
     "pad": lambda b, x, _: b.node("Pad", x, ints(0, 1, 1, 2, 0, 0, 2, 1), f32(1.5)),
     "nearest": lambda b, x, _: b.node("Resize", x, "", reals(1, 1, 2, 2)),

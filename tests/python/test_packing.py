@@ -57,7 +57,7 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers_agree_with_onnxruntime(name, cpu):
     model, feeds = LAYERS[name]()
-    (expected,) = run_onnxruntime(model, feeds)
+    (expected,) = run_onnxruntime(model, feeds).values()
     one, two = (plait.compile(model, cpu=cpu, threads=n)(*feeds.values()) for n in (1, 2))
     slack = 1e-5 * abs(expected).max() if expected.dtype.kind == "f" else 0
     np.testing.assert_allclose(one, expected, rtol=0, atol=slack)
