@@ -47,16 +47,16 @@ class Timing:
 def _least_times(
     functions: Sequence[Callable[[], object]], rounds: int, seconds: float
 ) -> list[float]:
-    """The thread's own time, and the least of it, so that short turns survive a busy machine."""
+    """The least time, so that short turns survive a busy machine."""
     least = [math.inf] * len(functions)
     for _ in range(rounds):
         for index, function in enumerate(functions):
             deadline, calls, duration = time.perf_counter() + seconds, 0, 0.0
             # A turn's first call finds cold caches, which matters only to a short one.
             while time.perf_counter() < deadline or (calls < 2 and duration < _LONG_CALL_SECONDS):
-                start = time.thread_time()
+                start = time.perf_counter()
                 function()
-                duration, calls = time.thread_time() - start, calls + 1
+                duration, calls = time.perf_counter() - start, calls + 1
                 least[index] = min(least[index], duration)
     return least
 

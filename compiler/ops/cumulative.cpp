@@ -21,6 +21,13 @@ Tensor running(const char* op, const Elementwise& combine, double identity, cons
   const Tensor rows = as_type(in_order(move_axis(x, axis, 0)),
                               needs_double ? DType::Float64 : arithmetic_type(x->dtype));
   const Tensor nothing = broadcast_to(like(rows, identity), entries(rows->dims, 1));
+  if (rows->dtype == x->dtype && steps.is_constant() && steps.constant() > 1) {
+    const Tensor totals =
+        options.is_exclusive
+            ? accumulate(combine, nothing, slice(rows, {Slice{.stop = steps - 1}}))
+            : accumulate(combine, slice(rows, {Index(0)}), slice(rows, {Slice{.start = 1}}));
+    return move_axis(in_order(totals), 0, axis);
+  }
   const auto step = [&](const std::vector<Tensor>& states, const std::vector<Tensor>& row) {
     const Tensor total = combine(states[0], row[0]);
     return Step{{total}, {as_type(total, x->dtype)}};

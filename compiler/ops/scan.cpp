@@ -215,4 +215,19 @@ Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Ten
           entries(results, first.size())};
 }
 
+Tensor accumulate(const std::function<Tensor(const Tensor&, const Tensor&)>& combine,
+                  const Tensor& first, const Tensor& rows) {
+  const Tensor state = placeholders("state", {first}, 0)[0];
+  const Tensor row = placeholders("row", {rows}, 1)[0];
+  const Tensor next = combine(state, row);
+  const Graph step{.inputs = {state, row}, .outputs = {{"result0", next}, {"result1", next}}};
+  const Index steps = rows->dims[0];
+  const Loop loop =
+      loop_for(first->dtype, {steps, {Role::Carried, Role::Sliced}, step, false}, {first, rows});
+  const Dims shape = joined(Dims{steps + 1}, first->dims);
+  return define({"scan_result"}, shape, first->dtype, [&](const Indices& at) {
+    return read(loop.tensor, {lay_out(*loop.tensor->recurrence)[0].before(0) + flatten(at, shape)});
+  });
+}
+
 }  // namespace plait::ops

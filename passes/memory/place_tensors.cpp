@@ -44,7 +44,7 @@ bool gives_views(const std::string& op) {
   return kOps.contains(op) || op.starts_with('#');  // The marks of `explain` are no operators.
 }
 
-// The place of an output that is a reshape or a contiguous slice of an input.
+// The place of a tensor that is a reshape or a contiguous slice of an input.
 std::optional<Place> within_input(const Tensor& output, const Places& places) {
   if (output->kind != TensorKind::Compute || output->body->kind != ExprKind::Read) return {};
   const Tensor& source = output->body->tensor;
@@ -186,6 +186,10 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
       places[tensor] = laid_out(tensor, layouts);
   }
   for (const Tensor& tensor : std::views::reverse(order)) {
+    if (alias_views && needs.concern(tensor) && !places.contains(tensor)) {
+      const std::optional<Place> view = within_input(tensor, places);
+      if (view && needs.allow(tensor, *view)) places[tensor] = *view;
+    }
     if (!places.contains(tensor)) {
       places[tensor] = needs.concern(tensor) ? dense(tensor, buffer_for(tensor, Space::Arena))
                                              : laid_out(tensor, layouts);

@@ -35,6 +35,11 @@ struct Scanned {
 Scanned scan(const Index& steps, const StepFunction& step, const std::vector<Tensor>& initial,
              const std::vector<Tensor>& sequences = {}, const Tensor& starts = nullptr);
 
+/// `first`, and then `combine` of the row before with each of `rows`. The result is all that the
+/// loop stores, so it can be made in an output's memory.
+Tensor accumulate(const std::function<Tensor(const Tensor&, const Tensor&)>& combine,
+                  const Tensor& first, const Tensor& rows);
+
 struct RunningOptions {
   /// Whether each result leaves out the element at its own position.
   bool is_exclusive = false;
