@@ -46,19 +46,19 @@ constexpr std::string_view kMvePreamble = R"c(#ifndef __ARM_FEATURE_MVE
 #define WIDE_DOT(sum, a, b) \
   __asm__ volatile("vmladava.s16 %0, %q1, %q2" : "+r"(sum) : "w"(a), "w"(b))
 
+__attribute__((unused)) static inline int is_nan(float a) {
+  uint32_t bits;
+  memcpy(&bits, &a, sizeof bits);
+  return (bits & 0x7fffffffu) > 0x7f800000u;
+}
+
 )c";
 
 }  // namespace
 
 std::string_view arm_preamble(DotUnit unit) {
-  if (unit == DotUnit::None) return "";
+  if (!sums_neighbours(unit)) return "";
   return unit == DotUnit::Dsp ? kDspPreamble : kMvePreamble;
-}
-
-std::optional<HighProduct> match_arm_high_product(const Expr& expr) {
-  const std::optional<HighProduct> product = match_high_product(expr);
-  return product && (product->addend == 0 || product->addend == int64_t{1} << 31) ? product
-                                                                                  : std::nullopt;
 }
 
 std::optional<Saturation> match_saturation(const Expr& expr) {

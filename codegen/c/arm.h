@@ -10,7 +10,7 @@
 
 namespace plait::codegen::c {
 
-/// The includes, checks and macros that the code below relies on. Empty for DotUnit::None.
+/// The includes, checks and macros that the code below relies on. Empty for any other unit.
 std::string_view arm_preamble(DotUnit unit);
 
 /// Writes the sums of narrow products that `stmts` starts with, and returns how many it took.
@@ -25,8 +25,6 @@ std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, co
 
 // Patterns that both units have.
 
-/// One that truncates or rounds: its addend is 0 or 2^31.
-std::optional<HighProduct> match_arm_high_product(const Expr& expr);
 /// An int32 that is clamped to all the values of some number of bits.
 struct Saturation {
   Expr value;

@@ -85,7 +85,7 @@ class DotWriter {
 
   void write(Lines& lines) {
     for (position_ = 0; position_ < dots_.size(); ++position_) {
-      const std::string left = fetch(0);
+      const int left = fetch(0);
       multiply(left, fetch(1));
     }
     Lines body;
@@ -176,10 +176,10 @@ class DotWriter {
            std::ranges::all_of(operand.offset.terms(), is_whole, &Term::coefficient);
   }
 
-  // Leaves the operand in registers 0 and 1 of its side. Register 2 may get the next one's bytes.
-  void fetch_halves(size_t side, const Operand& operand) {
-    const std::string low = name(side, 0);
-    const std::string high = name(side, 1);
+  // A slot is two registers. One more may get the next operand's bytes.
+  void fetch_halves(size_t side, int slot, const Operand& operand) {
+    const std::string low = name(side, 2 * slot);
+    const std::string high = name(side, (2 * slot) + 1);
     if (operand.buffer->dtype == DType::Int16) {
       if (allows_double_load(operand))
         return load(fmt::format("LOAD_TWO({}, {}", low, high), operand, kDoubleReach);
@@ -189,10 +189,11 @@ class DotWriter {
     const Operand next{operand.buffer, operand.offset + 4, operand.pairs_neighbours};
     std::string bytes = high;
     if (std::exchange(is_ahead_[side], false)) {
-      bytes = name(side, 2);
+      bytes = name(side, 2 * kSlots);
     } else if (position_ + 1 < dots_.size() && dots_[position_ + 1].operands[side] == next &&
+               std::ranges::count(held_[side], next, &Held::first) == 0 &&
                allows_double_load(operand)) {
-      load(fmt::format("LOAD_TWO({}, {}", high, name(side, 2)), operand, kDoubleReach);
+      load(fmt::format("LOAD_TWO({}, {}", high, name(side, 2 * kSlots)), operand, kDoubleReach);
       is_ahead_[side] = true;
     } else {
       load("LOAD(" + high, operand, kWordReach);
@@ -201,28 +202,28 @@ class DotWriter {
         {fmt::format("EVEN_BYTES({}, {}); ODD_BYTES({}, {});", low, bytes, high, bytes)});
   }
 
-  // The register that holds one operand of the current product; on the DSP, the first of two.
-  std::string fetch(size_t side) {
+  // The slot that holds one operand of the current product.
+  int fetch(size_t side) {
     const Operand& operand = dots_[position_].operands[side];
     auto& held = held_[side];
     const auto found = std::ranges::find(held, operand, &Held::first);
-    if (found != held.end()) return name(side, found->second);
+    if (found != held.end()) return found->second;
     int slot = static_cast<int>(held.size());
-    if (held.size() == (is_dsp_ ? 1 : 2)) {
+    if (held.size() == kSlots) {
       slot = held.front().second;
       held.pop_front();
     }
     held.emplace_back(operand, slot);
     if (is_dsp_) {
-      fetch_halves(side, operand);
+      fetch_halves(side, slot, operand);
     } else {
       const bool widens = dots_[position_].is_wide && operand.buffer->dtype == DType::Int8;
       load((widens ? "LOAD_WIDENED(" : "LOAD(") + name(side, slot), operand, kVectorReach);
     }
-    return name(side, slot);
+    return slot;
   }
 
-  void multiply(const std::string& left, const std::string& right) {
+  void multiply(int left, int right) {
     const Stmt& store = dots_[position_].store;
     const bool is_first = std::erase_if(cleared_, [&](const Stmt& zero) {
                             return is_same_register(zero, store);
@@ -233,14 +234,17 @@ class DotWriter {
       if (slot == sums_.size()) sums_.push_back({sum, is_first});
       sum = fmt::format("s{}", slot);
     }
+    const int width = is_dsp_ ? 2 : 1;
     std::string text = fmt::format("{}{}({}, {}, {});", dots_[position_].is_wide ? "WIDE_" : "",
-                                   is_first ? "DOT_FIRST" : "DOT", sum, left, right);
-    if (is_dsp_) text += fmt::format(" DOT({}, a1, b1);", sum);
+                                   is_first ? "DOT_FIRST" : "DOT", sum, name(0, width * left),
+                                   name(1, width * right));
+    if (is_dsp_) text += fmt::format(" DOT({}, a{}, b{});", sum, (2 * left) + 1, (2 * right) + 1);
     instructions_.push_back({std::move(text)});
   }
 
   // The post-increments that LDR, LDRD and VLDRB can encode.
   static constexpr int64_t kWordReach = 255, kDoubleReach = 1020, kVectorReach = 127;
+  static constexpr int kSlots = 2;  // For each side.
   using Held = std::pair<Operand, int>;
 
   Frame& frame_;
@@ -260,7 +264,7 @@ class DotWriter {
 
 size_t write_dot_products(Frame& frame, std::span<const Stmt> stmts, Lines& lines) {
   const DotUnit unit = frame.library.unit();
-  if (unit == DotUnit::None) return 0;
+  if (!sums_neighbours(unit)) return 0;
   const std::vector<Stmt> cleared(stmts.begin(), std::ranges::find_if_not(stmts, clears));
   std::vector<Dot> dots;
   std::set<std::pair<Buffer, int64_t>> sums;

@@ -155,11 +155,11 @@ bool write_dsp_vector(Frame& frame, const StmtNode& vector, Lines& lines) {
 
 std::optional<Code> select_dsp_scalar(Frame& frame, ExpressionWriter& writer, const Expr& expr) {
   Library& library = frame.library;
-  if (library.unit() == DotUnit::None) return std::nullopt;  // A CPU with MVE has the DSP too.
+
   const bool adds = is_apply(expr, Op::Add);
   for (size_t side = adds ? 2 : 1; side-- > 0;) {
     const std::optional<HighProduct> product =
-        match_arm_high_product(adds ? expr->operands[side] : expr);
+        match_rounded_high_product(adds ? expr->operands[side] : expr);
     if (!product) continue;
     const char* rounding = product->addend == 0 ? "" : "r";
     const std::string name = product->addend == 0 ? "floored_high_product" : "high_product";

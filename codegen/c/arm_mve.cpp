@@ -133,7 +133,7 @@ class WordVectors {
       return fmt::format("vdupq_n_s32({})",
                          ExpressionWriter(frame_, {.value = expr}, lines_).value(expr).text);
     }
-    if (const auto product = match_arm_high_product(expr))
+    if (const auto product = match_rounded_high_product(expr))
       return call(product->addend == 0 ? "vmulhq_s32" : "vrmulhq_s32",
                   {product->left, product->right});
     if (expr->kind == ExprKind::Load) return load(expr);

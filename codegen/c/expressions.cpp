@@ -6,9 +6,10 @@
 #include <map>
 #include <utility>
 
-#include "arm.h"
+#include <bit>
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
+#include "units.h"
 
 namespace plait::codegen::c {
 namespace {
@@ -60,7 +61,7 @@ Code ExpressionWriter::value(const Expr& expr) {
 
 Code ExpressionWriter::compute(const Expr& expr) {
   if (expr->kind == ExprKind::If) return choose(expr);
-  if (std::optional<Code> selected = select_dsp_scalar(frame_, *this, expr)) return *selected;
+  if (std::optional<Code> selected = select_scalar(frame_, *this, expr)) return *selected;
   std::vector<Code> operands;
   for (const Expr& operand : expr->operands) operands.push_back(value(operand));
   Library& library = frame_.library;
@@ -185,7 +186,11 @@ Code ExpressionWriter::compute(const AtomNode& node) {
                  library.apply(Op::Max, type, index(node.right), integer_literal(1)));
   }
   const bool divides = node.kind == AtomKind::Div;
-  if (node.left.range().min >= 0) {
+  if (const auto [least, most] = node.left.range(); least >= 0) {
+    // The slots of a ring, which a core with no divider would take long over.
+    if (!divides && most < 2 * node.bound &&
+        !std::has_single_bit(static_cast<uint64_t>(node.bound)))
+      return library.wrap(type, left, node.bound);
     return infix(left, divides ? "/" : "%", Precedence::Product, integer_literal(node.bound));
   }
   return divides ? library.floor_div(type, left, node.bound)

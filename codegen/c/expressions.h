@@ -3,6 +3,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include <map>
 #include "facts.h"
 #include "library.h"
 #include "sharing.h"
@@ -20,6 +21,8 @@ struct Frame {
   std::function<Code(const Buffer&)> pointer_to;
   Variables variables;
   bool can_fail = false;
+  /// The vectors of Local buffers that are variables of their own, by their offsets.
+  std::map<std::pair<Buffer, int64_t>, std::string> vectors;
 };
 
 /// Writes the expressions of one statement. What they share, or is too long to read, is first

@@ -1,4 +1,5 @@
 #include "facts.h"
+#include "names.h"
 
 namespace plait::codegen::c {
 namespace {
@@ -37,6 +38,8 @@ std::vector<ArgumentFacts> find_argument_facts(const Program& program) {
   for (const Call& call : program.calls) {
     for (size_t i = 0; i < call.arguments.size(); ++i) {
       const Buffer& parameter = program.kernels[call.kernel].parameters[i];
+      facts[call.kernel].roles.try_emplace(parameter,
+                                           role_of(parameter, call.arguments[i], program));
       if (!is_word_aligned(call.arguments[i])) facts[call.kernel].word_aligned.erase(parameter);
       if (!holds_shift_counts(call.arguments[i].buffer))
         facts[call.kernel].shift_counts.erase(parameter);

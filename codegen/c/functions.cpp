@@ -11,6 +11,8 @@
 #include "expressions.h"
 #include "halves.h"
 #include "plait/ir/rewrite.h"
+#include "rvv.h"
+#include "units.h"
 
 namespace plait::codegen::c {
 namespace {
@@ -77,7 +79,7 @@ class FunctionWriter {
   Function write_kernel() {
     std::vector<std::string> parameters;
     for (const Buffer& buffer : definition_.buffers) {
-      buffers_[buffer] = add_parameter(buffer->name);
+      buffers_[buffer] = add_parameter(definition_.facts.roles.at(buffer));
       parameters.push_back(fmt::format("{}{} *{}{}", written_.contains(buffer) ? "" : "const ",
                                        frame_.library.element_type(buffer->dtype),
                                        definition_.overlapping.contains(buffer) ? "" : "restrict ",
@@ -107,7 +109,7 @@ class FunctionWriter {
     const Lines body = write_body();
     Lines lines;
     lines.add(step_head(definition_.name));
-    lines.add("  const struct memory *memory = closure;");
+    lines.add("  const struct memory *memory = (const struct memory *)closure;");
     if (has_waves)
       lines.add(
           fmt::format("  const int64_t {} = memory->wave;", vars_.at(definition_.vars.back())));
@@ -180,12 +182,9 @@ class FunctionWriter {
   }
 
   bool write_for_microcontroller(const Stmt& vector, Lines& lines) {
-    const DotUnit unit = frame_.library.unit();
-    if (unit == DotUnit::None || vector->loop != LoopKind::Vector) return false;
-    if (write_dot_products(frame_, {&vector, 1}, lines) > 0) return true;
-    if (unit == DotUnit::Mve) return write_mve_vector(frame_, *vector, lines);
-    if (write_dsp_vector(frame_, *vector, lines)) return true;
-    // With no vector unit, only constant subscripts keep accumulators in registers.
+    if (vector->loop != LoopKind::Vector) return false;
+    if (write_unit_vector(frame_, vector, lines)) return true;
+    if (!unrolls_lanes(frame_.library.machine(), *vector)) return false;
     for (int64_t lane = 0; lane < vector->var.extent(); ++lane) {
       lines.append(write(substitute(vector->body(), {{vector->var, lane}})));
     }
@@ -268,13 +267,24 @@ class FunctionWriter {
     const Buffer& local = allocation.buffer;
     const std::string name =
         frame_.variables.acquire(local->name, local->dtype, std::max<int64_t>(local->size, 1));
+    const Lines vectors = frame_.library.unit() == DotUnit::Rvv
+                              ? declare_rvv_variables(frame_, allocation, name)
+                              : Lines();
     bool is_loaded = false;
     visit_accesses(allocation.body(), [&](const Address& address, bool is_store) {
       is_loaded |= address.buffer == local && !is_store;
     });
-    if (!is_loaded) lines.add(fmt::format("(void){};", name));
+    if (!is_loaded || !vectors.empty()) lines.add(fmt::format("(void){};", name));
     buffers_[local] = name;
-    lines.append(write(allocation.body()));
+    if (vectors.empty()) {
+      lines.append(write(allocation.body()));
+    } else {
+      lines.add("{");
+      lines.indent(vectors);
+      lines.indent(write(allocation.body()));
+      lines.add("}");
+      std::erase_if(frame_.vectors, [&](const auto& entry) { return entry.first.first == local; });
+    }
     buffers_.erase(local);
     frame_.variables.release(name);
   }

@@ -56,6 +56,13 @@ constexpr const char* kWeightsField =
     "  /* The whole weights file, at a multiple of 64 bytes, as mapping it gives. */\n"
     "  const void *weights;\n";
 
+constexpr const char* kRowFields =
+    R"(  /* Writes one row of the input to `into`, and returns 0. Anything else fails the run. Each run asks
+     for every row once, in order. */
+  int (*read_row)(void *camera, int32_t row, void *into);
+  void *camera; /* Passed to read_row. */
+)";
+
 constexpr const char* kState = R"(
 /* What the model carries from one run to the next. Each stream of runs needs a block of its own,
    apart from the arena. Copying the block saves the state. A run that fails leaves it as it was. */
@@ -146,7 +153,17 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   const StateLayout state(program);
   for (size_t i = 0; i < state.inputs; ++i) {
     const std::string prefix = fmt::format("{}_INPUT{}", capitals, i);
-    c::describe_port(program.inputs[i], prefix, lines);
+    const Port& port = program.inputs[i];
+    c::describe_port(port, prefix, lines);
+    if (port.row_axis) {
+      const int64_t rows = port.shape[*port.row_axis];
+      lines.comment(fmt::format(
+          "It comes from read_row, which gives one point of axis {} at a time. Its pointer is "
+          "not read, and `inputs` may be null if there is no other.",
+          *port.row_axis));
+      lines.add(fmt::format("#define {}_ROWS {}", prefix, rows));
+      lines.add(fmt::format("#define {}_ROW_BYTES {}", prefix, port.bytes() / rows));
+    }
     if (describe_offset(
             locate(program.inputs[i].place), prefix,
             "Write it at this offset in the arena before each run, which overwrites it. "
@@ -161,6 +178,11 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   for (size_t i = 0; i < state.outputs; ++i) {
     const std::string prefix = fmt::format("{}_OUTPUT{}", capitals, i);
     c::describe_port(program.outputs[i], prefix, lines);
+    if (const std::optional<int64_t>& delay = program.outputs[i].delay) {
+      lines.comment("The runs give so many frames before the first one of the first whole window.");
+      lines.add(fmt::format("#define {}_DELAY {}", prefix,
+                            c::integer_literal(*delay).at(c::Precedence::Primary)));
+    }
     for (const auto& [dims, slot] : program.sizes.shapes) {
       if (dims != program.outputs[i].free_dims) continue;
       lines.comment("A run writes this output's shape among the sizes, from this slot on.");
@@ -182,7 +204,17 @@ Lines describe_ports(const Program& program, const std::string& capitals) {
   return lines;
 }
 
+bool is_fed_by_rows(const Program& program) {
+  return std::ranges::any_of(program.inputs,
+                             [](const Port& port) { return port.row_axis.has_value(); });
+}
+
 }  // namespace
+
+bool has_context(const Program& program, int threads, const WeightsFile* weights) {
+  return threads > 1 || weights != nullptr || !program.initial_state.empty() ||
+         !program.sizes.empty() || is_fed_by_rows(program);
+}
 
 std::string c_header(const Program& program, std::string_view name, int threads,
                      const WeightsFile* weights) {
@@ -195,7 +227,7 @@ std::string c_header(const Program& program, std::string_view name, int threads,
       fmt::arg("inputs", state.inputs), fmt::arg("outputs", state.outputs));
   text += describe_ports(program, capitals).text();
   text += c::describe_device(extern_functions(program.kernels));
-  if (threads == 1 && weights == nullptr && state.empty() && program.sizes.empty()) {
+  if (!has_context(program, threads, weights)) {
     return text + fmt::format(kClosing, fmt::format("{}_run(void *arena", name));
   }
   std::string fields = "  void *arena;\n";
@@ -221,6 +253,7 @@ std::string c_header(const Program& program, std::string_view name, int threads,
     text += describe_sizes(program.sizes, capitals).text();
     fields += "  int64_t *sizes;\n";
   }
+  if (is_fed_by_rows(program)) fields += kRowFields;
   text += fmt::format("\ntypedef struct {0}_context {{\n{1}}} {0}_context;\n", name, fields);
   return text + fmt::format(kClosing, fmt::format("{0}_run_with(const {0}_context *context", name));
 }

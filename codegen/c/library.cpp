@@ -82,8 +82,7 @@ bool compares_nan_wrongly(DotUnit unit, DType type) {
 
 std::string is_nan(char name, DotUnit unit, DType type) {
   if (!compares_nan_wrongly(unit, type)) return fmt::format("{0} != {0}", name);
-  return fmt::format("((union {{ float f; uint32_t u; }}){{{}}}.u & 0x7fffffffu) > 0x7f800000u",
-                     name);
+  return fmt::format("is_nan({})", name);
 }
 
 std::string saturating_body(DType to, DType from, DotUnit unit) {
@@ -156,7 +155,7 @@ Code Library::apply(Op op, DType type, const Code& left, const Code& right) {
     return call(helper_name(name_of(op), type), result_type(op, type), type, body, {left, right});
   };
   if (!is_float(type)) return helper(integer_body(op, type));
-  const bool tests_both = compares_nan_wrongly(unit_, type);
+  const bool tests_both = compares_nan_wrongly(unit(), type);
   switch (op) {
     case Op::Add: return infix(left, "+", Precedence::Sum, right);
     case Op::Sub: return infix(left, "-", Precedence::Sum, right);
@@ -167,18 +166,19 @@ Code Library::apply(Op op, DType type, const Code& left, const Code& right) {
       const char* sign = op == Op::Less ? "<" : "<=";
       if (!tests_both) return infix(left, sign, Precedence::Comparison, right);
       return helper(returning(fmt::format("(a {} b) & !({}) & !({})", sign,
-                                          is_nan('a', unit_, type), is_nan('b', unit_, type))));
+                                          is_nan('a', unit(), type), is_nan('b', unit(), type))));
     }
     case Op::Equal:
       // isnan compares a value with itself.
-      return helper(returning(tests_both ? fmt::format("(a == b) & !({})", is_nan('a', unit_, type))
-                                         : "a == b"));
+      return helper(returning(
+          tests_both ? fmt::format("(a == b) & !({})", is_nan('a', unit(), type)) : "a == b"));
     case Op::Min:
     case Op::Max:
       return helper(fmt::format("  const {} chosen = a {} b ? a : b;\n", type_name(type),
                                 op == Op::Min ? '<' : '>') +
-                    returning(is_nan('a', unit_, type) + " ? a : " +
-                              (tests_both ? is_nan('b', unit_, type) + " ? b : " : "") + "chosen"));
+                    returning(is_nan('a', unit(), type) + " ? a : " +
+                              (tests_both ? is_nan('b', unit(), type) + " ? b : " : "") +
+                              "chosen"));
     default: return call_of(libm_name(op, type), {left, right});
   }
 }
@@ -190,7 +190,7 @@ Code Library::cast(DType to, DType from, const Code& operand) {
   };
   if (is_half(from) || is_half(to)) return cast_half(*this, to, from, operand);
   if (to == DType::Bool) return helper(returning("a != 0"));
-  if (is_float(from) && !is_float(to)) return helper(saturating_body(to, from, unit_));
+  if (is_float(from) && !is_float(to)) return helper(saturating_body(to, from, unit()));
   return converted(type_name(to), operand);
 }
 
@@ -218,6 +218,11 @@ Code Library::floor_div(DType type, const Code& index, int64_t divisor) {
 
 Code Library::floor_mod(DType type, const Code& index, int64_t divisor) {
   return call(helper_name("floor_mod", type), type, type, returning("a % b + (a % b < 0 ? b : 0)"),
+              {index, integer_literal(divisor)});
+}
+
+Code Library::wrap(DType type, const Code& index, int64_t divisor) {
+  return call(helper_name("wrap", type), type, type, returning("a < b ? a : a - b"),
               {index, integer_literal(divisor)});
 }
 

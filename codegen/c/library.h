@@ -14,8 +14,9 @@ namespace plait::codegen::c {
 /// Spells operations, and remembers the definitions that they need.
 class Library {
  public:
-  explicit Library(DotUnit unit) : unit_(unit) {}
-  DotUnit unit() const { return unit_; }
+  explicit Library(Machine machine) : machine_(std::move(machine)) {}
+  const Machine& machine() const { return machine_; }
+  DotUnit unit() const { return machine_.dot_unit; }
 
   /// What a pointer into a buffer points to: a type that may alias any other.
   std::string element_type(DType type);
@@ -29,6 +30,8 @@ class Library {
   // On indices of `type`, for a positive divisor.
   Code floor_div(DType type, const Code& index, int64_t divisor);
   Code floor_mod(DType type, const Code& index, int64_t divisor);
+  /// The remainder of an index below twice the divisor, with no division.
+  Code wrap(DType type, const Code& index, int64_t divisor);
   /// Outside [0, bound) it gives 0, and sets the variable `failed`.
   Code checked(const Code& value, const Code& bound);
 
@@ -45,7 +48,7 @@ class Library {
   std::string definitions() const;
 
  private:
-  DotUnit unit_;
+  Machine machine_;
   std::set<DType> element_types_;
   std::set<std::string> preamble_;
   std::map<std::string, std::string> functions_;  // By name. One may call only those before it.

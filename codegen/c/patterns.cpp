@@ -45,4 +45,10 @@ std::optional<HighProduct> match_high_product(const Expr& expr) {
   return HighProduct{left, right, sum->operands[1]->value.as_int()};
 }
 
+std::optional<HighProduct> match_rounded_high_product(const Expr& expr) {
+  const std::optional<HighProduct> product = match_high_product(expr);
+  return product && (product->addend == 0 || product->addend == int64_t{1} << 31) ? product
+                                                                                  : std::nullopt;
+}
+
 }  // namespace plait::codegen

@@ -3,12 +3,13 @@
 
 #include <algorithm>
 
-#include "arm.h"
 #include "calls.h"
 #include "functions.h"
+#include "names.h"
 #include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
 #include "state.h"
+#include "units.h"
 #include "weights.h"
 
 namespace plait::codegen {
@@ -33,6 +34,9 @@ constexpr const char* kPreamble = R"(
 #include <math.h>
 #include <string.h>
 
+#ifdef __cplusplus
+#define restrict __restrict
+#endif
 /* Kernels stay apart so that their stack frames do not add up. Memory is always read as the type
    that it was last written as; MAY_ALIAS extends that freedom to an arena with a declared type. */
 #ifdef __GNUC__
@@ -64,6 +68,22 @@ constexpr const char* kUndefinitions = R"(
 #undef WORD_ALIGNED
 #undef UNROLL
 #undef SCALAR
+#undef CONSTANT
+#undef PLACED
+#undef ROWS
+#undef NEXT
+#undef restrict
+)";
+
+constexpr const char* kHooks = R"(
+/* Define these to time each step, or to look at its result. */
+#ifndef {NAME}_BEFORE_STEP
+#define {NAME}_BEFORE_STEP(step, name)
+#endif
+#ifndef {NAME}_AFTER_STEP
+#define {NAME}_AFTER_STEP(step, name, result, bytes)
+#endif
+
 )";
 
 constexpr const char* kMemory = R"(
@@ -77,7 +97,7 @@ std::string step_name(size_t position) { return fmt::format("step{}", position +
 
 class SourceWriter {
  public:
-  SourceWriter(const Program& program, DotUnit unit, std::string_view name, int threads,
+  SourceWriter(const Program& program, const Machine& machine, std::string_view name, int threads,
                WeightsFile* file)
       : program_(program),
         name_(name),
@@ -86,7 +106,7 @@ class SourceWriter {
         locate_(program),
         kernels_(program.kernels.size()),
         argument_facts_(find_argument_facts(program)),
-        library_(unit) {
+        library_(machine) {
     for (size_t i = 0; i < kernels_.size(); ++i) {
       kernels_[i].written = written_by(program.kernels[i].body);
     }
@@ -96,8 +116,8 @@ class SourceWriter {
   void append_to(std::string& text) {
     std::string entry = write_entry().text();
     if (has_hidden_ports()) entry += define_state(program_, name_, weights_).text();
-    text += kPreamble + std::string(arm_preamble(library_.unit())) + library_.definitions() +
-            weights_.declarations(invoked_buffers(program_));
+    text += kPreamble + std::string(unit_preamble(library_.machine())) + library_.definitions() +
+            weights_.declarations(name_, invoked_buffers(program_));
     const std::vector<ExternFunction> calls = extern_functions(program_.kernels);
     text += declare_calls(calls);
     if (has_steps_) {
@@ -105,7 +125,7 @@ class SourceWriter {
           fmt::format("{}{}{}}};\n", kMemory, file_ != nullptr ? "  const char *weights;\n" : "",
                       has_waves_ ? "  int64_t wave;\n" : "");
     }
-    text += functions_.text() + '\n' + entry;
+    text += functions_.text() + fmt::format(kHooks, fmt::arg("NAME", in_capitals(name_))) + entry;
     weights_.append_definitions(text);
     if (!calls.empty()) text += kUndefinitions + define_calls(calls, "static int ");
   }
@@ -116,9 +136,7 @@ class SourceWriter {
     std::optional<Function> function;
   };
 
-  bool has_hidden_ports() const {
-    return !program_.initial_state.empty() || !program_.sizes.empty();
-  }
+  bool has_hidden_ports() const { return has_context(program_, 1, nullptr); }
 
   void find_overlaps(const Call& call) {
     const std::vector<Buffer>& parameters = program_.kernels[call.kernel].parameters;
@@ -148,7 +166,7 @@ class SourceWriter {
           converted(fmt::format("const {} *", library_.element_type(type)),
                     {fmt::format("({}weights + {})", holder, file_->add(argument.buffer->data))});
     } else if (position.space == Space::Constant) {
-      start = weights_.use(argument.buffer);
+      start = weights_.use(argument.buffer, step_);
     } else {
       const char* ports = position.space == Space::Input ? "inputs" : "outputs";
       const std::string base = position.space == Space::Arena
@@ -185,9 +203,7 @@ class SourceWriter {
     std::optional<Function>& function = kernels_[call.kernel].function;
     if (!function) {
       // The number comes last, so that no operator's name can make it one of the header's.
-      const std::string purpose = identifier_part(call.ops.empty() ? "" : call.ops.front());
-      const std::string name =
-          fmt::format("do_{}_{}", purpose.empty() ? "op" : purpose, call.kernel);
+      const std::string name = fmt::format("do_{}_{}", purpose_of(call), call.kernel);
       function = functions_.add(define(call, name, has_tasks(call)));
     }
     return *function;
@@ -223,7 +239,7 @@ class SourceWriter {
     arguments.insert(arguments.end(), {"begin", "end", "worker"});
     if (program_.kernels[call.kernel].wave.extent() > 1) arguments.emplace_back("memory->wave");
     Lines body;
-    body.add("const struct memory *memory = closure;");
+    body.add("const struct memory *memory = (const struct memory *)closure;");
     body.list(fmt::format("{}{}(", function.can_fail ? "return " : "", function.name), arguments,
               ");");
     if (!function.can_fail) body.add("return 0;");
@@ -234,12 +250,37 @@ class SourceWriter {
     functions_.add_text(lines);
   }
 
-  void write_call(size_t position, Lines& lines) {
+  // The largest thing that the call writes, apart from scratch.
+  std::vector<std::string> result_of(const Call& call) {
+    const std::vector<Buffer>& parameters = program_.kernels[call.kernel].parameters;
+    std::vector<std::string> result{"0", "0"};
+    int64_t most = 0;
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (parameters[i]->space != Space::Output || parameters[i]->bytes() <= most ||
+          role_of(parameters[i], call.arguments[i], program_) == "scratch")
+        continue;
+      most = parameters[i]->bytes();
+      result = {pointer(call.arguments[i], false, "").text, std::to_string(most)};
+    }
+    return result;
+  }
+
+  void write_step(size_t position, Lines& lines) {
     const Call& call = program_.calls[position];
+    step_ = step_name(position);
     std::vector<std::string> ops;
     for (const std::string& op : call.ops) ops.push_back(escaped(op));
     lines.comment(fmt::format("Step {}, \"{}\": {}", position + 1, escaped(call.tensor),
                               fmt::join(ops, " + ")));
+    std::vector<std::string> arguments{std::to_string(position + 1), '"' + purpose_of(call) + '"'};
+    lines.list(in_capitals(name_) + "_BEFORE_STEP(", arguments, ");");
+    write_call(position, lines);
+    std::ranges::move(result_of(call), std::back_inserter(arguments));
+    lines.list(in_capitals(name_) + "_AFTER_STEP(", arguments, ");");
+  }
+
+  void write_call(size_t position, Lines& lines) {
+    const Call& call = program_.calls[position];
     const std::string on_failure = fmt::format(")) return {};", position + 1);
     const bool is_wide = call.arguments.size() > kMaxBufferParameters;
     if (!is_wide && !has_tasks(call)) {
@@ -278,7 +319,7 @@ class SourceWriter {
 
   Lines write_entry() {
     Lines calls;
-    for (size_t i = 0; i < program_.calls.size(); ++i) write_call(i, calls);
+    for (size_t i = 0; i < program_.calls.size(); ++i) write_step(i, calls);
     for (size_t i = 0; i < program_.outputs.size(); ++i) write_copy_out(i, calls);
 
     Lines lines;
@@ -291,15 +332,15 @@ class SourceWriter {
           name_));
     }
     const bool has_state = has_hidden_ports();
-    const bool has_context = is_threaded_ || file_ != nullptr || has_state;
+    const bool takes_context = is_threaded_ || file_ != nullptr || has_state;
     lines.list(has_state ? "static int run_once("
-                         : fmt::format("int {}_run{}(", name_, has_context ? "_with" : ""),
-               {has_context ? fmt::format("const {}_context *context", name_) : "void *arena",
+                         : fmt::format("int {}_run{}(", name_, takes_context ? "_with" : ""),
+               {takes_context ? fmt::format("const {}_context *context", name_) : "void *arena",
                 "const void *const inputs[]", "void *const outputs[]"},
                ") {");
-    if (has_context) lines.add("  void *const arena = context->arena;");
+    if (takes_context) lines.add("  void *const arena = context->arena;");
     if (file_ != nullptr) {
-      lines.add("  const char *const weights = context->weights;");
+      lines.add("  const char *const weights = (const char *)context->weights;");
     } else {
       unused_.erase("weights");
     }
@@ -329,18 +370,19 @@ class SourceWriter {
   bool has_steps_ = false;
   bool has_waves_ = false;
   bool shares_ = false;
+  std::string step_;  // The one that is being written.
 };
 
 }  // namespace
 }  // namespace c
 
-std::string c_source(const Program& program, DotUnit unit, std::string_view name, int threads,
-                     Header header, WeightsFile* weights) {
+std::string c_source(const Program& program, const Machine& machine, std::string_view name,
+                     int threads, Header header, WeightsFile* weights) {
   check_model_name(name);
   std::string text = fmt::format("/* Generated by Plait. */\n{}", c::kPragmas);
   text += header == Header::Embedded ? c_header(program, name, threads)
                                      : fmt::format("#include \"{}.h\"\n", name);
-  c::SourceWriter(program, unit, name, threads, weights).append_to(text);
+  c::SourceWriter(program, machine, name, threads, weights).append_to(text);
   return text;
 }
 

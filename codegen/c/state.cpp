@@ -10,17 +10,17 @@ namespace {
 
 Lines initialization(const Program& program, const StateLayout& layout, Weights& weights) {
   Lines lines;
-  lines.add("unsigned char *const bytes = state;");
+  lines.add("unsigned char *const bytes = (unsigned char *)state;");
   for (size_t i = 0; i < layout.offsets.size(); ++i) {
     const Array& initial = program.initial_state[i];
     const std::string& name = program.inputs[layout.inputs + i].name;
     if (!program.inputs[layout.inputs + i].free_dims.empty() && initial.size() == 0) continue;
     lines.comment(fmt::format("\"{}\"", escaped(name)));
     const std::optional<uint8_t> byte = repeated_byte(initial);
-    lines.add(
-        fmt::format("{}(bytes + {}, {}, {});", byte ? "memset" : "memcpy", layout.offsets[i],
-                    byte ? std::to_string(*byte) : weights.use(constant_buffer(name, initial)).text,
-                    initial.bytes()));
+    lines.add(fmt::format("{}(bytes + {}, {}, {});", byte ? "memset" : "memcpy", layout.offsets[i],
+                          byte ? std::to_string(*byte)
+                               : weights.use(constant_buffer("values", initial), "initial").text,
+                          initial.bytes()));
   }
   lines.add(fmt::format("bytes[{}] = 0;", layout.turn_offset()));
   return lines;
@@ -33,6 +33,7 @@ Lines run(const Program& program, const StateLayout& layout) {
     for (size_t i = 0; i < ports.size() - layout.offsets.size(); ++i) {
       const bool is_in_arena = locate(ports[i].place).space == Space::Arena;
       list.push_back(is_in_arena ? "0" : fmt::format("{}[{}]", given, i));
+      if (ports[i].row_axis) list.back() = "&context->read_row";
     }
     for (size_t i = 0; i < layout.offsets.size(); ++i)
       list.push_back(
@@ -42,7 +43,7 @@ Lines run(const Program& program, const StateLayout& layout) {
   };
   Lines lines;
   if (!layout.empty()) {
-    lines.add("unsigned char *const state = context->state;");
+    lines.add("unsigned char *const state = (unsigned char *)context->state;");
     lines.add(fmt::format("const int turn = state[{}];", layout.turn_offset()));
     lines.add(fmt::format("const unsigned char *const now = turn ? state + {} : state;",
                           layout.copy_bytes));

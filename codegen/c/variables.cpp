@@ -11,8 +11,10 @@ namespace {
 // No list of keywords and macros is complete for every C library, so this lists what is safe: a
 // name whose first word is one letter, or is one of the compiler's own.
 std::string safe_name(std::string_view hint) {
-  static constexpr std::array kOwnWords = {"acc",     "begin", "end",  "in",      "lane",  "out",
-                                           "partial", "task",  "wave", "weights", "worker"};
+  static constexpr std::array kOwnWords = {"acc",     "begin",   "bias",  "block",   "end",
+                                           "factor",  "input",   "lane",  "offset",  "output",
+                                           "partial", "scratch", "shift", "slide",   "slot",
+                                           "state",   "task",    "wave",  "weights", "worker"};
   std::string name = identifier_part(hint);
   const std::string word = name.substr(0, name.find_first_of("_0123456789"));
   if (word.size() == 1 || std::ranges::count(kOwnWords, word) > 0) return name;

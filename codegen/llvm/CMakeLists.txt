@@ -1,5 +1,6 @@
 llvm_map_components_to_libnames(llvm_libraries
-  OrcJIT Passes X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info)
+  OrcJIT Passes X86CodeGen X86Desc X86Info AArch64CodeGen AArch64Desc AArch64Info
+  RISCVCodeGen RISCVDesc RISCVInfo)
 
 plait_layer(llvm codegen/llvm plait_c)
 target_include_directories(plait_llvm SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})

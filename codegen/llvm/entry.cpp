@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "emit.h"
+#include "plait/codegen/c.h"
 #include "plait/codegen/locator.h"
 #include "plait/codegen/state.h"
 
@@ -52,14 +53,13 @@ class EntryEmitter {
   }
 
  private:
-  // The members of the header's context, which are all pointers. Weights, state and sizes follow.
+  // The members of the header's context, which are all pointers. Weights, state, sizes and the
+  // callback for rows follow.
   static constexpr size_t kArena = 0, kParallelFor = 1, kPool = 2;
   // LLVM's time grows faster than a function's length, so a long program runs in parts.
   static constexpr size_t kCallsInPart = 128;
 
-  bool has_context() const {
-    return is_threaded_ || file_ != nullptr || !state_.empty() || !program_.sizes.empty();
-  }
+  bool has_context() const { return codegen::has_context(program_, is_threaded_ ? 2 : 1, file_); }
 
   void start_function(const std::string& symbol, llvm::Function::LinkageTypes linkage) {
     llvm::Type* pointer = b_.getPtrTy();
@@ -149,8 +149,10 @@ class EntryEmitter {
   }
 
   Value* input_at(size_t port) {
-    if (port == program_.inputs.size())
-      return pointer_at(context_, state_member() + (state_.empty() ? 0 : 1));
+    const size_t sizes_member = state_member() + (state_.empty() ? 0 : 1);
+    if (port == program_.inputs.size()) return pointer_at(context_, sizes_member);
+    if (program_.inputs[port].row_axis)
+      return slot(context_, sizes_member + (program_.sizes.empty() ? 0 : 1));
     return port < state_.inputs ? pointer_at(entry_->getArg(1), port)
                                 : variable_in(now_, port - state_.inputs);
   }

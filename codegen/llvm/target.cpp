@@ -41,6 +41,10 @@ const llvm::Target& back_end(const std::string& triple) {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeRISCVTargetInfo();
+    LLVMInitializeRISCVTarget();
+    LLVMInitializeRISCVTargetMC();
+    LLVMInitializeRISCVAsmPrinter();
   });
   std::string reason;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(TripleName(triple), reason);
@@ -153,19 +157,26 @@ Machine find_machine(std::string_view cpu) {
   return machine;
 }
 
+bool has_back_end(const Machine& machine) { return llvm::Triple(machine.triple).isArch64Bit(); }
+
 std::unique_ptr<llvm::TargetMachine> make_target(const Machine& machine) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   options.MCOptions.AsmVerbose = true;  // Marks loops and spills in the assembly text.
+  // A RISC-V row is named for its extensions, and LLVM has those as features.
+  const bool is_riscv = llvm::Triple(machine.triple).isRISCV();
+  if (is_riscv) options.MCOptions.ABIName = "lp64d";
   return std::unique_ptr<llvm::TargetMachine>(
       back_end(machine.triple)
-          .createTargetMachine(TripleName(machine.triple), machine.cpu, machine.features, options,
-                               llvm::Reloc::PIC_, llvm::CodeModel::Small,
+          .createTargetMachine(TripleName(machine.triple), is_riscv ? "generic-rv64" : machine.cpu,
+                               machine.features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small,
                                llvm::CodeGenOptLevel::Default));
 }
 
 Capabilities capabilities_of(const llvm::TargetMachine& target) {
   const llvm::MCSubtargetInfo& subtarget = *target.getMCSubtargetInfo();
+  if (target.getTargetTriple().isRISCV())
+    return {.fused_multiply_add = true, .mask_registers = true, .masked_words = true};
   if (target.getTargetTriple().isAArch64()) {
     return {.fused_multiply_add = true,
             .half_casts = true,

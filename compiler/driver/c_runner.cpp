@@ -44,7 +44,7 @@ Runner load_as_c(const Program& program, int threads, bool is_native) {
   Program stateless = program;
   stateless.initial_state.clear();
   const SharedLibrary library(
-      codegen::c_source(stateless, DotUnit::None, "net", threads, codegen::Header::Embedded),
+      codegen::c_source(stateless, Machine(), "net", threads, codegen::Header::Embedded),
       extern_functions(program.kernels), is_native);
   const bool has_context = threads > 1 || !program.sizes.empty();
   auto* entry = reinterpret_cast<Entry*>(library.find(has_context ? "net_run_with" : "net_run"));

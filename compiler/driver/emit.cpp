@@ -12,6 +12,7 @@
 #include "plait/codegen/llvm.h"
 #include "plait/driver/pipeline.h"
 #include "plait/ir/error.h"
+#include "test_cases.h"
 
 namespace plait {
 namespace {
@@ -23,6 +24,13 @@ std::vector<File> generate(const Graph& graph, const Options& options, const std
   codegen::WeightsFile* mapped = options.weights_file ? &weights : nullptr;
   std::vector<File> files = generate_code(compilation, options.target, name, mapped);
   files.insert(files.begin(), generate_header(compilation, name, mapped));
+  if (options.self_test) {
+    const bool has_context = codegen::has_context(compilation.program, compilation.threads, mapped);
+    files[0].contents = codegen::with_self_test(files[0].contents, name, has_context);
+    files.push_back(
+        {name + "_self_test.c", codegen::c_self_test(compilation.program, name, has_context,
+                                                     make_test_cases(graph, options))});
+  }
   if (mapped != nullptr) {
     std::ranges::move(codegen::weights_files(weights, name), std::back_inserter(files));
   }
@@ -51,7 +59,7 @@ std::vector<std::filesystem::path> emit(const Graph& graph, const Options& optio
                                         std::string_view name) {
   codegen::check_model_name(name);
   if (options.target == Target::Llvm &&
-      codegen::find_machine(options.cpu).dot_unit != DotUnit::None) {
+      !codegen::has_back_end(codegen::find_machine(options.cpu))) {
     fail(ErrorKind::Unsupported, "received the target 'llvm' for the cpu '{}', expected 'c'",
          options.cpu);
   }

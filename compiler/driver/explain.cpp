@@ -16,6 +16,7 @@
 
 #include "deploy.h"
 #include "plait/codegen/llvm.h"
+#include "plait/codegen/state.h"
 #include "plait/driver/pipeline.h"
 #include "plait/ir/text.h"
 #include "plait/passes/copies.h"
@@ -52,6 +53,22 @@ std::vector<size_t> as_list(const Positions& positions) {
   return {positions.begin(), positions.end()};
 }
 
+std::optional<FirmwareEstimate> firmware_of(const Compilation& compilation) {
+  if (compilation.machine.timings.product == 0) return std::nullopt;
+  const Program& program = compilation.program;
+  FirmwareEstimate estimate = estimate_firmware(program, compilation.machine);
+  const codegen::StateLayout state(program);
+  estimate.state_bytes = state.empty() ? 0 : state.bytes();
+  for (const auto ports : {std::span(program.inputs).first(state.inputs),
+                           std::span(program.outputs).first(state.outputs)}) {
+    for (const Port& port : ports) {
+      if (port.place.buffer->space != Space::Arena && !port.row_axis)
+        estimate.port_bytes += port.bytes();
+    }
+  }
+  return estimate;
+}
+
 Plan plan_of(const Graph& graph, const Compilation& compilation) {
   const Program& program = compilation.program;
   const auto variables = std::ssize(program.initial_state);
@@ -59,7 +76,8 @@ Plan plan_of(const Graph& graph, const Compilation& compilation) {
           {program.outputs.begin(), program.outputs.end() - variables},
           make_report(graph, compilation),
           compilation.intermediates,
-          compilation.schedule};
+          compilation.schedule,
+          firmware_of(compilation)};
 }
 
 Plan plan_of(const Deployment& deployment) {

@@ -10,7 +10,7 @@ std::vector<codegen::File> generate_code(const Compilation& compilation, Target 
   const Program& program = compilation.program;
   const int threads = compilation.threads;
   if (target == Target::C) {
-    return {{name + ".c", codegen::c_source(program, compilation.machine.dot_unit, name, threads,
+    return {{name + ".c", codegen::c_source(program, compilation.machine, name, threads,
                                             codegen::Header::Included, weights)}};
   }
   std::vector<codegen::File> files{

@@ -27,7 +27,9 @@ struct Job {
   std::vector<LoweredGroup> lowered;
 
   const Machine& machine() const { return result.machine; }
-  Goal goal() const { return options.ram_limit ? Goal::Ram : machine().goal; }
+  Goal goal() const {
+    return options.ram_limit || options.input_by_rows ? Goal::Ram : machine().goal;
+  }
   bool is_on(std::string_view pass) const;
 };
 

@@ -132,8 +132,7 @@ std::string Module::source(std::string_view stage) const {
   if (stage == "llvm") return codegen::llvm_text(program.kernels, state_->machine);
   if (stage == "asm") return codegen::assembly_text(program.kernels, state_->machine);
   if (stage == "c") {
-    return codegen::c_source(program, DotUnit::None, "net", state_->threads,
-                             codegen::Header::Embedded);
+    return codegen::c_source(program, Machine(), "net", state_->threads, codegen::Header::Embedded);
   }
   fail(ErrorKind::Value, "received the stage '{}', expected graph, tir, llvm, asm or c", stage);
 }
@@ -228,6 +227,8 @@ std::vector<Array> Module::run(const std::vector<Array>& inputs) const {
     const Array& initial = initial_state()[discarded.size()];
     destinations.push_back(
         discarded.emplace_back(Array::allocate(next.dtype, next.shape)).data.get());
+    if (next.is_appended)
+      std::copy_n(initial.data.get(), initial.bytes(), discarded.back().data.get());
     sources.push_back(next.is_appended ? destinations.back() : initial.data.get());
   }
   run(sources, destinations, lengths);

@@ -13,6 +13,7 @@
 #include "plait/passes/graph.h"
 #include "plait/passes/memory.h"
 #include "plait/passes/packing.h"
+#include "plait/passes/streaming.h"
 
 namespace plait {
 namespace {
@@ -115,6 +116,11 @@ void run_offload(Job& job) {
   job.graph = job.is_on("compose_views") ? compose_views(offloaded.graph) : offloaded.graph;
   job.result.near_misses = std::move(offloaded.near_misses);
   job.result.offloaded_macs = offloaded.macs;
+}
+
+void run_sinking(Job& job) {
+  const Graph sunk = sink_into_steps(job.graph);
+  fold_into(job, job.is_on("compose_views") ? compose_views(sunk) : sunk);
 }
 
 void run_narrow_products(Job& job) {
@@ -259,8 +265,9 @@ void describe_ports(Job& job) {
     program.inputs[i].quantization = source.inputs[i]->quantization;
   }
   for (size_t i = 0; i < program.outputs.size(); ++i) {
-    program.outputs[i].quantization =
-        source.outputs[source.size_slots.size() + i].tensor->quantization;
+    const Tensor& output = source.outputs[source.size_slots.size() + i].tensor;
+    program.outputs[i].quantization = output->quantization;
+    program.outputs[i].delay = delay_of(output);
   }
 }
 
@@ -270,6 +277,8 @@ constexpr auto kPasses = std::to_array<Pass>({
 
     // Simplify the graph, and offload.
     {"isolate_reductions",  Required,  [](Job& j) { j.graph = isolate_reductions(j.source); }},
+    {"feed_by_rows",        Required,  on_graph<feed_by_rows>, "",
+                                       [](const Job& j) { return j.options.input_by_rows; }},
     {"compose_views",       Optional,  on_graph<compose_views>, "isolate_reductions"},
     {"append_in_place",     Optional,  on_graph<append_in_place>, "compose_views"},
     {"widen_scatters",      Required,  on_graph<widen_scatters>},
@@ -285,6 +294,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"widen_means",         Required,  on_graph<widen_means>, "fold_constants"},
     {"eliminate_common",    Optional,  on_graph<eliminate_common>},
     {"hoist_scales",        Optional,  on_graph<hoist_scales>, "fold_constants"},
+    {"keep_last_states",    Optional,  on_graph<keep_last_states>, "compose_views"},
+    {"sink_into_steps",     Evaluates, run_sinking, "compose_views", saves_ram},
 
     // Inline.
     {"fuse",                Optional,  on_graph<fuse>, "widen_means"},

@@ -10,6 +10,7 @@
 #include "plait/driver/report.h"
 #include "plait/ir/error.h"
 #include "plait/runtime/executable.h"
+#include "plait/target/chips.h"
 
 namespace plait {
 namespace {
@@ -44,18 +45,26 @@ std::vector<Array> leave_blank(const Graph& graph) {
   return arrays;
 }
 
+// Each generator has its own way to multiply bytes.
+Machine machine_for(const Options& options) {
+  Machine machine = codegen::find_machine(options.cpu);
+  if (options.target == Target::C) {
+    machine.vector_dot = VectorDot::None;
+    return options.cpu == "generic" ? for_any_chip(machine) : machine;
+  }
+  if (codegen::has_back_end(machine)) machine.dot_unit = DotUnit::None;
+  return machine;
+}
+
 bool fits(const Compilation& compilation, const Options& options) {
   return compilation.program.arena_bytes <= options.ram_limit.value_or(INT64_MAX);
 }
 
 Compilation run_once(const Graph& source, const Options& options, const PassObserver& observer) {
   check_pass_names(options.disable);
-  Job job{source,
-          options,
-          {codegen::find_machine(options.cpu), thread_count(options.threads)},
-          observer};
+  Job job{source, options, {machine_for(options), thread_count(options.threads)}, observer};
   Compilation& result = job.result;
-  if (options.target != Target::Llvm) result.machine.vector_dot = VectorDot::None;
+
   if (options.accelerator) result.near_misses.emplace();
   check_donations(source, options.donate);
   run_passes(job);
@@ -115,6 +124,11 @@ size_t first_that_fits(const Job& job, const std::vector<std::vector<Chain>>& pl
 }
 
 Graph with_bounds(const Graph& graph, const Options& options) {
+  if (!options.runtime.empty() && (options.input_by_rows || options.self_test)) {
+    fail(ErrorKind::Unsupported,
+         "received {} for the target '{}', expected it only for 'c' or 'llvm'",
+         options.self_test ? "self_test" : "input_by_rows", options.runtime);
+  }
   Graph bound = bind_sizes(graph, options.bounds, options.seed);
   if (!bound.sizes.empty() && (options.accelerator || !options.runtime.empty())) {
     const std::string& name = bound.sizes.sizes[0].name();

@@ -42,7 +42,7 @@ Report make_report(const Graph& source, const Compilation& compilation) {
     if (std::ranges::any_of(ops, works)) std::erase(ops, "identity");
     report.kernels.push_back({call.tensor, std::move(ops)});
     for (const ExternFunction& function : extern_functions({&program.kernels[call.kernel], 1})) {
-      report.kernels.back().device = function->device->name;
+      if (function->device) report.kernels.back().device = function->device->name;
     }
     for (const auto& [buffer, offset] : call.arguments) {
       if (buffer->space == Space::Constant && weights.insert(buffer).second) {

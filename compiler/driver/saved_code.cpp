@@ -24,9 +24,9 @@ struct Contents {
 
 // Binding every member, these stop compiling when a struct gains one.
 auto fields(Machine& machine) {
-  // The last five serve only the passes.
+  // The last seven serve only the passes.
   auto& [triple, cpu, features, bytes, registers, vector_dot, dot_unit, tiles, caches, costs, goal,
-         flash] = machine;
+         flash, timings, has_long_multiply] = machine;
   return std::tie(triple, cpu, features, bytes, registers, vector_dot, dot_unit);
 }
 

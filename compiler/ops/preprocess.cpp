@@ -66,8 +66,12 @@ void check_options(const FrameOptions& options) {
     fail(ErrorKind::Value, "{}: received NV12 frames of {}x{}, expected an even width and height",
          kOp, options.width, options.height);
   }
+  if (options.format == PixelFormat::Yuyv && options.width % 2 != 0)
+    fail(ErrorKind::Value, "{}: received YUYV frames {} wide, expected an even width", kOp,
+         options.width);
   if (options.row_stride) {
-    check_at_least(kOp, "row_stride", *options.row_stride, options.width * (is_nv12 ? 1 : 3));
+    check_at_least(kOp, "row_stride", *options.row_stride,
+                   options.width * bytes_in_pixel(options.format));
   }
   if (options.crop) {
     const auto [top, left, height, width] = *options.crop;
@@ -96,14 +100,20 @@ void check_options(const FrameOptions& options) {
 
 Preprocessing plan_for(const Tensor& image, const FrameOptions& options) {
   const Dims& shape = image->dims;
-  if (shape.size() != 4 || (shape[1] != 3 && shape[3] != 3) || image->dtype == DType::Bool) {
+  const Index channels = shape.size() == 4 && (shape[1] == 3 || shape[3] == 3) ? 3 : 1;
+  if (shape.size() != 4 || (shape[1] != channels && shape[3] != channels) ||
+      image->dtype == DType::Bool) {
     fail(ErrorKind::Value,
-         "{}: received the input '{}' of {} and shape {}, expected numbers of shape (N, 3, H, W) "
-         "or (N, H, W, 3)",
+         "{}: received the input '{}' of {} and shape {}, expected numbers of shape (N, C, H, W) "
+         "or (N, H, W, C), with 3 channels or 1",
          kOp, image->name, name_of(image->dtype), to_string(shape));
   }
   check_options(options);
-  const bool is_planar = shape[1] == 3;
+  const bool is_planar = shape[1] == channels;
+  const auto is_one = [](const auto& values) { return std::ranges::count(values, values[0]) == 3; };
+  if (channels == 1 && !(is_one(options.mean) && is_one(options.deviation)))
+    fail(ErrorKind::Value,
+         "{}: received three of mean or std, expected one for a model with one channel", kOp);
   Preprocessing plan{
       .frames = shape[0].range().max,
       .frame_height = options.height,
@@ -128,13 +138,17 @@ Dims shape_of_frames(const Index& count, const FrameOptions& options) {
     return {count, options.height / 2 * 3, options.row_stride.value_or(options.width)};
   }
   if (options.row_stride) return {count, options.height, *options.row_stride};
-  return {count, options.height, options.width, 3};
+  if (options.format == PixelFormat::Grey) return {count, options.height, options.width};
+  return {count, options.height, options.width, bytes_in_pixel(options.format)};
 }
 
 Tensor define_image(const Tensor& image, const Preprocessing& plan, const FrameOptions& options,
                     const Tensor& frames, const Tensor& boxes) {
   Tag tag{kOp};
-  if (!boxes && !options.row_stride && image->dims.is_fixed())
+  // A vendor's own preprocessing has only the first formats, and colour.
+  const bool is_common = plan.format <= PixelFormat::Nv12 &&
+                         image->size() == 3 * plan.frames * plan.height * plan.width;
+  if (!boxes && !options.row_stride && image->dims.is_fixed() && is_common)
     tag.attributes["plan"] = encode(plan);
   TensorNode node = *define(tag, image->dims, image->dtype, [&](const Indices& at) {
     return preprocessed(image, at, plan, {frames, boxes, options.letterbox});

@@ -127,49 +127,87 @@ std::pair<Taps, Taps> moving_taps(const Preprocessing& plan, bool letterbox, con
           along(x, plan.frame_width, columns, plan.width, rows.count, plan.height)};
 }
 
-/// NV12 is converted in fixed point, where a clamp needs no branch in C. This many steps make 1.
-constexpr int64_t kNv12Unit = int64_t{1} << 20;
+/// YUV is converted in fixed point, where a clamp needs no branch in C. This many steps make 1.
+constexpr int64_t kYuvUnit = int64_t{1} << 20;
+// BT.601's shares of the luma.
+constexpr double kRed = 0.299, kBlue = 0.114, kGreen = 1 - kRed - kBlue;
 
-int64_t unit_of(PixelFormat format) { return format == PixelFormat::Nv12 ? kNv12Unit : 1; }
+bool is_yuv(PixelFormat format) {
+  return format == PixelFormat::Nv12 || format == PixelFormat::Yuyv;
+}
+int64_t unit_of(PixelFormat format) { return is_yuv(format) ? kYuvUnit : 1; }
 
-/// One channel of the pixel at a row and a column, in the format's unit.
-using Channel = std::function<Expr(const Index&, const Index&)>;
+/// The pixels of one frame. Each function gives a channel in the format's unit.
+class Pixels {
+ public:
+  Pixels(const Preprocessing& plan, const Tensor& frames, Index frame)
+      : plan_(plan), frames_(frames), frame_(std::move(frame)) {}
 
-Channel nv12_channel(const Tensor& frames, int64_t height, const Index& n, const Index& colour) {
-  // BT.601's shares of the luma.
-  constexpr double kRed = 0.299;
-  constexpr double kBlue = 0.114;
-  constexpr double kGreen = 1 - kRed - kBlue;
-  constexpr double kFromY = kNv12Unit * 255.0 / 219;
-  constexpr double kFromU = kNv12Unit * 2 * (1 - kBlue) * 255 / 224;
-  constexpr double kFromV = kNv12Unit * 2 * (1 - kRed) * 255 / 224;
-  const Expr from_u =
-      look_up("from_u", Triple{0, -kFromU * kBlue / kGreen, kFromU}, colour, DType::Int32);
-  const Expr from_v =
-      look_up("from_v", Triple{kFromV, -kFromV * kRed / kGreen, 0}, colour, DType::Int32);
-  return [=](const Index& row, const Index& column) {
-    const auto centred = [&](const Index& i, const Index& j, int64_t zero) {
-      return cast(DType::Int32, read(frames, {n, i, j})) - whole(zero);
+  /// `colour` counts from red.
+  Expr colour(const Index& row, const Index& column, const Index& colour) const {
+    switch (plan_.format) {
+      case PixelFormat::Rgb: return as_real(byte(row, column, colour));
+      case PixelFormat::Bgr: return as_real(byte(row, column, 2 - colour));
+      case PixelFormat::Grey: return as_real(byte(row, column, 0));
+      case PixelFormat::Nv12:
+      case PixelFormat::Yuyv: return from_yuv(luma(row, column) + chroma(row, column, colour));
+      default: return from_565(row, column, colour);
+    }
+  }
+
+  Expr grey(const Index& row, const Index& column) const {
+    if (plan_.format == PixelFormat::Grey) return colour(row, column, 0);
+    if (is_yuv(plan_.format)) return from_yuv(luma(row, column));
+    return (colour(row, column, 0) * real(kRed)) + (colour(row, column, 1) * real(kGreen)) +
+           (colour(row, column, 2) * real(kBlue));
+  }
+
+ private:
+  Expr byte(const Index& row, const Index& column, const Index& part) const {
+    if (rank_of(frames_) == 4) return read(frames_, {frame_, row, column, part});
+    return read(frames_, {frame_, row, (column * bytes_in_pixel(plan_.format)) + part});
+  }
+
+  static Expr centred(const Expr& value, int64_t zero) {
+    return cast(DType::Int32, value) - whole(zero);
+  }
+  static Expr from_yuv(const Expr& sum) {
+    return as_real(clamp(sum, whole(0), whole(255 * kYuvUnit)));
+  }
+
+  Expr luma(const Index& row, const Index& column) const {
+    return centred(byte(row, column, 0), 16) * literal(DType::Int32, kYuvUnit * 255.0 / 219);
+  }
+
+  Expr chroma(const Index& row, const Index& column, const Index& colour) const {
+    constexpr double kFromU = kYuvUnit * 2 * (1 - kBlue) * 255 / 224;
+    constexpr double kFromV = kYuvUnit * 2 * (1 - kRed) * 255 / 224;
+    const auto term = [&](int64_t which, const char* name, const Triple& gains) {
+      const Index pair = (floor_div(column, 2) * 2) + which;
+      const Expr value = plan_.format == PixelFormat::Yuyv
+                             ? byte(row, pair, 1)
+                             : byte(floor_div(row, 2) + plan_.frame_height, pair, 0);
+      return centred(value, 128) * look_up(name, gains, colour, DType::Int32);
     };
-    const Index chroma_row = floor_div(row, 2) + height;
-    const Index pair = floor_div(column, 2) * 2;
-    const Expr sum = (centred(row, column, 16) * literal(DType::Int32, kFromY)) +
-                     (centred(chroma_row, pair, 128) * from_u) +
-                     (centred(chroma_row, pair + 1, 128) * from_v);
-    return as_real(clamp(sum, whole(0), whole(255 * kNv12Unit)));
-  };
-}
+    return term(0, "from_u", {0, -kFromU * kBlue / kGreen, kFromU}) +
+           term(1, "from_v", {kFromV, -kFromV * kRed / kGreen, 0});
+  }
 
-/// `c` is in the model's order.
-Channel channel_of(const Preprocessing& plan, const Tensor& frames, const Index& n,
-                   const Index& c) {
-  const Index colour = plan.is_bgr == (plan.format == PixelFormat::Bgr) ? c : 2 - c;
-  if (plan.format == PixelFormat::Nv12) return nv12_channel(frames, plan.frame_height, n, colour);
-  return [=](const Index& row, const Index& column) {
-    return as_real(rank_of(frames) == 4 ? read(frames, {n, row, column, colour})
-                                        : read(frames, {n, row, (column * 3) + colour}));
-  };
-}
+  // Five bits of red are at the top, then six of green, then five of blue.
+  Expr from_565(const Index& row, const Index& column, const Index& colour) const {
+    const int64_t high = plan_.format == PixelFormat::Rgb565 ? 1 : 0;
+    const Expr word = (cast(DType::Int32, byte(row, column, high)) * whole(256)) +
+                      cast(DType::Int32, byte(row, column, 1 - high));
+    const Triple masks{0xf800, 0x07e0, 0x001f};
+    const Triple gains{255 / masks[0], 255 / masks[1], 255 / masks[2]};
+    return as_real(apply(Op::And, word, look_up("masks", masks, colour, DType::Int32))) *
+           look_up("widenings", gains, colour);
+  }
+
+  const Preprocessing& plan_;
+  const Tensor& frames_;
+  Index frame_;
+};
 
 /// Normalizes, and quantizes if `image` holds integers, with one multiplication and one addition.
 Expr as_element_of(const Tensor& image, const Preprocessing& plan, const Index& c,
@@ -190,6 +228,11 @@ Expr as_element_of(const Tensor& image, const Preprocessing& plan, const Index& 
 
 }  // namespace
 
+int64_t bytes_in_pixel(PixelFormat format) {
+  if (format == PixelFormat::Rgb || format == PixelFormat::Bgr) return 3;
+  return format == PixelFormat::Nv12 || format == PixelFormat::Grey ? 1 : 2;
+}
+
 Rectangle letterboxed(const Preprocessing& plan) {
   const Expr height = whole(plan.source.height);
   const Expr width = whole(plan.source.width);
@@ -209,7 +252,11 @@ Expr preprocessed(const Tensor& image, const Indices& at, const Preprocessing& p
   const auto [rows, columns] = inputs.boxes
                                    ? moving_taps(plan, inputs.letterbox, inputs.boxes, n, y, x)
                                    : fixed_taps(plan, y, x);
-  const Channel channel = channel_of(plan, inputs.frames, n, c);
+  const Pixels pixels(plan, inputs.frames, n);
+  const auto channel = [&](const Index& row, const Index& column) {
+    if (image->shape[is_planar ? 1 : 3] == 1) return pixels.grey(row, column);
+    return pixels.colour(row, column, plan.is_bgr ? 2 - c : c);
+  };
   const auto along = [&](const Index& row) {
     return mix(channel(row, columns.low), channel(row, columns.high), columns.fraction);
   };

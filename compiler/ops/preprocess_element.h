@@ -19,4 +19,7 @@ struct FrameInputs {
 Expr preprocessed(const Tensor& image, const std::vector<Index>& at, const Preprocessing& plan,
                   const FrameInputs& inputs);
 
+/// For NV12, in the rows of its first plane.
+int64_t bytes_in_pixel(PixelFormat format);
+
 }  // namespace plait::ops

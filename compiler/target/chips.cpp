@@ -8,33 +8,96 @@
 namespace plait {
 namespace {
 
+// A float operation that the C library does with integers.
+constexpr double kSoftFloat = 45;
+
+Machine scalar_core(std::string triple, std::string cpu, int64_t rows, int64_t unrolled,
+                    Timings timings) {
+  return {.triple = std::move(triple),
+          .cpu = std::move(cpu),
+          .vector_bytes = 0,
+          .vector_registers = 10,
+          .dot_unit = DotUnit::Scalar,
+          .dot_tiles = {.lanes = 4,
+                        .rows = rows,
+                        .channels = 4,
+                        .dense_channels = rows > 1 ? 8 : 4,
+                        .depthwise_rows = 1,
+                        .unrolled_vectors = unrolled},
+          .goal = Goal::Ram,
+          .timings = timings};
+}
+
+Machine without_long_multiply(Machine core) {
+  core.has_long_multiply = false;
+  return core;
+}
+
+Machine dsp_core(std::string triple, std::string cpu, Timings timings) {
+  return {.triple = std::move(triple),
+          .cpu = std::move(cpu),
+          .vector_bytes = 0,
+          .vector_registers = 10,
+          .dot_unit = DotUnit::Dsp,
+          .dot_tiles = {.lanes = 4,
+                        .rows = 3,
+                        .channels = 2,
+                        .dense_channels = 4,
+                        .depthwise_rows = 1,
+                        .unrolled_vectors = 18,
+                        .shared_input = DType::Int16},
+          .goal = Goal::Ram,
+          .timings = timings};
+}
+
+Machine helium_core(std::string cpu, Timings timings) {
+  return {.triple = "thumbv8.1m.main-none-eabi",
+          .cpu = std::move(cpu),
+          .vector_bytes = 16,
+          .vector_registers = 8,
+          .dot_unit = DotUnit::Mve,
+          .dot_tiles = {.lanes = 16,
+                        .rows = 2,
+                        .channels = 4,
+                        .dense_channels = 8,
+                        .depthwise_rows = 3,
+                        .unrolled_vectors = 40},
+          .goal = Goal::Ram,
+          .timings = timings};
+}
+
+// A vector is a group of four registers, of at least 128 bits each. One group is left for masks.
+Machine rvv_core(std::string triple, std::string cpu, Goal goal) {
+  return {.triple = std::move(triple),
+          .cpu = std::move(cpu),
+          .features = "+m,+a,+f,+d,+c,+v",
+          .vector_bytes = 64,
+          .vector_registers = 7,
+          .dot_unit = DotUnit::Rvv,
+          .dot_tiles = {.lanes = 16,
+                        .channel_lanes = 16,
+                        .rows = 6,
+                        .channels = 16,
+                        .dense_channels = 64,
+                        .depthwise_rows = 1,
+                        .unrolled_vectors = 4},
+          .goal = goal,
+          .timings = {0.4, 0.8, 3, 4}};
+}
+
 const std::vector<Machine>& chips() {
   static const std::vector<Machine> kChips{
-      {.triple = "thumbv7em-none-eabi",
-       .cpu = "cortex-m4",
-       .vector_bytes = 0,
-       .vector_registers = 10,
-       .dot_unit = DotUnit::Dsp,
-       .dot_tiles = {.lanes = 4,
-                     .rows = 8,
-                     .channels = 1,
-                     .dense_channels = 4,
-                     .depthwise_rows = 1,
-                     .unrolled_vectors = 18,
-                     .shared_input = DType::Int16},
-       .goal = Goal::Ram},
-      {.triple = "thumbv8.1m.main-none-eabi",
-       .cpu = "cortex-m55",
-       .vector_bytes = 16,
-       .vector_registers = 8,
-       .dot_unit = DotUnit::Mve,
-       .dot_tiles = {.lanes = 16,
-                     .rows = 2,
-                     .channels = 4,
-                     .dense_channels = 8,
-                     .depthwise_rows = 3,
-                     .unrolled_vectors = 40},
-       .goal = Goal::Ram},
+      without_long_multiply(
+          scalar_core("thumbv6m-none-eabi", "cortex-m0plus", 1, 8, {6, 10, 3.5, 2 * kSoftFloat})),
+      scalar_core("thumbv7m-none-eabi", "cortex-m3", 2, 4, {3.2, 5.5, 1.2, kSoftFloat}),
+      dsp_core("thumbv7em-none-eabi", "cortex-m4", {1.25, 3.2, 1, 2}),
+      dsp_core("thumbv7em-none-eabi", "cortex-m7", {0.65, 1.7, 0.6, 1.2}),
+      dsp_core("thumbv8m.main-none-eabi", "cortex-m33", {1.1, 2.8, 0.9, 1.8}),
+      helium_core("cortex-m55", {0.15, 1, 1, 1.5}),
+      helium_core("cortex-m85", {0.14, 0.8, 0.7, 1}),
+      scalar_core("riscv32-unknown-elf", "rv32imc", 4, 2, {3, 6, 1.2, kSoftFloat}),
+      rvv_core("riscv32-unknown-elf", "rv32gcv", Goal::Ram),
+      rvv_core("riscv64-unknown-linux-gnu", "rv64gcv", Goal::Cycles),
   };
   return kChips;
 }
@@ -76,6 +139,13 @@ std::vector<std::string> chip_names() {
   std::vector<std::string> names;
   for (const Machine& chip : chips()) names.push_back(chip.cpu);
   return names;
+}
+
+Machine for_any_chip(Machine host) {
+  const Machine core = scalar_core("", "", 2, 1, {});
+  host.dot_unit = core.dot_unit;
+  host.dot_tiles = core.dot_tiles;
+  return host;
 }
 
 Machine find_family(std::string_view architecture,

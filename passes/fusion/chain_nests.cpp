@@ -13,6 +13,7 @@
 
 #include "fusion/cuts.h"
 #include "plait/ir/rewrite.h"
+#include "stream/fed_rows.h"
 
 namespace plait {
 namespace {
@@ -67,8 +68,13 @@ Level at_block(Level level, const Cuts& cuts, const Index& block) {
 
 class NestMaker {
  public:
-  NestMaker(const Chain& chain, const Places& places, const Demands& demands)
-      : chain_(chain), places_(places), demands_(demands) {
+  NestMaker(const Chain& chain, const Places& places, const Demands& demands,
+            const Buffer& callback)
+      : chain_(chain),
+        places_(places),
+        demands_(demands),
+        callback_(callback),
+        fed_(fed_input_of(chain.tensors)) {
     std::ranges::transform(chain.loops, std::back_inserter(cuts_), cuts_of);
   }
 
@@ -121,7 +127,8 @@ class NestMaker {
     if (part.next_loop < cuts_.size()) {
       const size_t loop = part.next_loop++;
       const Cuts& cuts = cuts_[loop];
-      slides(cuts) ? add_sliding(part, cuts, chain_.loops[loop].band) : add_blocks(part, cuts);
+      slides(cuts) || fed_ ? add_sliding(part, cuts, chain_.loops[loop].band)
+                           : add_blocks(part, cuts);
       return;
     }
     const Tensor& tensor = part.tensors.back();
@@ -159,8 +166,13 @@ class NestMaker {
     const int64_t warm_up = count_warm_up(cuts);
     const int64_t height = blocks_in_band > 0 ? blocks_in_band : blocks;
     Scope band = tasks(level, "band", ceil_div(blocks, height));
-    const Var step("slide", warm_up + height);
+    const std::optional<RowFeed> feed = fed_ ? plan_feed(fed_, cuts) : std::nullopt;
+    const Var step("slide", feed ? std::ssize(feed->ends) - 1 : warm_up + height);
     Scope slide{.var = step, .kind = LoopKind::Ordered};
+    if (feed) {
+      band.locals.push_back(places_.at(fed_).buffer);
+      slide.first = read_rows(fed_, *feed, callback_, band.locals.back(), step);
+    }
     if (is_free(cuts)) {
       const Index live = count_blocks(level.tensors.back(), cuts);
       band.end = ceil_div(live, height);
@@ -188,14 +200,17 @@ class NestMaker {
   const Chain& chain_;
   const Places& places_;
   const Demands& demands_;
+  const Buffer& callback_;
+  Tensor fed_;              // The input that it reads by rows, if any.
   std::vector<Cuts> cuts_;  // For each loop.
   std::vector<Nest> nests_;
 };
 
 }  // namespace
 
-std::vector<Nest> nests_of(const Chain& chain, const Places& places, const Demands& demands) {
-  return NestMaker(chain, places, demands).make();
+std::vector<Nest> nests_of(const Chain& chain, const Places& places, const Demands& demands,
+                           const Buffer& callback) {
+  return NestMaker(chain, places, demands, callback).make();
 }
 
 }  // namespace plait

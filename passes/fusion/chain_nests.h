@@ -6,6 +6,8 @@
 namespace plait {
 
 /// The nests of a chain, in order and with their scopes. They still Read their operands.
-std::vector<Nest> nests_of(const Chain& chain, const Places& places, const Demands& demands);
+/// `callback` is the buffer of the input that is fed by rows, if there is one.
+std::vector<Nest> nests_of(const Chain& chain, const Places& places, const Demands& demands,
+                           const Buffer& callback);
 
 }  // namespace plait

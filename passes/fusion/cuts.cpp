@@ -12,6 +12,7 @@
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/footprint.h"
+#include "stream/fed_rows.h"
 
 namespace plait {
 namespace {
@@ -167,6 +168,10 @@ Layouts with_windows(Layouts layouts, const std::vector<Chain>& chains) {
       for (const auto& [tensor, cut] : cuts_of(loop)) {
         if (tensor != loop.tensors.back()) windows.at(tensor)[cut.axis] = cut.length * cut.kept;
       }
+    }
+    if (const Tensor input = fed_input_of(chain.tensors)) {
+      const RowFeed feed = plan_feed(input, cuts_of(chain.loops.at(0))).value_or(RowFeed());
+      (windows[input] = input->shape)[row_axis_of(input).value_or(0)] = feed.kept;
     }
   }
   for (const auto& [tensor, window] : windows) {

@@ -13,6 +13,7 @@
 #include "plait/ir/rewrite.h"
 #include "plait/passes/nest.h"
 #include "plait/passes/sizes.h"
+#include "plait/passes/streaming.h"
 
 namespace plait {
 namespace {
@@ -21,6 +22,10 @@ Port port_for(const std::string& name, const Tensor& tensor, const Places& place
   const Place& place = places.at(tensor);
   Port port{name, tensor->dtype, tensor->shape, {place.buffer, place.offset.constant()}};
   if (!tensor->dims.is_fixed()) port.free_dims = tensor->dims;
+  if (place.buffer->space == Space::Local) {
+    port.row_axis = row_axis_of(tensor);
+    port.place = {make_buffer(name, tensor->dtype, tensor->size(), Space::Input)};
+  }
   return port;
 }
 
@@ -91,8 +96,9 @@ Group group_of_scan(const Tensor& scan, const GroupedProgram& step, const Places
   return group;
 }
 
-Group group_of(const Chain& chain, const Places& places, const Demands& demands) {
-  Group group{chain.tensors.back()->name, {}, nests_of(chain, places, demands)};
+Group group_of(const Chain& chain, const Places& places, const Demands& demands,
+               const Buffer& callback) {
+  Group group{chain.tensors.back()->name, {}, nests_of(chain, places, demands, callback)};
   for (const Tensor& tensor : chain.tensors) add_ops(tensor, group.ops);
   for (Nest& nest : group.nests)
     nest.value = rewrite(nest.value, [&](const Expr& node) { return with_loads(node, places); });
@@ -133,8 +139,10 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
   };
 
   GroupedProgram program;
+  Buffer callback;
   for (const Tensor& input : graph.inputs) {
-    program.inputs.push_back(port_for(input->name, input, places));
+    const Port& port = program.inputs.emplace_back(port_for(input->name, input, places));
+    if (port.row_axis) callback = port.place.buffer;
   }
   for (const auto& [name, tensor] : std::span(graph.outputs).subspan(graph.size_slots.size())) {
     program.outputs.push_back(port_for(name, tensor, places));
@@ -161,7 +169,7 @@ GroupedProgram form_groups(const Graph& graph, const Places& places,
     if (!tensor->body || tensor->size() == 0) continue;
     if (const auto chain = chain_of.find(tensor); chain != chain_of.end()) {
       if (tensor == chain->second->tensors.back())
-        add(group_of(*chain->second, places, demands), print(*chain->second));
+        add(group_of(*chain->second, places, demands, callback), print(*chain->second));
       continue;
     }
     std::vector<std::string> ops;

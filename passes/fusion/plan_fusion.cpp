@@ -4,8 +4,10 @@
 //   =>  a slides through a ring of rows, b is made a block at a time, and c is stored
 #include <algorithm>
 
+#include <fmt/format.h>
 #include "fusion/cuts.h"
 #include "fusion/rings.h"
+#include "plait/ir/error.h"
 
 namespace plait {
 namespace {
@@ -16,6 +18,7 @@ constexpr int64_t kStepsForEachOfWarmUp = 64;
 
 // Cuts the first loop that slides, unless the loops around it already keep the threads busy.
 void cut_into_bands(Chain& chain, int64_t threads) {
+  if (fed_input_of(chain.tensors)) return;
   int64_t tasks = 1;
   for (SharedLoop& loop : chain.loops) {
     if (threads == 1 || loop.tensors.size() < chain.tensors.size()) return;
@@ -59,6 +62,23 @@ std::vector<Chain> with_given(std::vector<Chain> chains, const FusionOptions& op
   return chains;
 }
 
+void check_feed(const Tensor& input, const std::vector<Chain>& chains, const Planning& planning) {
+  const auto feeds = [&](const Chain& chain) {
+    return feed_for(planning, input, chain).has_value();
+  };
+  const std::optional<size_t> axis = row_axis_of(input);
+  if (!axis || (!planning.readers.of(input).empty() && std::ranges::any_of(chains, feeds))) return;
+  std::vector<std::string> layers;
+  for (const Tensor& reader : planning.readers.of(input))
+    layers.push_back(fmt::format("'{}' ({})", reader->name, reader->tag.op));
+  fail(ErrorKind::Unsupported,
+       "input_by_rows: '{}' of shape {} would have to be held whole for [{}]; expected layers that "
+       "go "
+       "through its axis {} once and in order{}",
+       input->name, to_string(input->dims), fmt::join(layers, ", "), *axis,
+       planning.options.chains_for_ram ? "" : ", and the pass 'interleave_strips'");
+}
+
 }  // namespace
 
 FusionPlans plan_fusion(const Graph& graph, const Layouts& layouts, const FusionOptions& options) {
@@ -76,7 +96,10 @@ FusionPlans plan_fusion(const Graph& graph, const Layouts& layouts, const Fusion
   // A normalization's blocks take some scratch too.
   if (options.goal == Goal::Ram && !blocked.empty())
     result.plans.push_back(with_given(tightest, options));
-  for (const std::vector<Chain>& chains : result.plans) verify(chains, graph);
+  for (const std::vector<Chain>& chains : result.plans) {
+    verify(chains, graph);
+    for (const Tensor& input : graph.inputs) check_feed(input, chains, planning);
+  }
   return result;
 }
 

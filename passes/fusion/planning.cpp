@@ -6,6 +6,7 @@
 #include "analysis/access.h"
 #include "fusion/cuts.h"
 #include "plait/ir/rewrite.h"
+#include "plait/passes/streaming.h"
 
 namespace plait {
 
@@ -84,6 +85,8 @@ std::optional<int64_t> even_length(const Tensor& tensor, const Cut& cut) {
       for (const Expr& sum : find_all(node, ExprKind::Reduce))
         is_shared |= sum->operands[0]->operands[0]->indices[0] == var;
     }
+    // A callback's ring holds any rows, so blocks need not end where its subscripts repeat.
+    if (node->tensor && row_axis_of(node->tensor)) return;
     for (const Index& index : node->indices) {
       for_each_atom(index, [&](const AtomNode& atom) {
         // A mirrored edge wraps only once, far from most blocks.

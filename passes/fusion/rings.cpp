@@ -80,4 +80,14 @@ Chain Rows::as_chain(const Planning& planning) const {
   return chain;
 }
 
+std::optional<RowFeed> feed_for(const Planning& planning, const Tensor& input, const Chain& chain) {
+  const auto is_inside = [&](const Tensor& reader) {
+    return holds(chain.loops[0].tensors, reader);
+  };
+  if (chain.loops.size() != 1 || chain.loops[0].band != 0 || planning.readers.is_output(input) ||
+      !std::ranges::all_of(planning.readers.of(input), is_inside))
+    return std::nullopt;
+  return plan_feed(input, cuts_of(chain.loops[0]));
+}
+
 }  // namespace plait

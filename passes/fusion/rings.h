@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fusion/planning.h"
+#include "stream/fed_rows.h"
 
 namespace plait {
 
@@ -39,5 +40,8 @@ struct Rows {
 std::vector<Chain> rings_for_cycles(const Planning& planning, const std::vector<Chain>& blocked);
 
 FusionPlans rings_for_ram(const Planning& planning);
+
+/// None unless `chain` has all the readers of `input`, and goes through its rows once, in order.
+std::optional<RowFeed> feed_for(const Planning& planning, const Tensor& input, const Chain& chain);
 
 }  // namespace plait

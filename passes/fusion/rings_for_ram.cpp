@@ -50,7 +50,7 @@ class RamPlanner {
     runs_.resize(layers_.size());
     for (size_t time = 0; time < layers_.size(); ++time) {
       const Tensor& layer = layers_[time];
-      runs_[time].push_back({time, needs_of(layer).live});
+      if (!fed_input_of({&layer, 1})) runs_[time].push_back({time, needs_of(layer).live});
       // A view that copies nothing has no kernel, and should not get one.
       if (!can_end_chain(layer) || !planning.options.needs.contains(layer)) continue;
       for (size_t axis = 0; axis < layer->shape.size(); ++axis) {
@@ -58,6 +58,9 @@ class RamPlanner {
       }
     }
   }
+
+  // An input that is fed by rows may have no chain that holds all its readers.
+  bool has_plan() const { return least_bytes() < INT64_MAX; }
 
   // Fastest first.
   std::vector<Rung> ladder() const {
@@ -101,8 +104,8 @@ class RamPlanner {
  private:
   int64_t arena_bytes(const Tensor& tensor) const {
     const bool is_port = tensor->kind == TensorKind::Input || planning_.readers.is_output(tensor);
-    const bool is_outside =
-        tensor->kind == TensorKind::Constant || (is_port && !planning_.options.io_in_arena);
+    const bool is_outside = tensor->kind == TensorKind::Constant || row_axis_of(tensor) ||
+                            (is_port && !planning_.options.io_in_arena);
     return is_outside ? 0 : tensor->bytes();
   }
 
@@ -160,6 +163,14 @@ class RamPlanner {
     return found == planning_.options.needs.end() ? LayerNeeds() : found->second;
   }
 
+  // For the ring of an input that it reads by rows. None if it cannot.
+  std::optional<int64_t> fed_bytes(const Rows& rows) const {
+    const Tensor input = fed_input_of(rows.tensors);
+    if (!input) return 0;
+    const std::optional<RowFeed> feed = feed_for(planning_, input, rows.as_chain(planning_));
+    return feed ? std::optional(ring_of_rows(input, feed->kept).buffer->bytes()) : std::nullopt;
+  }
+
   // Even one layer gains by blocks, if its own loops would not go through the rows in order.
   void add_runs(size_t last, size_t axis, int64_t length) {
     const Tensor& result = layers_[last];
@@ -176,7 +187,10 @@ class RamPlanner {
         run.bytes += tensor == result ? 0 : rows->kept_bytes(tensor);
         run.cycles += rows->overhead(planning_, tensor);
       }
-      runs_[last].push_back(std::move(run));
+      if (const std::optional<int64_t> fed = fed_bytes(*rows)) {
+        run.bytes += *fed;
+        runs_[last].push_back(std::move(run));
+      }
       if (first == 0 || rows->tensors.size() == kMaxLayers) return;
       const int64_t factor = rows->join(planning_, layers_[first - 1], rows->cut_of(result).blocks);
       if (factor > 1 && length * factor > kMaxLength)
@@ -248,6 +262,7 @@ Needs measure_needs(const std::vector<Group>& groups, const Program& program, bo
 
 FusionPlans rings_for_ram(const Planning& planning) {
   const RamPlanner planner(planning);
+  if (!planner.has_plan()) return {{std::vector<Chain>()}};
   std::vector<Rung> rungs = planner.ladder();
   FusionPlans ladder{.best = planner.best_of(rungs)};
   if (Rung last = planner.fewest_large(); last.chains != rungs.back().chains)

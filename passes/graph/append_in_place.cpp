@@ -4,12 +4,15 @@
 //   =>  next = cache with (i: n) [past + i] = fresh[i]
 //
 // The variable then has room for the next value, and placement gives both the same memory. A run
-// that fails has written only beyond the length that the state still has.
+// that fails has written only beyond the length that the state still has. A ring is such a store
+// already, and only needs the same memory.
 #include <algorithm>
 
+#include "analysis/access.h"
 #include "graph/inlining.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/sizes.h"
+#include "plait/passes/streaming.h"
 
 namespace plait {
 namespace {
@@ -48,7 +51,7 @@ Tensor appended(const Tensor& after, const Tensor& room, size_t axis, const Inde
 }  // namespace
 
 Graph append_in_place(const Graph& graph) {
-  if (graph.sizes.empty() || graph.initial_state.empty()) return graph;
+  if (graph.initial_state.empty()) return graph;
   const std::vector<Tensor> order = topological_order(graph);
   // These are used as a whole, and so must stay dense.
   const auto is_operand = [&](const Tensor& tensor) {
@@ -58,11 +61,15 @@ Graph append_in_place(const Graph& graph) {
   };
 
   Graph result = graph;
+  const std::unordered_map<Tensor, int> readers = count_readers(graph);
+  std::unordered_set<Tensor> rings;
   std::unordered_map<Tensor, Tensor> replacements;
   std::unordered_map<Tensor, std::pair<Tensor, size_t>> growing;
   for (size_t i = 1; i <= graph.initial_state.size(); ++i) {
     const Tensor& before = graph.inputs[graph.inputs.size() - i];
     const Tensor& after = graph.outputs[graph.outputs.size() - i].tensor;
+    if (after->tag.op == kRing && after->base == before && readers.at(before) == 1)
+      rings.insert(after);
     const std::optional<size_t> axis = growing_axis(before, after);
     if (!axis || !starts_with(after, before) || after->body->has_reduce || is_operand(before) ||
         is_operand(after) || std::ranges::count(graph.outputs, after, &Output::tensor) > 1) {
@@ -78,6 +85,11 @@ Graph append_in_place(const Graph& graph) {
     if (const auto found = growing.find(tensor); found != growing.end()) {
       const auto& [before, axis] = found->second;
       current = appended(current, replacements.at(before), axis, before->dims[axis]);
+    }
+    if (rings.contains(tensor)) {
+      TensorNode node = *current;
+      node.tag = {kAppend};
+      current = make_tensor(std::move(node));
     }
     replacements[tensor] = current;
   }

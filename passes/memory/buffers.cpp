@@ -41,6 +41,7 @@ void redirect(std::vector<Nest>& nests, const std::function<Address(const Addres
       if (!twin) {
         Scope moved = *scope;
         for (Index& condition : moved.conditions) condition = rewrite(condition, on_loads);
+        if (moved.first) moved.first = redirect(moved.first, redirection);
         twin = std::make_shared<const Scope>(std::move(moved));
       }
       scope = twin;

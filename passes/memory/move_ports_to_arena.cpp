@@ -13,6 +13,7 @@ GroupedProgram move_ports_to_arena(GroupedProgram program, size_t variables) {
   std::unordered_map<Buffer, Buffer> moved;
   for (const std::vector<Port>* ports : {&program.inputs, &program.outputs}) {
     for (const Port& port : std::span(*ports).first(ports->size() - variables)) {
+      if (port.row_axis) continue;
       const Buffer& buffer = port.place.buffer;
       moved.try_emplace(buffer,
                         make_buffer(buffer->name, buffer->dtype, buffer->size, Space::Arena));

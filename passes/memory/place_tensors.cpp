@@ -14,6 +14,7 @@
 #include "plait/ir/rewrite.h"
 #include "plait/passes/placement.h"
 #include "plait/passes/sizes.h"
+#include "stream/fed_rows.h"
 
 namespace plait {
 namespace {
@@ -128,6 +129,8 @@ Place laid_out(const Tensor& tensor, const Layouts& layouts) {
     return row_major(tensor, buffer_for(tensor, space));
   }
   const Layout& layout = found->second;
+  if (const auto axis = row_axis_of(tensor); axis && layout.window)
+    return ring_of_rows(tensor, (*layout.window)[*axis]);
   const Shape stored = layout.window.value_or(tensor->shape);
   const std::vector<Var> axes = make_axes(tensor->shape);
   const auto position = [&](size_t axis) { return floor_mod(axes[axis], stored[axis]); };

@@ -1,15 +1,17 @@
 // Schedules narrow contractions for a microcontroller, where every load costs as much as a
 // multiply.
 //
-// The vector runs along the reduction, and each accumulator is a general register. Per vector:
+// On Arm's units the vector runs along the reduction, and each sum is a general register:
 //
-//   DSP, 8 pixels x 1 channel:  a load and 2 widenings of weights, then 8 x (a load of widened
-//                               inputs, 2 multiplies): 27 instructions for 32 products, in exactly
-//                               the 14 registers.
+//   DSP, 3 pixels x 2 channels: a double load and 4 widenings of weights, then 3 x (a double load
+//   of
+//                               widened inputs, 4 multiplies): 28 cycles for 24 products, in
+//                               exactly the 14 registers.
 //   MVE, 2 pixels x 4 channels: 6 loads and 8 multiplies for 128 products. Only the 8 even
 //                               registers accumulate, and 4 channels requantize as one vector.
 //
-// A depthwise layer has no such reduction, so its vector runs along the channels.
+// On the other units it runs along the channels, whose weights all meet one input. So does that of
+// a depthwise layer, which has no long reduction.
 #include <algorithm>
 #include <ranges>
 
@@ -23,7 +25,6 @@
 namespace plait {
 namespace {
 
-constexpr int64_t kChannelLanes = 4;
 // A patch this small is staged for a whole row of tiles.
 constexpr int64_t kMaxRowPatchBytes = 2048;
 constexpr int64_t kMaxUnrolledTaps = 9;
@@ -67,6 +68,7 @@ class DotScheduler {
       : stages_(stages),
         pattern_(pattern),
         unit_(machine.dot_unit),
+        has_vectors_(unit_ == DotUnit::Mve || unit_ == DotUnit::Rvv),
         model_(machine.dot_tiles),
         lanes_(model_.lanes),
         weights_(std::move(weights)),
@@ -84,7 +86,8 @@ class DotScheduler {
     if (const Expr input = widened_element(factor, pattern_);
         input && weights_->dtype == DType::Int8 && can_pad(input) &&
         (channel_ || !is_depthwise(offset))) {
-      contraction(if_then_else(pattern_.conditions, input, literal(input->dtype, 0)), offset);
+      const Expr padded = if_then_else(pattern_.conditions, input, literal(input->dtype, 0));
+      sums_neighbours(unit_) ? along_terms(padded, offset) : along_channels(padded);
     } else if (is_depthwise(offset)) {
       depthwise();
     } else {
@@ -109,7 +112,7 @@ class DotScheduler {
   }
 
   // How many elements one load and one store move, at any address.
-  int64_t moved_lanes() const { return unit_ == DotUnit::Mve ? lanes_ : 0; }
+  int64_t moved_lanes() const { return has_vectors_ ? lanes_ : 0; }
 
   // How many consecutive terms of the sum are neighbours in `input`, a Load or a Read.
   int64_t contiguous_length(const Expr& input) const {
@@ -122,7 +125,8 @@ class DotScheduler {
   }
 
   // Splits "out" into tiles, with the channels' tiles innermost, and computes "acc" for each.
-  void tile(int64_t rows, int64_t channels, bool is_vector) {
+  void tile(int64_t rows, int64_t channels) {
+    const bool is_vector = channel_ && has_vectors_;
     for (const Var& axis : pattern_.axes) {
       if (axis != row_ && axis != channel_) others_.push_back(axis);
     }
@@ -135,16 +139,16 @@ class DotScheduler {
       steps_.emplace_back(step::Split{"out", axis.name(), outer.back(), inner.back(), size});
     }
     if (!outer.empty()) steps_.emplace_back(step::ComputeAt{"acc", "out", outer.back()});
-    if (channel_ && is_vector) {
+    if (is_vector) {
       const std::string whole = inner.back();
       inner.back() += ".v";
-      steps_.emplace_back(step::Split{"out", whole, inner.back(), "lane", kChannelLanes});
+      steps_.emplace_back(step::Split{"out", whole, inner.back(), "lane", model_.channel_lanes});
     }
     outer.insert(outer.end(), inner.begin(), inner.end());
-    if (channel_ && is_vector) outer.emplace_back("lane");
+    if (is_vector) outer.emplace_back("lane");
     steps_.emplace_back(step::Reorder{"out", outer});
     for (const std::string& loop : inner) steps_.emplace_back(step::Unroll{"out", loop});
-    if (channel_ && is_vector) steps_.emplace_back(step::Vectorize{"out", "lane"});
+    if (is_vector) steps_.emplace_back(step::Vectorize{"out", "lane"});
   }
 
   void depthwise() {
@@ -152,8 +156,7 @@ class DotScheduler {
     for (const Operand& operand : pattern_.operands) {
       if (!operand.stage.empty()) steps_.emplace_back(step::Inline{operand.stage});
     }
-    tile(row_ ? even_size(row_.extent(), model_.depthwise_rows) : 1, kChannelLanes,
-         unit_ == DotUnit::Mve);
+    tile(row_ ? even_size(row_.extent(), model_.depthwise_rows) : 1, model_.channel_lanes);
     std::vector<std::string> order = names_of(others_);
     std::ranges::move(names_of(reduced_), std::back_inserter(order));
     if (row_) order.push_back(row_.name());
@@ -169,7 +172,29 @@ class DotScheduler {
     steps_.emplace_back(step::Vectorize{"acc", channel_.name()});
   }
 
-  void contraction(Expr input, const Index& offset) {
+  void tile_contraction() {
+    rows_ = row_ ? even_size(row_.extent(), model_.rows) : 1;
+    tile(rows_, row_ ? model_.channels : model_.dense_channels);
+  }
+
+  void along_channels(Expr input) {
+    Expr patch;
+    if (input->kind == ExprKind::If)
+      input = patch = as_patch(input, pattern_.axes_of(input), input->dtype, moved_lanes());
+    restage(patch, {}, cast(DType::Int32, input) * cast(DType::Int32, weights_));
+    tile_contraction();
+    std::vector<std::string> tile;
+    if (row_) tile.push_back(row_.name());
+    if (channel_) {
+      tile.emplace_back("vector");
+      steps_.emplace_back(
+          step::Split{"acc", channel_.name(), "vector", "lane", model_.channel_lanes});
+    }
+    accumulate(names_of(reduced_), extents_of(reduced_), tile, !!channel_);
+    if (patch) stage_patch(patch);
+  }
+
+  void along_terms(Expr input, const Index& offset) {
     const DType stored = input->dtype;
     const DType type = row_ ? std::max(model_.shared_input, stored) : stored;
     if (unit_ == DotUnit::Mve) lanes_ /= byte_size(stored);
@@ -194,9 +219,18 @@ class DotScheduler {
     restage(patch, has_whole_vectors ? Expr() : input,
             cast(DType::Int32, input) * cast(DType::Int32, weights_));
 
-    const int64_t rows = row_ ? even_size(row_.extent(), model_.rows) : 1;
-    tile(rows, row_ ? model_.channels : model_.dense_channels, unit_ == DotUnit::Mve);
-    accumulate();
+    tile_contraction();
+    std::vector<std::string> loops = names_of(reduced_);
+    std::vector<int64_t> extents = extents_of(reduced_);
+    steps_.emplace_back(step::Split{"acc", loops.back(), "vector", "lane", lanes_});
+    loops.back() = "vector";
+    extents.back() /= lanes_;
+    std::vector<std::string> tile;
+    if (channel_) tile.push_back(channel_.name());
+    if (row_) tile.push_back(row_.name());
+    // The shorter side of the tile goes innermost, and its operands stay in registers.
+    if (rows_ > model_.channels) std::ranges::reverse(tile);
+    accumulate(loops, extents, tile, true);
     if (patch) stage_patch(patch);
     if (!has_whole_vectors) stage_columns(input->tensor, run_length);
   }
@@ -213,12 +247,8 @@ class DotScheduler {
                            {sums, make_stage("out", pattern_.axes, epilogue)});
   }
 
-  void accumulate() {
-    std::vector<std::string> loops = names_of(reduced_);
-    std::vector<int64_t> extents = extents_of(reduced_);
-    steps_.emplace_back(step::Split{"acc", loops.back(), "vector", "lane", lanes_});
-    loops.back() = "vector";
-    extents.back() /= lanes_;
+  void accumulate(std::vector<std::string> loops, std::vector<int64_t> extents,
+                  const std::vector<std::string>& tile, bool has_lanes) {
     // As much of the reduction as fits is straight-line code, since a loop has no register to count
     // in.
     std::vector<std::string> unrolled;
@@ -235,15 +265,14 @@ class DotScheduler {
       loops.pop_back();
       room /= extents.back();
     }
-    if (channel_) unrolled.push_back(channel_.name());
-    if (row_) unrolled.push_back(row_.name());
+    unrolled.insert(unrolled.end(), tile.begin(), tile.end());
     std::vector<std::string> order = names_of(others_);
     order.insert(order.end(), loops.begin(), loops.end());
     order.insert(order.end(), unrolled.begin(), unrolled.end());
-    order.emplace_back("lane");
+    if (has_lanes) order.emplace_back("lane");
     steps_.emplace_back(step::Reorder{"acc", order});
     for (const std::string& loop : unrolled) steps_.emplace_back(step::Unroll{"acc", loop});
-    steps_.emplace_back(step::Vectorize{"acc", "lane"});
+    if (has_lanes) steps_.emplace_back(step::Vectorize{"acc", "lane"});
   }
 
   void compute_for_each_row(const std::string& stage) {
@@ -301,8 +330,10 @@ class DotScheduler {
   Stages stages_;
   const Pattern& pattern_;
   DotUnit unit_;
+  bool has_vectors_;
   DotTiles model_;
   int64_t lanes_;
+  int64_t rows_ = 1;
   Expr weights_;
   std::vector<Var> reduced_;  // By falling stride in the input.
   Var row_, channel_;         // Either may be null.

@@ -10,6 +10,7 @@
 #include "plait/passes/work.h"
 #include "schedule/parallel_loops.h"
 #include "schedule/pixel_schedule.h"
+#include "schedule/ring_positions.h"
 #include "schedule/schedule_text.h"
 #include "schedule/transpose_schedule.h"
 
@@ -96,6 +97,7 @@ class ScopeBuilder {
   }
 
   static Stmt wrap(const Scope& scope, Stmt body, bool shares) {
+    if (scope.first) body = block({scope.first, body});
     for (const Buffer& local : scope.locals) body = allocate(local, body);
     LoopKind kind = scope.kind;
     if (kind == LoopKind::Parallel && !shares) kind = LoopKind::Serial;
@@ -146,9 +148,9 @@ class GroupLowering {
     fail(error.kind(), "schedule, nest {}: {}", names_.back(), error.what());
   }
 
-  Stmt lower_nest(const Nest& nest, const std::string& tensor,
-                  std::optional<ScheduleOptions> options) {
+  Stmt lower_nest(Nest nest, const std::string& tensor, std::optional<ScheduleOptions> options) {
     if (options && !may_use_threads(nest)) options->threads = 1;
+    const Substitution positions = take_ring_positions(nest);
     const auto [stages, automatic] = schedule(nest, options);
     const auto given = by_hand_.schedules.find(names_.emplace_back(words_.take(tensor)));
     const bool is_given = given != by_hand_.schedules.end();
@@ -158,7 +160,8 @@ class GroupLowering {
     if (has_step<step::Tensorize>(steps))
       result_.tensorized_macs += count_macs(nest.value) * count_points(nest);
     const Expr reduction = find_reduction(nest.value);
-    return reduction && is_transform(reduction) ? inline_matrices(loops) : loops;
+    return with_ring_positions(
+        reduction && is_transform(reduction) ? inline_matrices(loops) : loops, positions);
   }
 
   Stmt lower_group(const Group& group, const std::optional<ScheduleOptions>& options) {

@@ -77,7 +77,7 @@ class TileChooser {
     const ExprVisitor widen = [&](const Expr& node) {
       // A 64-bit product that is narrowed again does not halve the lanes of all the rest.
       const bool is_passing = node->dtype == DType::Int64 && !node->operands.empty() &&
-                              options.machine.dot_unit == DotUnit::None;
+                              options.machine.dot_unit != DotUnit::Mve;
       if (node->kind != ExprKind::Literal && !is_passing)
         widest = std::max(widest, byte_size(node->dtype));
     };

@@ -30,6 +30,8 @@ void bind_emit(py::module_& module) {
       .def_readwrite("seed", &Options::seed)
       .def_readwrite("runner_up", &Options::runner_up)
       .def_readwrite("io_in_arena", &Options::io_in_arena)
+      .def_readwrite("input_by_rows", &Options::input_by_rows)
+      .def_readwrite("self_test", &Options::self_test)
       .def_readwrite("ram_limit", &Options::ram_limit)
       .def_readwrite("accelerator", &Options::accelerator)
       .def_readwrite("weights_file", &Options::weights_file)

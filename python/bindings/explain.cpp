@@ -14,8 +14,15 @@ py::tuple describe_plan(const Plan& plan) {
   py::list intermediates;
   for (const auto& [tensor, choice, bytes, reason] : plan.intermediates)
     intermediates.append(py::make_tuple(tensor, choice, bytes, reason));
-  return py::make_tuple(describe(plan.inputs), describe(plan.outputs), describe(plan.report),
-                        intermediates, plan.schedule);
+  const py::dict report = describe(plan.report);
+  if (const std::optional<FirmwareEstimate>& firmware = plan.firmware) {
+    report["state_bytes"] = firmware->state_bytes;
+    report["ram_bytes"] = plan.report.arena_bytes + firmware->state_bytes + firmware->port_bytes;
+    report["estimated_flash_bytes"] = plan.report.weight_bytes + firmware->code_bytes;
+    report["estimated_cycles"] = firmware->cycles;
+  }
+  return py::make_tuple(describe(plan.inputs), describe(plan.outputs), report, intermediates,
+                        plan.schedule);
 }
 
 py::tuple plan_unlocked(const Graph& graph, const Options& options) {

@@ -37,8 +37,10 @@ void Variables::run(std::span<const void*> inputs, std::span<void*> outputs, Run
   const std::span<const Port> ports = module_.next_state();
   for (size_t i = 0; i < copies_.size(); ++i) {
     const auto& [now, next] = copies_[i];
-    const bool starts = is_initial_ && !ports[i].is_appended;
-    inputs.last(copies_.size())[i] = (starts ? module_.initial_state()[i] : now).data.get();
+    const Array& initial = module_.initial_state()[i];
+    const bool is_single = ports[i].is_appended;
+    if (is_initial_ && is_single) std::copy_n(initial.data.get(), initial.bytes(), now.data.get());
+    inputs.last(copies_.size())[i] = (is_initial_ && !is_single ? initial : now).data.get();
     outputs.last(copies_.size())[i] = next.data.get();
   }
   module_.run(inputs, outputs, sizes, seconds);

@@ -18,6 +18,7 @@ from plait._compile import compile, passes
 from plait._emit import emit
 from plait._errors import CopyError, Error
 from plait._graph import Graph
+from plait._incremental import incremental
 from plait._load import load
 from plait._module import Module
 from plait._preprocess import preprocess
@@ -35,6 +36,7 @@ __all__ = [
     "accelerator",
     "compile",
     "emit",
+    "incremental",
     "load",
     "load_module",
     "ops",

@@ -190,6 +190,10 @@ class PixelFormat(_Enum):
     rgb: ClassVar[PixelFormat]
     bgr: ClassVar[PixelFormat]
     nv12: ClassVar[PixelFormat]
+    yuyv: ClassVar[PixelFormat]
+    rgb565: ClassVar[PixelFormat]
+    rgb565be: ClassVar[PixelFormat]
+    grey: ClassVar[PixelFormat]
 
 class Rectangle:
     def __init__(self, top: int, left: int, height: int, width: int, /) -> None: ...
@@ -214,6 +218,10 @@ class FrameOptions:
 def preprocess(
     model: Graph, image: Tensor, options: FrameOptions, /
 ) -> tuple[list[Tensor], list[Tensor]]: ...
+def incremental(
+    model: Graph, axis: int, step: int, /
+) -> tuple[list[Tensor], list[Tensor], list[float]]: ...
+def delay_of(output: Tensor, /) -> int | None: ...
 
 # A runtime's share of a graph
 
@@ -255,6 +263,8 @@ class Options:
     bounds: dict[str, Bound]
     seed: int
     io_in_arena: bool
+    input_by_rows: bool
+    self_test: bool
     ram_limit: int | None
     accelerator: _Accelerator
     weights_file: bool

@@ -56,6 +56,8 @@ def emit(
     schedule: str | None = None,
     io_in_arena: bool = False,
     ram_limit: int | None = None,
+    input_by_rows: bool = False,
+    self_test: bool = False,
     weights_file: bool = False,
     generator: str | None = None,
     device_dtype: npt.DTypeLike | None = None,
@@ -78,6 +80,10 @@ def emit(
             A run then overwrites the inputs.
         ram_limit: The most bytes that the arena may have. The fastest plan that fits is taken. If
             none does, the error gives the smallest size that would.
+        input_by_rows: A run asks a callback in its context for the image's rows, in order, and
+            never holds them all.
+        self_test: Also writes `name`_self_test.c, whose function runs stored inputs and compares
+            the outputs.
         weights_file: Writes the CPU's weights to `name`.weights, to be mapped at run time.
         generator: For a stub: "c", the default, or "llvm" to have the CPU's share as objects.
         device_dtype: What the device's buffers hold: "uint8", the default, or "float32" for Hailo,
@@ -98,8 +104,9 @@ def emit(
     )
     set_device_dtype(op, options, device_dtype)
     options.weights_file = check.flag(op, "weights_file", weights_file)
+    options.self_test = check.flag(op, "self_test", self_test)
     options.write_onnx = _write_onnx
     set_sizes(options, checked_bounds(op, bounds), checked_seed(op, seed))
-    set_memory(op, options, io_in_arena, ram_limit)
+    set_memory(op, options, io_in_arena, ram_limit, input_by_rows)
     graph = as_graph(op, model, shapes, checked_state(op, state), integer_io)
     return _core.emit(graph._node, options, path, name)

@@ -92,6 +92,15 @@ class Graph:
         """The results, by name."""
         return dict(self._outputs)
 
+    @property
+    def delays(self) -> dict[str, int]:
+        """For each output of `plait.incremental` that keeps the time axis, by name.
+
+        The runs give so many frames before the first one of the first whole window.
+        """
+        delays = {name: _core.delay_of(tensor._node) for name, tensor in self._outputs.items()}
+        return {name: delay for name, delay in delays.items() if delay is not None}
+
     def __repr__(self) -> str:
         return f"Graph(inputs={list(self._inputs)}, outputs={self._outputs})"
 

@@ -158,7 +158,10 @@ def set_sizes(options: _core.Options, bounds: Mapping[str, int], seed: int) -> N
     options.seed = seed
 
 
-def set_memory(op: str, options: _core.Options, io_in_arena: bool, ram_limit: int | None) -> None:
+def set_memory(
+    op: str, options: _core.Options, io_in_arena: bool, ram_limit: int | None, by_rows: bool = False
+) -> None:
+    options.input_by_rows = check.flag(op, "input_by_rows", by_rows)
     options.io_in_arena = check.flag(op, "io_in_arena", io_in_arena)
     if ram_limit is not None:
         limit = check.integer(op, "ram_limit", ram_limit)

@@ -17,11 +17,7 @@ if TYPE_CHECKING:
     import onnx
 
 _OP = "preprocess"
-_FORMATS = {
-    "rgb": _core.PixelFormat.rgb,
-    "bgr": _core.PixelFormat.bgr,
-    "nv12": _core.PixelFormat.nv12,
-}
+FORMATS = dict(_core.PixelFormat.__members__) | {"gray": _core.PixelFormat.grey}
 
 
 def preprocess(
@@ -48,8 +44,9 @@ def preprocess(
         model: A `Graph`, or anything that `plait.load` takes.
         width: Of a frame, in pixels.
         height: Likewise.
-        format: "rgb" or "bgr", in frames of (N, height, width, 3), or "nv12" (BT.601, limited
-            range), in frames of (N, height * 3 / 2, width).
+        format: "rgb" or "bgr", in frames of (N, height, width, 3). "rgb565", "rgb565be" or "yuyv",
+            in (N, height, width, 2). "grey", in (N, height, width). "nv12", in
+            (N, height * 3 / 2, width). YUYV and NV12 are BT.601, in limited range.
         row_stride: The bytes from one row to the next. Frames are then (N, rows, row_stride).
         crop: (left, top, right, bottom) in pixels, without the right and bottom edges. With
             "boxes", those of each frame come from a second input, "boxes", of (N, 4) float32.
@@ -65,7 +62,7 @@ def preprocess(
     options = _core.FrameOptions(
         check.integer(_OP, "height", height),
         check.integer(_OP, "width", width),
-        check.choice(_OP, "format", format, _FORMATS),
+        check.choice(_OP, "format", format, FORMATS),
         None if row_stride is None else check.integer(_OP, "row_stride", row_stride),
         None if crop is None or has_boxes else _rectangle(crop),
         has_boxes,

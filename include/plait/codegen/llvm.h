@@ -16,6 +16,8 @@ namespace plait::codegen {
 
 /// The model of "native", "generic" or one of LLVM's CPU names. Throws Error for any other.
 Machine find_machine(std::string_view cpu);
+/// Whether there can be objects for it. A microcontroller gets only C.
+bool has_back_end(const Machine& machine);
 /// Throws Error, naming what is missing, unless this CPU can run `machine`'s code.
 void require_runnable(const Machine& machine);
 

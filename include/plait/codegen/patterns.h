@@ -28,5 +28,7 @@ struct HighProduct {
   int64_t addend = 0;
 };
 std::optional<HighProduct> match_high_product(const Expr& expr);
+/// One that rounds down or to the nearest: its addend is 0 or 2^31.
+std::optional<HighProduct> match_rounded_high_product(const Expr& expr);
 
 }  // namespace plait::codegen

@@ -9,6 +9,7 @@
 #include "plait/driver/report.h"
 #include "plait/ir/graph.h"
 #include "plait/passes/fusion.h"
+#include "plait/passes/work.h"
 
 namespace plait {
 
@@ -18,6 +19,7 @@ struct Plan {
   Report report;
   std::vector<Intermediate> intermediates;  // None for a runtime's stub.
   std::string schedule;
+  std::optional<FirmwareEstimate> firmware;  // For a chip that has timings.
 };
 Plan plan(const Graph& graph, const Options& options);
 

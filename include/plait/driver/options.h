@@ -36,6 +36,10 @@ struct Options {
   bool no_copies = false;
   /// Whether inputs and outputs live in the arena, where a run overwrites the inputs.
   bool io_in_arena = false;
+  /// Whether emitted code asks a callback for its largest input, a row at a time.
+  bool input_by_rows = false;
+  /// Whether to emit a function that checks the model on stored inputs.
+  bool self_test = false;
   /// The most bytes that the arena may have. It is an Error if no plan is so small.
   std::optional<int64_t> ram_limit;
   /// Whose primitives are called wherever they match.

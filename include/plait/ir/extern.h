@@ -34,7 +34,7 @@ struct ExternFunctionNode {
   std::string name;
   std::vector<Parameter> parameters;
   std::string body;
-  std::shared_ptr<const Device> device;
+  std::shared_ptr<const Device> device;  // Null for one that Plait wrote.
 };
 using ExternFunction = std::shared_ptr<const ExternFunctionNode>;
 

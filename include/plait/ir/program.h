@@ -49,9 +49,13 @@ struct Port {
 
   /// Empty unless it has free dimensions. It is then dense at each run's own lengths.
   Dims free_dims;
-  /// Whether it is hidden state that a run only appends to. That has one copy, which is row-major
-  /// at `shape` in every run.
+  /// Whether it is hidden state that a run only appends to, as a cache or a ring is. That has one
+  /// copy, which is row-major at `shape` in every run.
   bool is_appended = false;
+  /// For an input that a callback gives a row at a time. Its buffer then stands for that callback.
+  std::optional<size_t> row_axis;
+  /// For an output of an incremental model that keeps the time axis: see docs/streaming.md.
+  std::optional<int64_t> delay;
 
   Dims dims() const { return free_dims.empty() ? Dims(shape) : free_dims; }
   /// At most.

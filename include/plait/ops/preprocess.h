@@ -8,8 +8,9 @@
 
 namespace plait::ops {
 
-/// NV12 is BT.601 in limited range: Y in 16..235, and one U and V for each 2x2 pixels.
-enum class PixelFormat : uint8_t { Rgb, Bgr, Nv12 };
+/// NV12 and YUYV are BT.601 in limited range: Y in 16..235, and one U and V for each 2x2 pixels, or
+/// for each two in a row. RGB565 has its low byte first, unless it is big-endian.
+enum class PixelFormat : uint8_t { Rgb, Bgr, Nv12, Yuyv, Rgb565, Rgb565BigEndian, Grey };
 
 struct Rectangle {
   int64_t top = 0, left = 0, height = 0, width = 0;
@@ -34,7 +35,8 @@ struct Preprocessing {
 struct FrameOptions {
   int64_t height = 0, width = 0;
   PixelFormat format = PixelFormat::Rgb;
-  /// In bytes. With one, frames are N x rows x stride; otherwise N x H x W x 3, or N x rows x W.
+  /// In bytes. With one, frames are N x rows x stride; otherwise N x H x W x the bytes of a pixel,
+  /// or N x rows x W if that is one.
   std::optional<int64_t> row_stride;
   std::optional<Rectangle> crop;
   /// Each frame's crop is then a float32 left, top, right and bottom, in a second input.

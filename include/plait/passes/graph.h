@@ -37,6 +37,9 @@ Graph widen_means(const Graph& graph);
 /// Changes rounding. Comes after fold_constants, and before fuse.
 Graph hoist_scales(const Graph& graph);
 Graph eliminate_common(const Graph& graph);
+/// These come after compose_views, and before fuse.
+Graph keep_last_states(const Graph& graph);
+Graph sink_into_steps(const Graph& graph);
 /// Afterwards each computed tensor is one kernel, with at most one Reduce, under no condition.
 Graph fuse(const Graph& graph);
 /// Changes rounding. Leaves the scaling of the weights for fold_constants.

@@ -13,7 +13,7 @@ namespace plait {
 
 /// One level of what the nests of a chain or a scan have around them. Each part may be missing:
 ///
-///   if conditions { for var kind (or: let var = value) { local buffers; ... } }
+///   if conditions { for var kind (or: let var = value) { local buffers; first; ... } }
 struct Scope {
   Conditions conditions;
   Var var;
@@ -21,6 +21,7 @@ struct Scope {
   std::optional<Index> value;
   std::vector<Buffer> locals;
   std::optional<Index> end;  // Where a loop stops, if that has sizes.
+  Stmt first;                // May be null. It runs before the nests.
 };
 /// Outermost first. Neighbouring nests are inside one copy of the scopes that they start with.
 using Scopes = std::vector<std::shared_ptr<const Scope>>;

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "plait/ir/program.h"
+#include "plait/target/machine.h"
 
 namespace plait {
 
@@ -20,5 +21,14 @@ int64_t count_macs(const Expr& body);
 
 /// One for each call.
 std::vector<Work> count_work(const Program& program);
+
+/// What the C compiler will make of a program, roughly.
+struct FirmwareEstimate {
+  int64_t code_bytes = 0;
+  int64_t cycles = 0;
+  int64_t state_bytes = 0;  // Exact, like the next.
+  int64_t port_bytes = 0;   // Of the inputs and outputs that the caller holds.
+};
+FirmwareEstimate estimate_firmware(const Program& program, const Machine& machine);
 
 }  // namespace plait

@@ -11,9 +11,12 @@
 
 namespace plait {
 
-/// A chip that the table itself names. These get only C, for their own toolchains.
+/// A chip that the table itself names. Most get only C, for their own toolchains.
 std::optional<Machine> find_chip(std::string_view cpu);
 std::vector<std::string> chip_names();
+
+/// What portable C is planned for: short loops of products that suit any scalar core.
+Machine for_any_chip(Machine host);
 
 /// The model of a CPU that LLVM names, without its names. `has` says whether the CPU has all of
 /// some features, such as "+avx2,+fma".

@@ -7,12 +7,19 @@
 
 namespace plait {
 
-/// A microcontroller's instructions for 8-bit sums of products.
+/// How emitted C adds up 8-bit products on a chip.
 enum class DotUnit : uint8_t {
   None,
-  Dsp,  // Armv7E-M: two 16-bit products into a general register.
-  Mve,  // Helium: sixteen 8-bit products into a general register, and vectors of four int32.
+  Dsp,     // Armv7E-M: two 16-bit products into a general register.
+  Mve,     // Helium: sixteen 8-bit products into a general register, and vectors of four int32.
+  Scalar,  // One product at a time.
+  Rvv,     // RISC-V's vectors: a product of 16-bit numbers into each int32 lane.
 };
+
+/// Whether one instruction takes several terms of one sum. The others take a term of several sums.
+constexpr bool sums_neighbours(DotUnit unit) {
+  return unit == DotUnit::Dsp || unit == DotUnit::Mve;
+}
 
 /// A vector unit's best instruction for adding products of narrow integers to each int32 lane. None
 /// of them saturates.
@@ -32,11 +39,12 @@ constexpr bool has_dot_product(VectorDot dot, DType left, DType right) {
 
 /// The register tiles that suit a DotUnit.
 struct DotTiles {
-  int64_t lanes = 0;               // Products in one vector.
+  int64_t lanes = 0;               // Bytes in one vector.
+  int64_t channel_lanes = 4;       // Sums in one vector.
   int64_t rows = 0, channels = 0;  // The tile of a convolution.
   int64_t dense_channels = 0;      // The tile with one row.
   int64_t depthwise_rows = 0;
-  int64_t unrolled_vectors = 0;      // About 2 KiB of code.
+  int64_t unrolled_vectors = 0;      // At most about 2 KiB of code.
   DType shared_input = DType::Int8;  // The type of an input that a whole tile of channels reads.
 };
 
@@ -76,6 +84,12 @@ struct Flash {
   int64_t kernel_bytes = 1536;
 };
 
+/// Average cycles, with no waits for memory, for the estimate in `plait explain`.
+struct Timings {
+  double product = 0, depthwise_product = 0;  // Of bytes, with their loads.
+  double integer_operation = 1, float_operation = 1;
+};
+
 /// All that the passes know of a chip. They never look at its names.
 struct Machine {
   // LLVM's names for it.
@@ -92,6 +106,8 @@ struct Machine {
   Costs costs;
   Goal goal = Goal::Cycles;
   Flash flash;
+  Timings timings;  // Only the chips of the table have any.
+  bool has_long_multiply = true;
 
   bool repays_threads(double cycles) const { return cycles >= costs.handoff; }
 };

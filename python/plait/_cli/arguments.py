@@ -55,7 +55,7 @@ def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
         "--cpu",
         type=str.lower,
         default=cpu,
-        help=f"native, generic, or LLVM's name (default: {cpu})",
+        help=f"native, generic, {', '.join(_core.chip_names())}, or LLVM's name (default: {cpu})",
     )
     parser.add_argument(
         "--threads",
@@ -96,6 +96,11 @@ def _add_memory_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--io-in-arena", action="store_true", help="keep the inputs and outputs in the arena"
+    )
+    parser.add_argument(
+        "--input-by-rows",
+        action="store_true",
+        help="ask a callback for the image's rows, and never hold them all",
     )
     parser.add_argument(
         "--ram-limit",
@@ -153,6 +158,11 @@ def _add_compile_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--weights-file", action="store_true", help="put the weights in a file, mapped at run time"
     )
+    parser.add_argument(
+        "--self-test",
+        action="store_true",
+        help="also write a function that runs stored inputs and compares the outputs",
+    )
     parser.add_argument("-o", dest="directory", metavar="DIRECTORY", required=True)
     parser.add_argument("--name", default="net", help="of the files, and in C (default: net)")
     _add_memory_options(parser)
@@ -170,7 +180,7 @@ def make_parser() -> ArgumentParser:
         subparser = subparsers.add_parser(
             command.__name__, help=command.__doc__, description=command.__doc__, allow_abbrev=False
         )
-        subparser.set_defaults(command=command, input=[], state=[])
+        subparser.set_defaults(command=command, input=[], state=[], incremental=None)
         _add_shared_options(subparser, is_portable=command is compile)
         # The oracle of `verify` knows only the model.
         if command is not verify:
@@ -181,6 +191,12 @@ def make_parser() -> ArgumentParser:
                 type=values.pair,
                 action="append",
                 help="turn the pair into hidden state; * stands for the same text in both",
+            )
+            subparser.add_argument(
+                "--incremental",
+                metavar="AXIS[:STEP]",
+                type=values.axis_and_step,
+                help="take STEP frames of that axis in each run, and keep the window as state",
             )
         return subparser
 

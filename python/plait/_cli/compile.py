@@ -29,6 +29,8 @@ def compile(arguments: Namespace) -> None:
             schedule=job.schedule,
             io_in_arena=arguments.io_in_arena,
             ram_limit=arguments.ram_limit,
+            input_by_rows=arguments.input_by_rows,
+            self_test=arguments.self_test,
             weights_file=arguments.weights_file,
             generator=arguments.generator,
             device_dtype=arguments.device_dtype,

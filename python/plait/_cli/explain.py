@@ -58,6 +58,8 @@ def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "
     flags += [f"--donate {name}" for name in arguments.donate]
     flags += ["--integer-io"] if arguments.integer_io else []
     flags += ["--io-in-arena"] if arguments.io_in_arena else []
+    flags += ["--input-by-rows"] if arguments.input_by_rows else []
+    flags += ["--incremental {}:{}".format(*arguments.incremental)] if arguments.incremental else []
     with replacing(arguments.html) as file:
         file.write(render_page(explanation, arguments.model.name, flags).encode())
     return explanation.plan
@@ -110,6 +112,11 @@ def _print_report(
     if packed := report["packed_bytes"]:
         say(f"packed         {format_bytes(packed)}, {PACKING_REASON}")
     say(f"multiply-adds  {report['macs']:,}")
+    if "ram_bytes" in report:
+        say(f"RAM            {format_bytes(report['ram_bytes'])}, and a little stack")
+        say(f"flash          about {format_bytes(report['estimated_flash_bytes'])}, with the code")
+        cycles = float(f"{report['estimated_cycles']:.2g}")
+        say(f"cycles         about {cycles:,.0f}, with no waits for memory")
     if has_device:
         share = report["offloaded_macs"] / max(report["macs"], 1)
         say(f"offloaded      {report['offloaded_macs']:,} ({share:.1%})")
@@ -120,6 +127,7 @@ def _fill_in_defaults(arguments: Namespace) -> None:
     is_emitted = bool(
         arguments.target
         or arguments.io_in_arena
+        or arguments.input_by_rows
         or arguments.ram_limit is not None
         or arguments.cpu in _core.chip_names()
     )
@@ -143,7 +151,7 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
     )
     set_sizes(options, checked_bounds("--bound", job.bounds), 0)
     set_device_dtype("explain", options, arguments.device_dtype)
-    set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit)
+    set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit, arguments.input_by_rows)
     return options
 
 
@@ -156,3 +164,5 @@ def _ports(role: str, ports: "Iterable[_core._Port]") -> Iterator[list[str]]:
 def _storage(report: dict[str, Any]) -> Iterator[list[str]]:
     yield ["weights", format_bytes(report["weight_bytes"]), "constants, as the kernels read them"]
     yield ["arena", format_bytes(report["arena_bytes"]), "every intermediate, and scratch"]
+    if state := report.get("state_bytes"):
+        yield ["state", format_bytes(state), "what one run leaves for the next"]

@@ -18,6 +18,7 @@ from plait._dtypes import is_float
 from plait._errors import InvalidValueError
 from plait._graph import Graph
 from plait._importing import asking_for_shapes, blaming_file
+from plait._incremental import incremental
 from plait._integer_io import Steps
 from plait._load import open_model, use_integer_io, with_state_shapes
 from plait._module import Module, Port
@@ -51,8 +52,9 @@ class Job:
     def _graph(self, outputs: Sequence[str] | None, pinned: Sequence[str] = ()) -> Graph:
         model = open_model(self._arguments.model, self._arguments.signature)
         shapes = self._shapes
-        # With --frame, the files are not the model's own inputs.
-        if self._files and not getattr(self._arguments, "frame", None):
+        # With these options, the files are not the model's own inputs.
+        steps = self._arguments.incremental
+        if self._files and not (steps or getattr(self._arguments, "frame", None)):
             declared = model.declared_shapes()
             hidden = paired(declared, self._state)
             self._input_names = [name for name in declared if name not in hidden]
@@ -65,7 +67,8 @@ class Job:
                 self.steps = use_integer_io(model, self._arguments.outputs, self._state).steps()
             graph = model.graph(with_state_shapes(model, shapes, self._state), outputs, pinned)
         graph = hiding_state(graph, self._state)
-        return preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
+        graph = preprocess.apply(self._arguments, graph) if "frame" in self._arguments else graph
+        return incremental(graph, *steps) if steps else graph
 
     def _settled(
         self, stored: tuple[int, ...], declared: Sequence[int | str] | None

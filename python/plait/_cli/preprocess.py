@@ -7,14 +7,15 @@ from typing import Any
 from plait._cli.values import TIMES, items
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._preprocess import preprocess
+from plait._preprocess import FORMATS, preprocess
 
 
 def _frame(text: str) -> dict[str, Any]:
-    match = re.fullmatch(rf"([0-9]+){TIMES}([0-9]+)(?::(rgb|bgr|nv12))?", text.strip().lower())
-    if not match:
+    match = re.fullmatch(rf"([0-9]+){TIMES}([0-9]+)(?::(\w+))?", text.strip().lower())
+    if not match or (match[3] or "rgb") not in FORMATS:
         raise ArgumentTypeError(
-            f"received {text!r}, expected WIDTHxHEIGHT, and then perhaps :rgb, :bgr or :nv12"
+            f"received {text!r}, expected WIDTHxHEIGHT, and then perhaps a colon and one of "
+            f"{', '.join(FORMATS)}"
         )
     return {"width": int(match[1]), "height": int(match[2]), "format": match[3] or "rgb"}
 
@@ -43,7 +44,8 @@ def add_options(parser: ArgumentParser) -> None:
         "--frame",
         metavar="640x360[:FORMAT]",
         type=_frame,
-        help="take uint8 frames of rgb (default), bgr or nv12 in the place of the image input",
+        help="take uint8 frames in the place of the image input, as rgb (default), "
+        + ", ".join(list(FORMATS)[1:]),
     )
     group.add_argument("--row-stride", metavar="BYTES", type=int, help="if rows are padded")
     group.add_argument(

@@ -94,3 +94,13 @@ def byte_count(text: str) -> int:
     raise ArgumentTypeError(
         f"received {text!r}, expected a number of bytes, such as 65536, 64K, 1.5M or 0x10000"
     )
+
+
+def axis_and_step(text: str) -> tuple[int, int]:
+    axis, colon, step = text.partition(":")
+    try:
+        return int(axis), int(step) if colon else 1
+    except ValueError:
+        raise ArgumentTypeError(
+            f"received {text!r}, expected AXIS or AXIS:STEP, such as 1 or 1:4"
+        ) from None
