@@ -1,28 +1,63 @@
-"""Runs emitted models on QEMU's Cortex-M boards, with the firmware example's start-up code."""
+"""Runs emitted models on QEMU's Arm and RISC-V boards, with the firmware example's start-up."""
 
 import io
-import re
 import shutil
 import struct
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
-
+import block_log
+from board_layout import Layout
 from models import ROOT
 
-EXAMPLE = ROOT / "docs" / "examples" / "firmware"
-TOOLS = ["make", "arm-none-eabi-gcc", "clang-19", "qemu-system-arm"]
+__all__ = ["CORES", "EXAMPLE", "TOOLS", "Cost", "Firmware", "Layout", "Run", "tools_for"]
+
+
+class Emulation(NamedTuple):
+    toolchain: str
+    qemu: str
+    instructions_per_tick: float
+
+
 # With -icount shift=0 an instruction takes a nanosecond, and SysTick runs at 25 or 32 MHz.
-INSTRUCTIONS_PER_TICK = {"cortex-m4": 40, "cortex-m55": 31.25}
-GUARD_BYTES = 64
+MPS2 = Emulation("arm-none-eabi", "qemu-system-arm", 40)
+MPS3 = Emulation("arm-none-eabi", "qemu-system-arm", 31.25)
+VIRT32 = Emulation("riscv64-unknown-elf", "qemu-system-riscv32", 1)
+VIRT64 = Emulation("riscv64-unknown-elf", "qemu-system-riscv64", 1)
+EMULATIONS = {
+    "cortex-m0plus": MPS2,
+    "cortex-m3": MPS2,
+    "cortex-m4": MPS2,
+    "cortex-m7": MPS2,
+    "cortex-m33": MPS3,
+    "cortex-m55": MPS3,
+    "cortex-m85": MPS3,
+    "rv32imc": VIRT32,
+    "rv32gcv": VIRT32,
+    "rv64gcv": VIRT64,
+}
+CORES = list(EMULATIONS)
+EXAMPLE = ROOT / "docs" / "examples" / "firmware"
+FILES = [EXAMPLE / name for name in ("Makefile", "cores.mk", "board.c", "board.h", "memory.ld")]
+FILES += [ROOT / "bench" / "firmware" / name for name in ("harness.c", "harness.h")]
 # A wrong loop bound would otherwise run for ever.
-QEMU = "timeout --foreground 300 qemu-system-arm"
+TIMEOUT = "timeout --foreground 300"
 RESULT = struct.Struct("<4I")
+
+
+def tools_for(cpu: str) -> list[str]:
+    emulation = EMULATIONS[cpu]
+    return ["make", f"{emulation.toolchain}-gcc", "clang-19", emulation.qemu]
+
+
+# Those of every Cortex-M.
+TOOLS = tools_for("cortex-m4")
 
 
 @dataclass
@@ -40,129 +75,121 @@ class Cost:
     instructions: int = 0
 
 
-class Layout:
-    """A model's arena and, after it, the inputs and outputs that are not in it, between guards."""
-
-    def __init__(self, header: Path) -> None:
-        pattern = rf"^#define {header.stem.upper()}_(\w+) (\d+)\b"
-        macros = {key: int(value) for key, value in re.findall(pattern, header.read_text(), re.M)}
-        self.owned = [range(macros["ARENA_BYTES"])]
-        self.inputs = [self._place(macros, f"INPUT{i}") for i in range(macros["INPUT_COUNT"])]
-        self.outputs = [self._place(macros, f"OUTPUT{i}") for i in range(macros["OUTPUT_COUNT"])]
-        self.size = self.owned[-1].stop + GUARD_BYTES
-
-    def _place(self, macros: Mapping[str, int], port: str) -> range:
-        size = macros[f"{port}_BYTES"]
-        if (start := macros.get(f"{port}_OFFSET")) is None:
-            start = (self.owned[-1].stop // GUARD_BYTES + 2) * GUARD_BYTES
-            self.owned.append(range(start, start + size))
-        return range(start, start + size)
-
-    def dirty_memory(self, inputs: Sequence[bytes]) -> bytearray:
-        memory = bytearray(np.random.default_rng(0).bytes(self.size))
-        for place, data in zip(self.inputs, inputs, strict=True):
-            memoryview(memory)[place.start : place.stop] = data
-        return memory
-
-    def guards(self, memory: bytes | bytearray) -> bytes:
-        return b"".join(memory[part.stop : part.stop + GUARD_BYTES] for part in self.owned)
+class Case(NamedTuple):
+    name: str
+    inputs: Sequence[bytes]
+    # Whether it starts from the state that the case before it left.
+    continues: bool = False
 
 
 class Firmware:
-    """One image, built in `folder`, of the models that were emitted there under `names`."""
+    """One image, built in `folder`, of the models that were emitted there under `names`.
+
+    Each is NAME.c or NAME.o. `vlen` is the bits in a vector register of a RISC-V core.
+    """
 
     def __init__(
-        self, folder: Path, cpu: str, names: Sequence[str], is_large: bool = False
+        self, folder: Path, cpu: str, names: Sequence[str], is_large: bool = False, vlen: int = 128
     ) -> None:
-        self._folder, self._cpu, self._names = folder, cpu, list(names)
+        self._folder, self._cpu, self._names, self._vlen = folder, cpu, list(names), vlen
+        self._emulation = EMULATIONS[cpu]
         self._layouts = {name: Layout(folder / f"{name}.h") for name in names}
-        for name in ("Makefile", "board.c", "board.h", "memory.ld"):
-            shutil.copy(EXAMPLE / name, folder)
-        shutil.copy(ROOT / "bench" / "firmware" / "harness.c", folder)
-        if is_large:
-            scripts = ROOT / "bench" / "firmware" / "large_weights.ld", EXAMPLE / "memory.ld"
-            (folder / "memory.ld").write_text("".join(map(Path.read_text, scripts)))
-        includes = "".join(f'#include "{name}.h"\n' for name in names)
-        entries = ", ".join(f"{name}_run" for name in names)
-        table = f"__typeof__({names[0]}_run) *const models[] = {{{entries}}};\n"
-        (folder / "models.c").write_text(includes + table)
-        built = self._make("--jobs=2")
-        if built.returncode:
-            raise RuntimeError(f"the image in {folder} does not build:\n{built.stderr}")
-        self.warnings = built.stderr
+        self.warnings = ""
+        for file in FILES:
+            shutil.copy(file, folder)
+        self._write_table()
+        start = time.perf_counter()
+        self._build(*(f"{name}.o" for name in names))
+        self.compile_seconds = time.perf_counter() - start
+        self._build("firmware.elf")
         sys.stderr.write(self.warnings)
-        sizes = subprocess.check_output(["arm-none-eabi-size", folder / "firmware.elf"], text=True)
-        text, data, bss = map(int, sizes.splitlines()[1].split()[:3])
+        size = [f"{self._emulation.toolchain}-size", folder / "firmware.elf"]
+        text, data, bss = map(int, subprocess.check_output(size).splitlines()[1].split()[:3])
         self.flash_bytes = text + data
         self._static_bytes = data + bss
 
     def ram_bytes(self, name: str) -> int:
-        """The arena, the inputs and outputs, and the image's variables."""
-        return sum(map(len, self._layouts[name].owned)) + self._static_bytes
+        """The arena, the inputs and outputs, the state, and the image's variables."""
+        return self._layouts[name].ram_bytes + self._static_bytes
 
-    def run(self, cases: Sequence[tuple[str, Sequence[bytes]]], flags: str = "") -> list[Run]:
-        """Runs each named model on its inputs, in one session of QEMU."""
-        memories = [self._layouts[name].dirty_memory(inputs) for name, inputs in cases]
-        with (self._folder / "cases.bin").open("wb") as file:
-            for (name, _), memory in zip(cases, memories, strict=True):
-                layout = self._layouts[name]
-                words = [self._names.index(name), layout.size, len(layout.inputs)]
-                words += [len(layout.outputs), *(p.start for p in layout.inputs + layout.outputs)]
-                file.write(struct.pack(f"<{len(words)}I", *words) + memory)
-        path = self._folder / "results.bin"
-        path.write_bytes(b"")
-        session = self._make("run", f"QEMU={QEMU}", f"QEMU_FLAGS={flags or '-icount shift=0'}")
-        results, runs = io.BytesIO(path.read_bytes()), []
-        for (name, _), memory in zip(cases, memories, strict=True):
-            record = results.read(RESULT.size + len(memory))
-            if not record:
-                raise RuntimeError(f"{name}_run did not return:\n{session.stderr}")
-            runs.append(self._read_run(name, memory, record))
-        return runs
+    def run(self, cases: Sequence[tuple[str, Sequence[bytes]]]) -> list[Run]:
+        """Runs each named model on its inputs, from its initial state, in one session of QEMU."""
+        return self._run([Case(name, inputs) for name, inputs in cases])
+
+    def run_sequence(self, name: str, steps: Sequence[Sequence[bytes]]) -> list[Run]:
+        """Runs one model on each step's inputs, and carries its state from each to the next."""
+        return self._run([Case(name, inputs, i > 0) for i, inputs in enumerate(steps)])
 
     def profile(self, name: str, inputs: Sequence[bytes]) -> dict[str, Cost]:
         """Exact counts for each kernel, from QEMU's log of the blocks that it runs."""
-        self.run([(name, inputs)], "-d op,exec,nochain -D blocks.log")
+        self._run([Case(name, inputs)], f"{block_log.QEMU_FLAGS} -D blocks.log")
         log = self._folder / "blocks.log"
-        entry = f"{name}_run"
-        lengths: dict[str, int] = {}
-        calls: Counter[str] = Counter()
-        instructions: Counter[str] = Counter()
-        translated, running = 0, ""
+        entry, callers = self._layouts[name].entry, ("main", "measure", f"call_{name}")
+        costs: defaultdict[str, Cost] = defaultdict(Cost)
         with log.open() as lines:
-            for line in lines:
-                translated += line.startswith(" ---- ")  # A new block has one for each instruction.
-                if not line.startswith("Trace"):
-                    continue
-                _, _, block, _, *symbols = line.split()
-                if translated:
-                    lengths[block], translated = translated, 0
-                symbol = "".join(symbols)
-                if symbol in ("main", "measure"):
-                    running = ""
-                elif symbol == entry or running == entry:
-                    calls[symbol] += symbol != entry or not running
-                    running = symbol
-                if running:
-                    instructions[running] += lengths[block]
+            previous = ""
+            blocks = block_log.executed_blocks(lines)
+            for kernel, block in block_log.blocks_of_call(blocks, entry, callers):
+                costs[kernel].calls += kernel != previous
+                costs[kernel].instructions += len(block.addresses)
+                previous = kernel
         log.unlink()
-        return {symbol: Cost(calls[symbol], count) for symbol, count in instructions.items()}
+        costs[entry].calls = 1
+        return dict(costs)
 
-    def _read_run(self, name: str, before: bytearray, record: bytes) -> Run:
+    def _write_table(self) -> None:
+        layouts = self._layouts.values()
+        parts = [f'#include "{name}.h"\n' for name in ["harness", *self._names]]
+        parts += [layout.adapter() for layout in layouts]
+        entries = ", ".join(layout.table_entry() for layout in layouts)
+        parts.append(f"const struct model models[] = {{{entries}}};\n")
+        (self._folder / "models.c").write_text("".join(parts))
+
+    def _build(self, *targets: str) -> None:
+        built = self._make("--jobs=2", *targets)
+        if built.returncode:
+            raise RuntimeError(f"the image in {self._folder} does not build:\n{built.stderr}")
+        self.warnings += built.stderr
+
+    def _run(self, cases: Sequence[Case], flags: str = "-icount shift=0") -> list[Run]:
+        memories = [self._layouts[case.name].dirty_memory(case.inputs) for case in cases]
+        (self._folder / "cases.bin").write_bytes(b"".join(map(self._request, cases, memories)))
+        path = self._folder / "results.bin"
+        path.write_bytes(b"")
+        session = self._make("run", f"QEMU={TIMEOUT} {self._emulation.qemu}", f"QEMU_FLAGS={flags}")
+        results, runs = io.BytesIO(path.read_bytes()), []
+        for case, memory in zip(cases, memories, strict=True):
+            layout, record = self._layouts[case.name], results.read(RESULT.size + len(memory))
+            if not record:
+                raise RuntimeError(f"{layout.entry} did not return:\n{session.stderr}")
+            runs.append(self._read_run(layout, memory, record))
+        return runs
+
+    def _request(self, case: Case, memory: bytearray) -> bytes:
+        """The harness's `struct request`, and what follows it."""
+        layout = self._layouts[case.name]
+        state_offset = layout.size if layout.state is None else layout.state.start
+        words = [self._names.index(case.name), layout.size, state_offset, case.continues]
+        words += [len(layout.inputs), len(layout.outputs)]
+        words += [port.start for port in layout.inputs + layout.outputs]
+        contents = memory[:state_offset] if case.continues else memory
+        return struct.pack(f"<{len(words)}I", *words) + contents
+
+    def _read_run(self, layout: Layout, before: bytearray, record: bytes) -> Run:
         status, has_wrapped, ticks, stack_bytes = RESULT.unpack_from(record)
-        layout, after = self._layouts[name], record[RESULT.size :]
+        after = record[RESULT.size :]
         if status:
-            raise RuntimeError(f"{name}_run returned {status}")
+            raise RuntimeError(f"{layout.entry} returned {status}")
         if layout.guards(after) != layout.guards(before):
-            raise RuntimeError(f"{name}_run wrote outside its memory")
+            raise RuntimeError(f"{layout.entry} wrote outside its memory")
         return Run(
             [after[place.start : place.stop] for place in layout.outputs],
-            float("inf") if has_wrapped else ticks * INSTRUCTIONS_PER_TICK[self._cpu],
+            float("inf") if has_wrapped else ticks * self._emulation.instructions_per_tick,
             stack_bytes,
         )
 
     def _make(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         sources = " ".join(f"{name}.c" for name in ["harness", "models", *self._names])
-        command = ["make", "--silent", f"CPU={self._cpu}", "BUILD=.", f"SOURCES={sources}"]
-        command += arguments
+        command = ["make", "--silent", f"CPU={self._cpu}", f"VLEN={self._vlen}", "BUILD=."]
+        command += [f"SOURCES={sources}", "MODEL=", *arguments]
         return subprocess.run(command, cwd=self._folder, stderr=subprocess.PIPE, text=True)

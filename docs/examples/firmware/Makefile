@@ -1,45 +1,48 @@
-# make run [MODEL=yours.tflite] [CPU=cortex-m55]
+# make run [MODEL=yours.tflite] [CPU=cortex-m55] [OPTIONS="--incremental 1 --self-test"]
 CPU = cortex-m4
 MODEL = ../model.tflite
+# More options for `plait compile`.
+OPTIONS =
+# The bits in a vector register of an emulated RISC-V core.
+VLEN = 128
 PLAIT = plait
-QEMU = qemu-system-arm
 BUILD = build/$(CPU)/$(basename $(notdir $(MODEL)))
-SOURCES = main.c $(BUILD)/net.c
+SELF_TEST = $(if $(filter --self-test,$(OPTIONS)),$(BUILD)/net_self_test.c)
+SOURCES = main.c $(BUILD)/net.c $(SELF_TEST)
 
-GCC = arm-none-eabi-gcc
-ifeq ($(CPU),cortex-m4)
-  BOARD = mps2-an386
-  CC = $(GCC)
-else ifeq ($(CPU),cortex-m55)
-  # gcc 12 makes poor code of Helium intrinsics. clang compiles, against gcc's C library.
-  BOARD = mps3-an547
-  NEWLIB = $(dir $(shell $(GCC) -print-file-name=libc.a))../include
-  CC = clang-19 --target=arm-none-eabi -fshort-enums -isystem $(NEWLIB)
-else
-  $(error received CPU=$(CPU), expected cortex-m4 or cortex-m55)
-endif
+include cores.mk
 
-TARGET = -mcpu=$(CPU) -mthumb -mfloat-abi=hard
 CFLAGS = -O2 -Wall -Wextra -ffunction-sections -fdata-sections
-LDFLAGS = -nostartfiles --specs=nano.specs -T memory.ld -Wl,--gc-sections,-z,noexecstack
+LDFLAGS = -nostartfiles $(MEMORY:%=-Wl,--defsym=%) -T memory.ld -Wl,--gc-sections,-z,noexecstack
 OBJECTS = $(addprefix $(BUILD)/,$(notdir board.o $(SOURCES:.c=.o)))
+COMPILE = $(PLAIT) compile $(MODEL) --target c --cpu $(CPU) --io-in-arena $(OPTIONS) -o $(BUILD)
 
 $(BUILD)/firmware.elf: $(OBJECTS) memory.ld
-	$(GCC) $(TARGET) $(LDFLAGS) $(OBJECTS) -lm -o $@
+	$(GCC) $(LINK_TARGET) $(LDFLAGS) $(OBJECTS) -lm -o $@
 
 $(BUILD)/%.o: %.c board.h
 	@mkdir -p $(BUILD)
-	$(CC) $(TARGET) $(CFLAGS) -I$(BUILD) -c $< -o $@
+	$(CC) $(TARGET) $(CFLAGS) -I$(BUILD) $(if $(SELF_TEST),-DSELF_TEST) -c $< -o $@
 
-$(BUILD)/net.o: $(BUILD)/net.c
+$(BUILD)/%.o: $(BUILD)/%.c
 	$(CC) $(TARGET) $(CFLAGS) -c $< -o $@
 
 $(BUILD)/main.o: $(BUILD)/net.c
 
-$(BUILD)/net.c: $(MODEL)
-	$(PLAIT) compile $< --target c --cpu $(CPU) --io-in-arena -o $(BUILD)
+# With MODEL=, the SOURCES are models that have been compiled already.
+ifdef MODEL
+$(BUILD)/net.c: $(MODEL) $(BUILD)/command.txt
+	$(COMPILE)
 
-.PHONY: run
+$(BUILD)/net_self_test.c: $(BUILD)/net.c ;
+endif
+
+# It changes when the command does, so that other options compile the model again.
+$(BUILD)/command.txt: always
+	@mkdir -p $(BUILD)
+	@echo '$(COMPILE)' | cmp -s - $@ || echo '$(COMPILE)' > $@
+
+.PHONY: always run
 run: $(BUILD)/firmware.elf
 	$(QEMU) -machine $(BOARD) -display none -serial null -monitor none \
 	  -semihosting $(QEMU_FLAGS) -kernel $<
