@@ -127,8 +127,7 @@ class NestMaker {
     if (part.next_loop < cuts_.size()) {
       const size_t loop = part.next_loop++;
       const Cuts& cuts = cuts_[loop];
-      slides(cuts) || fed_ ? add_sliding(part, cuts, chain_.loops[loop].band)
-                           : add_blocks(part, cuts);
+      slides(cuts) || fed_ ? add_sliding(part, cuts, chain_.loops[loop]) : add_blocks(part, cuts);
       return;
     }
     const Tensor& tensor = part.tensors.back();
@@ -161,13 +160,14 @@ class NestMaker {
       add_parts(at_block(level.within(tasks(level, "rest", 1)), cuts, whole));
   }
 
-  void add_sliding(const Level& level, const Cuts& cuts, int64_t blocks_in_band) {
+  void add_sliding(const Level& level, const Cuts& cuts, const SharedLoop& loop) {
     const int64_t blocks = cuts.at(level.tensors.back()).blocks;
     const int64_t warm_up = count_warm_up(cuts);
-    const int64_t height = blocks_in_band > 0 ? blocks_in_band : blocks;
+    const int64_t height = loop.band > 0 ? loop.band : blocks;
     Scope band = tasks(level, "band", ceil_div(blocks, height));
-    const std::optional<RowFeed> feed = fed_ ? plan_feed(fed_, cuts) : std::nullopt;
-    const Var step("slide", feed ? std::ssize(feed->ends) - 1 : warm_up + height);
+    const std::optional<RowFeed> feed = fed_ ? plan_feed(fed_, loop) : std::nullopt;
+    const Var step("slide", feed ? std::ssize(feed->ends) - 1
+                                 : count_steps(cuts, cuts.at(level.tensors.back()), height));
     Scope slide{.var = step, .kind = LoopKind::Ordered};
     if (feed) {
       band.locals.push_back(places_.at(fed_).buffer);
@@ -182,10 +182,12 @@ class NestMaker {
     inner.is_outermost = false;
     for (const Level& part : parts_of(inner)) {
       const Cut& cut = cuts.at(part.tensors.back());
-      const Index in_band = Index(step) - warm_up + cut.lead;
+      const Index time = Index(step) - warm_up + cut.lead;
+      const Index in_band = floor_div(time, cut.period);
       const Index block = (Index(band.var) * height) + in_band;
       const auto among = [&](int64_t first, int64_t end) {
-        return Conditions{in_band - cut.first, block - first, below(block, end)};
+        return Conditions{in_band - cut.first, block - first, below(block, end),
+                          -floor_mod(time, cut.period)};
       };
       const int64_t whole = count_whole(part.tensors, cuts);
       if (whole > 0) {

@@ -19,6 +19,7 @@ namespace {
 
 // Outside all of a layer's loops.
 constexpr std::string_view kRoot = "root";
+constexpr int64_t kMaxTurns = 64;
 
 std::string axis_name(size_t axis) { return fmt::format("i{}", axis); }
 
@@ -44,6 +45,8 @@ Schedule steps_of(const Chain& chain, const LayerNames& names) {
     const std::string& layer = names.words.at(loop.tensors.back());
     const std::string axis = axis_name(loop.axis);
     steps.emplace_back(step::Split{layer, axis, axis + ".o", axis + ".i", loop.length});
+    if (loop.period > 1)
+      steps.emplace_back(step::Split{layer, axis + ".i", axis + ".turn", axis + ".j", loop.period});
     if (loop.band > 0)
       steps.emplace_back(step::Split{layer, axis + ".o", axis + ".band", name_of(loop), loop.band});
   }
@@ -94,7 +97,7 @@ class ChainReader {
 
  private:
   struct NamedLoop {
-    std::string name;
+    std::string name, inner;
     SharedLoop loop;
   };
   struct Site {
@@ -139,11 +142,17 @@ class ChainReader {
       known->loop.band = split.factor;
       return;
     }
+    if (const auto known = std::ranges::find(loops, split.loop, &NamedLoop::inner);
+        known != loops.end()) {
+      require(split.factor <= kMaxTurns, "the factor must be at most 64");
+      known->loop.period = split.factor;
+      return;
+    }
     size_t axis = 0;
     while (axis < tensor->shape.size() && axis_name(axis) != split.loop) ++axis;
     require(axis < tensor->shape.size(), "there is no loop " + split.loop);
     require(split.factor < tensor->shape[axis], "the factor must be less than the axis's length");
-    loops.push_back({split.outer, {.axis = axis, .length = split.factor}});
+    loops.push_back({split.outer, split.inner, {.axis = axis, .length = split.factor}});
   }
 
   void apply(const step::ComputeAt& at) {

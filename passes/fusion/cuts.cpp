@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include <numeric>
 #include "analysis/access.h"
 #include "analysis/subexpressions.h"
 #include "plait/ir/error.h"
@@ -43,18 +44,24 @@ int64_t advance_of(const BlockRead& read, size_t axis) {
 std::optional<Cut> first_moving_axis(const Tensor& producer, const std::vector<BlockRead>& reads) {
   for (size_t axis = 0; axis < producer->shape.size(); ++axis) {
     for (const BlockRead& read : reads) {
-      if (const int64_t advance = advance_of(read, axis); advance > 0)
-        return cut_into(producer, axis, advance);
+      const int64_t advance = advance_of(read, axis);
+      if (advance <= 0) continue;
+      const int64_t parts = std::gcd(advance, read.reader.period);
+      Cut cut = cut_into(producer, axis, advance / parts);
+      cut.period = read.reader.period / parts;
+      return cut;
     }
   }
   return std::nullopt;
 }
 
-// The producer's blocks that a read reaches, counted from the number of its reader's. It is empty
+// The producer's blocks that a read reaches, counted from where its reader's starts. It is empty
 // for a read that is always in the padding.
 std::optional<Interval> reach_of(const BlockRead& read, const Cut& cut, int64_t max_kept) {
+  if (read.reader.period % cut.period != 0) return std::nullopt;
+  const int64_t pace = read.reader.period / cut.period;
   const Span span = footprint({read.element}, {&read.block, 1})[cut.axis];
-  if (const Index start = span.min - Index(read.block) * cut.length; start.is_constant()) {
+  if (const Index start = span.min - Index(read.block) * (pace * cut.length); start.is_constant()) {
     return Interval{floor_div(start.constant(), cut.length),
                     floor_div(start.constant() + span.extent - 1, cut.length)};
   }
@@ -66,8 +73,8 @@ std::optional<Interval> reach_of(const BlockRead& read, const Cut& cut, int64_t 
   for (int64_t block = 0; block < read.block.extent(); ++block) {
     const auto [least, most] = range_at(read, cut.axis, block);
     if (most < 0 || least > last) continue;
-    reach = {std::min(reach.min, (std::max<int64_t>(least, 0) / cut.length) - block),
-             std::max(reach.max, (std::min(most, last) / cut.length) - block)};
+    reach = {std::min(reach.min, (std::max<int64_t>(least, 0) / cut.length) - (pace * block)),
+             std::max(reach.max, (std::min(most, last) / cut.length) - (pace * block))};
     if (reach.max - reach.min >= max_kept) return std::nullopt;
   }
   return reach;
@@ -105,18 +112,20 @@ std::optional<Cut> follow(const Tensor& producer, std::span<const Tensor> reader
     const std::optional<Interval> reach = reach_of(read, *cut, max_kept);
     if (!reach) return std::nullopt;
     if (reach->min > reach->max) continue;
-    needed = {std::min(needed.min, read.reader.lead + reach->min),
-              std::max(needed.max, read.reader.lead + reach->max)};
-    cut->first = std::min(cut->first, read.reader.first + reach->min);
+    needed = {std::min(needed.min, read.reader.lead + (reach->min * cut->period)),
+              std::max(needed.max, read.reader.lead + (reach->max * cut->period))};
+    cut->first =
+        std::min(cut->first, (read.reader.first * read.reader.period / cut->period) + reach->min);
   }
   cut->lead = needed.max;
-  cut->kept = needed.max - needed.min + 1;
+  cut->kept = ((needed.max - needed.min) / cut->period) + 1;
   return cut->kept >= 1 && cut->kept <= max_kept ? cut : std::nullopt;
 }
 
 std::optional<Cuts> cut_tensors(const SharedLoop& loop) {
   const Tensor& last = loop.tensors.back();
   Cuts cuts{{last, cut_into(last, loop.axis, loop.length)}};
+  cuts.at(last).period = loop.period;
   for (const Tensor& producer : loop.tensors | std::views::reverse | std::views::drop(1)) {
     std::vector<Tensor> readers;
     std::ranges::copy_if(loop.tensors, std::back_inserter(readers),
@@ -152,8 +161,13 @@ bool is_free(const Cuts& cuts) {
 
 int64_t count_warm_up(const Cuts& cuts) {
   int64_t steps = 0;
-  for (const auto& [tensor, cut] : cuts) steps = std::max(steps, cut.lead - cut.first);
+  for (const auto& [tensor, cut] : cuts)
+    steps = std::max(steps, cut.lead - (cut.first * cut.period));
   return steps;
+}
+
+int64_t count_steps(const Cuts& cuts, const Cut& last, int64_t blocks) {
+  return count_warm_up(cuts) + ((blocks - 1) * last.period) + 1;
 }
 
 Layouts with_windows(Layouts layouts, const std::vector<Chain>& chains) {
@@ -170,7 +184,7 @@ Layouts with_windows(Layouts layouts, const std::vector<Chain>& chains) {
       }
     }
     if (const Tensor input = fed_input_of(chain.tensors)) {
-      const RowFeed feed = plan_feed(input, cuts_of(chain.loops.at(0))).value_or(RowFeed());
+      const RowFeed feed = plan_feed(input, chain.loops.at(0)).value_or(RowFeed());
       (windows[input] = input->shape)[row_axis_of(input).value_or(0)] = feed.kept;
     }
   }

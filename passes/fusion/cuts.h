@@ -26,6 +26,8 @@ bool is_free(const Cuts& cuts);
 
 /// How many steps a sliding loop takes before it makes the first block of its last tensor.
 int64_t count_warm_up(const Cuts& cuts);
+/// Those, and the steps up to the last of so many of its blocks.
+int64_t count_steps(const Cuts& cuts, const Cut& last, int64_t blocks);
 
 inline bool holds(std::span<const Tensor> tensors, const Tensor& tensor) {
   return std::ranges::find(tensors, tensor) != tensors.end();

@@ -21,7 +21,7 @@ void cut_into_bands(Chain& chain, int64_t threads) {
   if (fed_input_of(chain.tensors)) return;
   int64_t tasks = 1;
   for (SharedLoop& loop : chain.loops) {
-    if (threads == 1 || loop.tensors.size() < chain.tensors.size()) return;
+    if (threads == 1 || loop.period > 1 || loop.tensors.size() < chain.tensors.size()) return;
     const Cuts cuts = cuts_of(loop);
     const Cut& cut = cuts.at(loop.tensors.back());
     const int64_t blocks = usual_blocks(loop.tensors.back(), cut);
@@ -82,7 +82,8 @@ void check_feed(const Tensor& input, const std::vector<Chain>& chains, const Pla
 }  // namespace
 
 FusionPlans plan_fusion(const Graph& graph, const Layouts& layouts, const FusionOptions& options) {
-  const Planning planning{Readers(graph), layouts, options};
+  Planning planning{Readers(graph), layouts, options};
+  planning.is_fed = !!fed_input_of(planning.readers.order());
   const std::vector<Chain> blocked = options.chains_for_cycles
                                          ? plan_blocks(planning, planning.readers.order())
                                          : std::vector<Chain>();

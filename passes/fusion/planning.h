@@ -48,6 +48,7 @@ struct Planning {
   const FusionOptions& options;
   const Machine& machine = options.machine;
   Goal goal = options.goal;
+  bool is_fed = false;  // Whether an input comes by rows.
 
   size_t innermost_of(const Tensor& tensor) const;
   /// Whether the kernel's vectors will most likely lie along that axis.

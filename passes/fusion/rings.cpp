@@ -12,7 +12,9 @@ namespace {
 constexpr double kWastedPoints = 0.5;
 
 std::optional<int64_t> length_for(const Planning& planning, const Tensor& tensor, const Cut& cut) {
-  if (cut.axis == planning.innermost_of(tensor) || planning.is_vector_axis(tensor, cut.axis))
+  // Rows must be taken as they come, however that suits the vectors.
+  if (!planning.is_fed &&
+      (cut.axis == planning.innermost_of(tensor) || planning.is_vector_axis(tensor, cut.axis)))
     return std::nullopt;
   return even_length(tensor, cut);
 }
@@ -24,7 +26,7 @@ std::optional<Rows> Rows::start(const Planning& planning, const Tensor& result, 
   const std::optional<int64_t> even = length_for(planning, result, cut_into(result, axis, length));
   if (!even) return std::nullopt;
   Rows rows{{result}};
-  for (size_t outer = 0; outer < axis; ++outer) {
+  for (size_t outer = 0; outer < axis && !planning.is_fed; ++outer) {
     const Cut point = cut_into(result, outer, 1);
     if (length_for(planning, result, point) == 1) rows.loops.push_back({{result, point}});
   }
@@ -35,8 +37,10 @@ std::optional<Rows> Rows::start(const Planning& planning, const Tensor& result, 
 int64_t Rows::join(const Planning& planning, const Tensor& producer, int64_t max_warm_up) {
   if (!planning.may_join(tensors, producer)) return 0;
   const std::vector<Tensor>& readers = planning.readers.of(producer);
-  const std::optional<Cut> along = follow(producer, readers, loops.back(), max_warm_up + 1);
-  if (!along || along->lead - along->first > max_warm_up) return 0;
+  const int64_t rate = cut_of(tensors.back()).period;
+  const std::optional<Cut> along =
+      follow(producer, readers, loops.back(), (max_warm_up * rate) + 1);
+  if (!along || (along->lead / along->period) - along->first > max_warm_up * rate) return 0;
   const int64_t factor = length_for(planning, producer, *along).value_or(0) / along->length;
   if (factor != 1) return factor;
 
@@ -72,7 +76,7 @@ Chain Rows::as_chain(const Planning& planning) const {
   Chain chain{tensors};
   for (const Cuts& cuts : loops) {
     const Cut& cut = cuts.at(tensors.back());
-    chain.loops.push_back({tensors, cut.axis, cut.length});
+    chain.loops.push_back({tensors, cut.axis, cut.length, 0, cut.period});
   }
   if (planning.goal == Goal::Ram) return chain;
   for (const Chain& inner : plan_blocks(planning, tensors, loops))
@@ -87,7 +91,7 @@ std::optional<RowFeed> feed_for(const Planning& planning, const Tensor& input, c
   if (chain.loops.size() != 1 || chain.loops[0].band != 0 || planning.readers.is_output(input) ||
       !std::ranges::all_of(planning.readers.of(input), is_inside))
     return std::nullopt;
-  return plan_feed(input, cuts_of(chain.loops[0]));
+  return plan_feed(input, chain.loops[0]);
 }
 
 }  // namespace plait

@@ -8,6 +8,7 @@
 #include <limits>
 #include <numeric>
 
+#include <utility>
 #include "fusion/cuts.h"
 #include "fusion/rings.h"
 #include "plait/passes/liveness.h"
@@ -17,7 +18,7 @@ namespace {
 
 // Each layer adds its ring to the others', so more of them gain nothing.
 constexpr size_t kMaxLayers = 16;
-constexpr int64_t kMaxLength = 8;
+constexpr int64_t kMaxLength = 8, kMaxPeriod = 32;
 // Each plan is smaller than the one before by at least this share, but for the last.
 constexpr int64_t kMinSaving = 16;
 // With no limit, 1% more cycles has to save so many percent of the RAM.
@@ -150,7 +151,7 @@ class RamPlanner {
         if (!cut || !is_outermost(operand, cut->axis) ||
             !is_outermost(result, rows.cut_of(result).axis))
           continue;
-        const int64_t unread = std::max<int64_t>(cut->kept - cut->lead, 0);
+        const int64_t unread = std::max<int64_t>(cut->kept - (cut->lead / cut->period), 0);
         most = std::max(most, shared - (shared / cut->blocks * unread));
       }
     }
@@ -172,9 +173,11 @@ class RamPlanner {
   }
 
   // Even one layer gains by blocks, if its own loops would not go through the rows in order.
-  void add_runs(size_t last, size_t axis, int64_t length) {
+  void add_runs(size_t last, size_t axis, int64_t length, int64_t period = 1) {
     const Tensor& result = layers_[last];
     std::optional<Rows> rows = Rows::start(planning_, result, axis, length);
+    if (rows) rows->loops.back().at(result).period = period;
+    bool may_slow = length == 1 && result->sizes.empty();
     int64_t scratch = 0;
     for (size_t first = last; rows; --first) {
       // Scratch that is as large as its layer holds a whole operand, and shrinks with the block.
@@ -187,13 +190,20 @@ class RamPlanner {
         run.bytes += tensor == result ? 0 : rows->kept_bytes(tensor);
         run.cycles += rows->overhead(planning_, tensor);
       }
-      if (const std::optional<int64_t> fed = fed_bytes(*rows)) {
+      // A stride has lengthened this layer's blocks, where more steps would keep them short.
+      if (const int64_t factor = rows->cut_of(layer).length; factor > 1 && layer != result &&
+                                                             std::exchange(may_slow, false) &&
+                                                             period * factor <= kMaxPeriod)
+        add_runs(last, axis, length, period * factor);
+      const bool idles = std::ranges::all_of(
+          rows->tensors, [&](const Tensor& each) { return rows->cut_of(each).period > 1; });
+      if (const std::optional<int64_t> fed = idles ? std::nullopt : fed_bytes(*rows)) {
         run.bytes += *fed;
         runs_[last].push_back(std::move(run));
       }
       if (first == 0 || rows->tensors.size() == kMaxLayers) return;
       const int64_t factor = rows->join(planning_, layers_[first - 1], rows->cut_of(result).blocks);
-      if (factor > 1 && length * factor > kMaxLength)
+      if (factor > 1 && period == 1 && length * factor > kMaxLength)
         add_runs(last, axis, rows->cut_of(result).length * factor);
       if (factor != 1) return;
     }

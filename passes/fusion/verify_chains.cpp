@@ -55,6 +55,8 @@ void check_chain(const Chain& chain, const Readers& readers) {
         fmt::format("does not move steadily through the layers in its loop along i{}", loop.axis));
     Cuts cuts = cuts_of(loop);
     require(last, loop.band == 0 || slides(cuts), "has bands, but no layer in them has a ring");
+    require(last, loop.period == 1 || (loop.band == 0 && !is_free(cuts)),
+            "takes turns, which go with neither bands nor a free axis");
     for (const Cuts& around : outer) check_nesting(loop, cuts, around);
     outer.push_back(std::move(cuts));
   }

@@ -120,11 +120,19 @@ class Sweeper {
     return list;
   }
 
+  Interval range_of(const AtomNode& atom) const {
+    if (atom.kind == AtomKind::Div) {
+      const auto [least, most] = range_of(atom.left);
+      return {floor_div(least, atom.bound), floor_div(most, atom.bound)};
+    }
+    const auto narrow = atom.var ? narrowed_.find(atom.var) : narrowed_.end();
+    return narrow != narrowed_.end() ? narrow->second : atom.range;
+  }
+
   Interval range_of(const Index& index) const {
     Interval total{index.constant(), index.constant()};
     for (const auto& [coefficient, atom] : index.terms()) {
-      const auto narrow = atom->var ? narrowed_.find(atom->var) : narrowed_.end();
-      const Interval range = narrow != narrowed_.end() ? narrow->second : atom->range;
+      const Interval range = range_of(*atom);
       total.min += coefficient * (coefficient > 0 ? range.min : range.max);
       total.max += coefficient * (coefficient > 0 ? range.max : range.min);
     }

@@ -70,20 +70,22 @@ Tensor fed_input_of(std::span<const Tensor> tensors) {
   return nullptr;
 }
 
-std::optional<RowFeed> plan_feed(const Tensor& input, const Cuts& cuts) {
+std::optional<RowFeed> plan_feed(const Tensor& input, const SharedLoop& loop) {
+  const Cuts cuts = cuts_of(loop);
   const int64_t rows = input->shape[axis_of(input)];
   const int64_t warm_up = count_warm_up(cuts);
-  // The last tensor is the one that was made last.
-  const auto last =
-      std::ranges::max_element(cuts, {}, [](const auto& entry) { return entry.first->id; });
-  const int64_t steps = warm_up + last->second.blocks;
+  const Cut& last = cuts.at(loop.tensors.back());
+  const int64_t steps = count_steps(cuts, last, last.blocks);
   std::vector<Interval> reached(steps, {rows, -1});
   for (const auto& [reader, cut] : cuts) {
     const Var within("within", cut.length);
     for (const Expr& element : reads_of(reader->body, input)) {
       for (int64_t step = 0; step < steps; ++step) {
-        const int64_t block = step - warm_up + cut.lead;
-        if (block < std::max<int64_t>(cut.first, 0) || block >= cut.blocks) continue;
+        const int64_t time = step - warm_up + cut.lead;
+        const int64_t block = time / cut.period;
+        if (time % cut.period != 0 || block < std::max<int64_t>(cut.first, 0) ||
+            block >= cut.blocks)
+          continue;
         const auto [least, most] =
             substitute(element->indices[axis_of(input)],
                        {{reader->axes[cut.axis], Index(within) + (block * cut.length)}})

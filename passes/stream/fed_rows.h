@@ -19,7 +19,7 @@ struct RowFeed {
   int64_t kept = 0;
 };
 /// For a chain's one loop. None if that would keep all the rows.
-std::optional<RowFeed> plan_feed(const Tensor& input, const Cuts& cuts);
+std::optional<RowFeed> plan_feed(const Tensor& input, const SharedLoop& loop);
 
 Place ring_of_rows(const Tensor& input, int64_t kept);
 

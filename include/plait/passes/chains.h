@@ -18,6 +18,9 @@ struct SharedLoop {
   /// A loop that slides starts afresh after so many blocks, if any, and computes again the few that
   /// it had kept. Threads can share those bands.
   int64_t band = 0;
+  /// Each block of the last takes so many steps. A producer that owes several rows for it then
+  /// makes them one step after another, and needs a smaller ring than for all at once.
+  int64_t period = 1;
 };
 
 struct Chain {
@@ -34,14 +37,15 @@ struct Cut {
   size_t axis = 0;
   int64_t length = 1;
   int64_t blocks = 1;
-  /// For the last tensor's block n, this one's block n + lead is made, and `kept` blocks that end
-  /// there are read.
+  /// Block n is made at step n * period - lead, and then `kept` blocks that end there are read.
   int64_t lead = 0, kept = 1;
   /// A run that starts at the last tensor's block n starts at this one's block n + first.
   int64_t first = 0;
+  int64_t period = 1;
 
   bool is_in_step_with(const Cut& other) const {
-    return blocks == other.blocks && lead == other.lead && first == other.first;
+    return blocks == other.blocks && lead == other.lead && first == other.first &&
+           period == other.period;
   }
 };
 using Cuts = std::unordered_map<Tensor, Cut>;
