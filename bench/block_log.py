@@ -15,6 +15,13 @@ class Block:
     addresses: tuple[int, ...]
 
 
+def _block(trace: str, places: list[int]) -> Block:
+    """For an Arm core, `places` are offsets in a page. The trace has the whole first address."""
+    start = int(trace.split("/")[1], 16)
+    function = trace.partition("]")[2].strip()
+    return Block(function, tuple(start + place - places[0] for place in places))
+
+
 def executed_blocks(log: Iterable[str]) -> Iterator[Block]:
     known: dict[str, Block] = {}
     translated: list[int] = []
@@ -22,8 +29,7 @@ def executed_blocks(log: Iterable[str]) -> Iterator[Block]:
     for line in log:
         if line.startswith("Trace"):
             if translated:
-                function = line.partition("]")[2].strip()
-                known[line], translated = Block(function, tuple(translated)), []
+                known[line], translated = _block(line, translated), []
             if entered:
                 yield entered
             entered = known[line]

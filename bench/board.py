@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import block_log
+import cycles
 from board_layout import Layout
 from models import ROOT
 
@@ -73,6 +74,8 @@ class Cost:
 
     calls: int = 0
     instructions: int = 0
+    # Only on a Cortex-M4, and by a model: see cycles.py.
+    cycles: int = 0
 
 
 class Case(NamedTuple):
@@ -126,12 +129,17 @@ class Firmware:
         log = self._folder / "blocks.log"
         entry, callers = self._layouts[name].entry, ("main", "measure", f"call_{name}")
         costs: defaultdict[str, Cost] = defaultdict(Cost)
+        pipeline = (
+            cycles.Pipeline(self._folder / "firmware.elf") if self._cpu == cycles.CPU else None
+        )
         with log.open() as lines:
             previous = ""
             blocks = block_log.executed_blocks(lines)
             for kernel, block in block_log.blocks_of_call(blocks, entry, callers):
                 costs[kernel].calls += kernel != previous
                 costs[kernel].instructions += len(block.addresses)
+                if pipeline:
+                    costs[kernel].cycles += pipeline.run(block.addresses)
                 previous = kernel
         log.unlink()
         costs[entry].calls = 1

@@ -1,20 +1,22 @@
 """MLPerf Tiny's models on emulated Cortex-M boards, against TFLite Micro with CMSIS-NN.
 
-A second table has the other quantized forms.
+Further tables have the other quantized forms, the other Arm and RISC-V cores, and streaming.
 """
 
 import argparse
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean, mean
-
-import numpy as np
+from statistics import geometric_mean
 
 import cortex_m_forms
+import cycles
 import plait
-from board import Firmware
+from board import CORES
+from board_runs import Golden as Golden
+from board_runs import measure_golden, print_profile
+from cortex_m_cores import USUAL_MODELS, compare_cores
 from cortex_m_forms import FORMS, measure_form
+from cortex_m_streams import STREAMS, compare_streams
 from markdown import print_markdown
 from models import PUBLISHED_FOLDER, ROOT
 
@@ -35,61 +37,39 @@ PEER_RAM = {
     "cortex-m55": {"kws": 27_348, "vww": 100_772, "resnet8": 55_028, "ad": 9_268},
 }
 CPUS = list(PEER_INSTRUCTIONS)
-HEADERS = ["model", ">instructions", ">peer", ">fewer", ">RAM", ">peer", ">flash", ">peer"]
-HEADERS += [">stack", ">exact"]
-
-
-@dataclass
-class Golden:
-    """Inputs, and TFLite Micro's outputs for them."""
-
-    inputs: list[bytes]
-    outputs: list[bytes]
-
-    @classmethod
-    def load(cls, path: Path) -> "Golden":
-        with np.load(path) as file:
-            return cls(*([case.tobytes() for case in file[key]] for key in ("inputs", "outputs")))
-
-
-def print_profile(firmware: Firmware, name: str, cpu: str, data: bytes) -> None:
-    costs = firmware.profile(name, [data])
-    total = sum(cost.instructions for cost in costs.values())
-    rows = [
-        [symbol, cost.calls, f"{cost.instructions:,}", f"{cost.instructions / total:.1%}"]
-        for symbol, cost in costs.items()
-    ]
-    print(f"{name} on {cpu}: {total:,} instructions\n")
-    print_markdown(["function", ">calls", ">instructions", ">share"], rows)
+# The best of ST's and Plumerai's on an STM32L4R5, a Cortex-M4, in MLPerf Tiny v1.1 and v1.4.
+RECORD_CYCLES = {"kws": 5_210_000, "vww": 10_720_000, "resnet8": 19_880_000, "ad": 486_000}
+COUNT_HEADERS = ["model", ">instructions", ">peer", ">fewer"]
+CYCLE_HEADERS = [">modelled cycles", ">record"]
+SIZE_HEADERS = [">RAM", ">peer", ">flash", ">peer", ">stack", ">exact"]
 
 
 def compare_on(cpu: str, arguments: argparse.Namespace) -> bool:
     """Returns whether every output was exact."""
     rows, gains, is_exact = [], {}, True
+    has_cycles = cpu == cycles.CPU
     for name in arguments.models:
-        golden = Golden.load(PUBLISHED_FOLDER / f"{name}.golden.npz")
-        folder = arguments.folder / cpu / name
-        model = PUBLISHED_FOLDER / f"{name}.tflite"
-        in_arena = not arguments.separate_io
-        plait.emit(
-            model, folder, name=name, cpu=cpu, disable=arguments.disable, io_in_arena=in_arena
-        )
-        firmware = Firmware(folder, cpu, [name])
-        runs = firmware.run([(name, [data]) for data in golden.inputs])
-        exact = sum(run.outputs == [data] for run, data in zip(runs, golden.outputs, strict=True))
-        is_exact &= exact == len(runs)
-        instructions = mean(run.instructions for run in runs)
-        gains[name] = PEER_INSTRUCTIONS[cpu][name] / instructions
-        counts = [f"{count:,.0f}" for count in (instructions, PEER_INSTRUCTIONS[cpu][name])]
+        result = measure_golden(name, cpu, arguments)
+        firmware = result.firmware
+        is_exact &= result.is_exact
+        gains[name] = PEER_INSTRUCTIONS[cpu][name] / result.instructions
+        counts = [f"{count:,.0f}" for count in (result.instructions, PEER_INSTRUCTIONS[cpu][name])]
+        counts.append(f"{gains[name]:.2f}x")
+        if has_cycles or arguments.profile:
+            costs = firmware.profile(name, [result.first_input])
+            if has_cycles:
+                modelled = sum(cost.cycles for cost in costs.values())
+                counts += [f"{modelled:,}", f"{RECORD_CYCLES[name]:,}"]
+            if arguments.profile:
+                print_profile(name, cpu, costs)
         sizes = [firmware.ram_bytes(name), PEER_RAM[cpu][name], firmware.flash_bytes]
-        sizes += [PEER_FLASH[cpu][name], max(run.stack_bytes for run in runs)]
-        cells = [f"{gains[name]:.2f}x", *(f"{size:,}" for size in sizes), f"{exact}/{len(runs)}"]
-        rows.append([name, *counts, *cells])
-        if arguments.profile:
-            print_profile(firmware, name, cpu, golden.inputs[0])
+        sizes += [PEER_FLASH[cpu][name], result.stack_bytes]
+        rows.append([name, *counts, *(f"{size:,}" for size in sizes), result.verdict])
 
-    print(f"{cpu}, against {PEER}: emulated instructions, not cycles; sizes in bytes\n")
-    print_markdown(HEADERS, rows)
+    print(f"{cpu}, against {PEER}: emulated instructions; sizes in bytes\n")
+    print_markdown(COUNT_HEADERS + CYCLE_HEADERS * has_cycles + SIZE_HEADERS, rows)
+    if has_cycles:
+        print("The cycles are a model's, with no flash waits. The records were timed on a chip.")
     summary = f"Geometric mean: {geometric_mean(gains.values()):.2f}x fewer instructions"
     if gains.pop("vww", None) and gains:
         summary += f"; without vww, {geometric_mean(gains.values()):.2f}x"
@@ -106,7 +86,7 @@ def measure_forms_on(cpu: str, arguments: argparse.Namespace) -> bool:
             measure_form(name, cpu, folder, arguments.disable, not arguments.separate_io)
         )
         if arguments.profile:
-            print_profile(results[-1].firmware, name, cpu, results[-1].first_input)
+            print_profile(name, cpu, results[-1].firmware.profile(name, [results[-1].first_input]))
     print(f"{cpu}, the other forms: emulated instructions, not cycles; sizes in bytes\n")
     print_markdown(cortex_m_forms.HEADERS, [result.row for result in results])
     return all(result.is_right for result in results)
@@ -115,10 +95,10 @@ def measure_forms_on(cpu: str, arguments: argparse.Namespace) -> bool:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench cortex-m", description=__doc__)
     add = parser.add_argument
-    known = [*MODELS, *FORMS]
+    known = [*MODELS, *FORMS, *STREAMS]
     add("names", metavar="MODEL", nargs="*", help=", ".join(known))
-    add("--cpu", choices=CPUS, help="only this one")
-    add("--profile", action="store_true", help="count each kernel's instructions")
+    add("--cpu", choices=CORES, help="only this one")
+    add("--profile", action="store_true", help="count each kernel's instructions and M4 cycles")
     add("--separate-io", action="store_true", help="emit without --io-in-arena")
     add("--disable", metavar="PASS", action="append", default=[], help="leave a pass out")
     add("--folder", type=Path, default=ROOT / "build" / "cortex-m", help="for sources and images")
@@ -127,12 +107,25 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"received {', '.join(unknown)}; expected some of {', '.join(known)}")
     arguments.models = [name for name in arguments.names or MODELS if name in MODELS]
     arguments.forms = [name for name in arguments.names or FORMS if name in FORMS]
+    arguments.streams = [name for name in arguments.names or STREAMS if name in STREAMS]
     return arguments
+
+
+def on_other_cores(arguments: argparse.Namespace) -> list[tuple[str, str]]:
+    """Cores and models. Naming both gives a pair that is not among the usual ones."""
+    is_named = arguments.cpu and arguments.names
+    return [
+        (cpu, name)
+        for cpu, usual in USUAL_MODELS.items()
+        for name in arguments.models
+        if arguments.cpu in (None, cpu) and (is_named or name in usual)
+    ]
 
 
 def main() -> None:
     arguments = parse_arguments()
     files = [f"{name}.{kind}" for name in arguments.models for kind in ("tflite", "golden.npz")]
+    files += [file for name in arguments.streams for file in STREAMS[name].files]
     if missing := [file for file in files if not (PUBLISHED_FOLDER / file).exists()]:
         sys.exit(
             f"Not in {PUBLISHED_FOLDER}: {', '.join(missing)}. Set PLAIT_MODELS to their folder."
@@ -145,7 +138,13 @@ def main() -> None:
         arguments.forms = [name for name in arguments.forms if name not in absent]
     cpus = [cpu for cpu in CPUS if arguments.cpu in (None, cpu)]
     verdicts = [compare_on(cpu, arguments) for cpu in cpus if arguments.models]
+    if pairs := on_other_cores(arguments):
+        verdicts.append(compare_cores(pairs, arguments))
+    if arguments.cpu and arguments.names:
+        cpus = [arguments.cpu]
     as_on_the_host = [measure_forms_on(cpu, arguments) for cpu in cpus if arguments.forms]
+    if cpus and arguments.streams:
+        as_on_the_host.append(compare_streams(cpus, arguments))
     print(f"The sources and images are in {arguments.folder}.")
     if not all(verdicts):
         sys.exit("Some outputs differ from TFLite Micro's.")

@@ -58,7 +58,7 @@ def measure_form(
     graph = plait.load(form.path, integer_io=form.integer_io)
     host = plait.compile(graph, "c", cpu="generic", threads=1)
     plait.emit(graph, folder, name=name, cpu=cpu, disable=disable, io_in_arena=io_in_arena)
-    firmware = Firmware(folder, cpu, [name], is_large=True)
+    firmware = Firmware(folder, cpu, [name])
     inputs = [_random_input(host.inputs[0], seed) for seed in range(CASES)]
     runs = firmware.run([(name, [x.tobytes()]) for x in inputs])
     pairs = [

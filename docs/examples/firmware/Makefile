@@ -27,10 +27,10 @@ $(BUILD)/%.o: %.c board.h
 $(BUILD)/%.o: $(BUILD)/%.c
 	$(CC) $(TARGET) $(CFLAGS) -c $< -o $@
 
-$(BUILD)/main.o: $(BUILD)/net.c
-
 # With MODEL=, the SOURCES are models that have been compiled already.
 ifdef MODEL
+$(BUILD)/main.o: $(BUILD)/net.c
+
 $(BUILD)/net.c: $(MODEL) $(BUILD)/command.txt
 	$(COMPILE)
 

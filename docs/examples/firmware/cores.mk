@@ -53,7 +53,7 @@ else
     cortex-m33, cortex-m55, cortex-m85, rv32imc, rv32gcv or rv64gcv)
 endif
 
-# It has only 512K at address 0, so the program goes into its 4M of SRAM.
+# Its tightly coupled memories are only 512K each, so its SRAM and DDR stand in for them.
 ifeq ($(BOARD),mps3-an547)
-  MEMORY = flash_begin=0x21000000 flash_end=0x21400000 ram_end=0x20080000
+  MEMORY = flash_begin=0x21000000 flash_end=0x21400000 ram_begin=0x60000000
 endif
