@@ -91,9 +91,7 @@ class Firmware:
     Each is NAME.c or NAME.o. `vlen` is the bits in a vector register of a RISC-V core.
     """
 
-    def __init__(
-        self, folder: Path, cpu: str, names: Sequence[str], is_large: bool = False, vlen: int = 128
-    ) -> None:
+    def __init__(self, folder: Path, cpu: str, names: Sequence[str], vlen: int = 128) -> None:
         self._folder, self._cpu, self._names, self._vlen = folder, cpu, list(names), vlen
         self._emulation = EMULATIONS[cpu]
         self._layouts = {name: Layout(folder / f"{name}.h") for name in names}

@@ -29,7 +29,7 @@ $(BUILD)/%.o: $(BUILD)/%.c
 
 # With MODEL=, the SOURCES are models that have been compiled already.
 ifdef MODEL
-$(BUILD)/main.o: $(BUILD)/net.c
+$(BUILD)/main.o: $(BUILD)/net.c ports.h print.h
 
 $(BUILD)/net.c: $(MODEL) $(BUILD)/command.txt
 	$(COMPILE)
