@@ -11,7 +11,8 @@ constexpr std::string_view kDspPreamble = R"(#ifndef __ARM_FEATURE_DSP
 #error "this code needs the DSP extension: build it with -mcpu=cortex-m4 or the like"
 #endif
 #if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("no-schedule-insns") /* Hoisting loads makes it spill. */
+#pragma GCC optimize("no-schedule-insns")     /* Hoisting loads makes it spill. */
+#pragma GCC optimize("no-tree-slp-vectorize") /* Packing four bytes is slower than storing them. */
 #endif
 #define FENCE __asm__ volatile("" ::: "memory")
 #define LOAD(a, p, step) __asm__ volatile("ldr %0, [%1], %2" : "=r"(a), "+r"(p) : "i"(step))

@@ -21,7 +21,7 @@ constexpr const char* kFromHalf = R"(#if defined(__F16C__)
 #else
   const int32_t magnitude = a & 0x7fff, is_small = -(magnitude < 0x400);
   const int32_t normal = (magnitude << 13) + 0x38000000 + (-(magnitude >= 0x7c00) & 0x38000000);
-  float value = (float)magnitude * 0x1p-24f;
+  float value = (float)magnitude * (1.0f / 16777216);
   uint32_t bits;
   memcpy(&bits, &value, sizeof bits);
   bits = (bits & (uint32_t)is_small) | (uint32_t)(normal & ~is_small) | (uint32_t)(a & 0x8000) << 16;

@@ -4,6 +4,7 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include "halves.h"
 #include "plait/ir/error.h"
 
@@ -88,7 +89,7 @@ std::string is_nan(char name, DotUnit unit, DType type) {
 std::string saturating_body(DType to, DType from, DotUnit unit) {
   const std::string limits = fmt::format("{}INT{}", is_signed(to) ? "" : "U", bit_width(to));
   const std::string power =
-      fmt::format("0x1p{}{}", bit_width(to) - is_signed(to), from == DType::Float32 ? "f" : "");
+      literal_of(Scalar::from_float(from, std::ldexp(1, bit_width(to) - is_signed(to)))).text;
   const std::string low = is_signed(to) ? fmt::format("{} ? 0 : a <= -{} ? {}_MIN",
                                                       is_nan('a', unit, from), power, limits)
                                         : "!(a > 0) ? 0";

@@ -1,5 +1,6 @@
 #include "units.h"
 
+#include <fmt/format.h>
 #include "arm.h"
 #include "rvv.h"
 
@@ -9,8 +10,21 @@ namespace {
 constexpr std::string_view kScalarPreamble = R"(#if defined(__GNUC__) && !defined(__clang__)
 /* A tile of sums takes nearly every register, and these passes would make it spill. */
 #pragma GCC optimize("no-schedule-insns", "no-tree-reassoc", "no-tree-ter")
+#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#pragma GCC optimize("no-tree-slp-vectorize") /* Packing four bytes is slower than storing them. */
+#endif
 #endif
 
+)";
+
+// gcc finds the instruction only where the bounds are not already in registers.
+constexpr const char* kSaturate =
+    R"(#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_SAT)
+  __asm__("ssat %0, #{0}, %1" : "=r"(a) : "r"(a));
+  return a;
+#else
+  return a < {1} ? {1} : a > {2} ? {2} : a;
+#endif
 )";
 
 constexpr const char* kHighProductOfHalves =
@@ -36,6 +50,13 @@ std::optional<Code> select_scalar(Frame& frame, ExpressionWriter& writer, const 
   const Machine& machine = frame.library.machine();
   // A CPU with MVE has the DSP too.
   if (sums_neighbours(machine.dot_unit)) return select_dsp_scalar(frame, writer, expr);
+  const std::optional<Saturation> clamp = match_saturation(expr);
+  if (clamp && clamp->is_signed && machine.dot_unit == DotUnit::Scalar) {
+    const int64_t most = (int64_t{1} << (clamp->bits - 1)) - 1;
+    return frame.library.call(fmt::format("saturate_i{}", clamp->bits), DType::Int32, DType::Int32,
+                              fmt::format(kSaturate, clamp->bits, -most - 1, most),
+                              {writer.value(clamp->value)});
+  }
   const std::optional<HighProduct> product =
       machine.has_long_multiply ? std::nullopt : match_rounded_high_product(expr);
   if (!product) return std::nullopt;
@@ -57,8 +78,8 @@ bool write_unit_vector(Frame& frame, const Stmt& vector, Lines& lines) {
 
 bool unrolls_lanes(const Machine& machine, const StmtNode& vector) {
   if (machine.vector_bytes == 0) return true;
-  bool is_tile =
-      machine.dot_unit == DotUnit::Scalar && vector.var.extent() <= machine.dot_tiles.channel_lanes;
+  bool is_tile = machine.dot_unit == DotUnit::Scalar &&
+                 vector.var.extent() <= machine.dot_tiles.dense_channels;
   visit(vector.body(), [&](const Stmt& stmt) {
     if (stmt->kind != StmtKind::Store) return;
     is_tile &= stmt->buffer->space == Space::Local && stmt->buffer->dtype == DType::Int32;

@@ -11,19 +11,24 @@ namespace {
 // A float operation that the C library does with integers.
 constexpr double kSoftFloat = 45;
 
-Machine scalar_core(std::string triple, std::string cpu, int64_t rows, int64_t unrolled,
-                    Timings timings) {
+// The sums, the weights of one term, one input and two pointers must fit the registers.
+struct ScalarTile {
+  int64_t rows, channels, sums_of_one_row, unrolled_terms;
+};
+
+Machine scalar_core(std::string triple, std::string cpu, const ScalarTile& tile, Timings timings) {
   return {.triple = std::move(triple),
           .cpu = std::move(cpu),
           .vector_bytes = 0,
           .vector_registers = 10,
           .dot_unit = DotUnit::Scalar,
           .dot_tiles = {.lanes = 4,
-                        .rows = rows,
-                        .channels = 4,
-                        .dense_channels = rows > 1 ? 8 : 4,
+                        .channel_lanes = tile.channels,
+                        .rows = tile.rows,
+                        .channels = tile.channels,
+                        .dense_channels = tile.sums_of_one_row,
                         .depthwise_rows = 1,
-                        .unrolled_vectors = unrolled},
+                        .unrolled_vectors = tile.unrolled_terms},
           .goal = Goal::Ram,
           .timings = timings};
 }
@@ -87,15 +92,15 @@ Machine rvv_core(std::string triple, std::string cpu, Goal goal) {
 
 const std::vector<Machine>& chips() {
   static const std::vector<Machine> kChips{
-      without_long_multiply(
-          scalar_core("thumbv6m-none-eabi", "cortex-m0plus", 1, 8, {6, 10, 3.5, 2 * kSoftFloat})),
-      scalar_core("thumbv7m-none-eabi", "cortex-m3", 2, 4, {3.2, 5.5, 1.2, kSoftFloat}),
+      without_long_multiply(scalar_core("thumbv6m-none-eabi", "cortex-m0plus", {1, 4, 4, 8},
+                                        {6, 10, 3.5, 2 * kSoftFloat})),
+      scalar_core("thumbv7m-none-eabi", "cortex-m3", {4, 2, 8, 8}, {3.2, 5.5, 1.2, kSoftFloat}),
       dsp_core("thumbv7em-none-eabi", "cortex-m4", {1.25, 3.2, 1, 2}),
       dsp_core("thumbv7em-none-eabi", "cortex-m7", {0.65, 1.7, 0.6, 1.2}),
       dsp_core("thumbv8m.main-none-eabi", "cortex-m33", {1.1, 2.8, 0.9, 1.8}),
       helium_core("cortex-m55", {0.15, 1, 1, 1.5}),
       helium_core("cortex-m85", {0.14, 0.8, 0.7, 1}),
-      scalar_core("riscv32-unknown-elf", "rv32imc", 4, 2, {3, 6, 1.2, kSoftFloat}),
+      scalar_core("riscv32-unknown-elf", "rv32imc", {4, 4, 8, 2}, {3, 6, 1.2, kSoftFloat}),
       rvv_core("riscv32-unknown-elf", "rv32gcv", Goal::Ram),
       rvv_core("riscv64-unknown-linux-gnu", "rv64gcv", Goal::Cycles),
   };
@@ -142,7 +147,7 @@ std::vector<std::string> chip_names() {
 }
 
 Machine for_any_chip(Machine host) {
-  const Machine core = scalar_core("", "", 2, 1, {});
+  const Machine core = scalar_core("", "", {4, 2, 8, 1}, {});
   host.dot_unit = core.dot_unit;
   host.dot_tiles = core.dot_tiles;
   return host;

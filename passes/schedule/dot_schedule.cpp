@@ -26,8 +26,9 @@ namespace plait {
 namespace {
 
 // A patch this small is staged for a whole row of tiles.
-constexpr int64_t kMaxRowPatchBytes = 2048;
-constexpr int64_t kMaxUnrolledTaps = 9;
+constexpr int64_t kMaxRowPatchBytes = 4096;
+constexpr int64_t kMaxUnrolledTaps = 16, kMaxPaddedTaps = 9, kMaxScalarTaps = 3;
+constexpr int64_t kMinDepthwiseLanes = 4;
 constexpr int64_t kMaxUnrolledCopies = 64;
 constexpr int64_t kMaxUnrolledMoves = 12;
 
@@ -153,19 +154,24 @@ class DotScheduler {
 
   void depthwise() {
     channel_ = pattern_.axes.back();
+
     for (const Operand& operand : pattern_.operands) {
       if (!operand.stage.empty()) steps_.emplace_back(step::Inline{operand.stage});
     }
-    tile(row_ ? even_size(row_.extent(), model_.depthwise_rows) : 1, model_.channel_lanes);
+    tile(row_ ? even_size(row_.extent(), model_.depthwise_rows) : 1,
+         std::max(model_.channel_lanes, kMinDepthwiseLanes));
     std::vector<std::string> order = names_of(others_);
     std::ranges::move(names_of(reduced_), std::back_inserter(order));
     if (row_) order.push_back(row_.name());
     order.push_back(channel_.name());
     steps_.emplace_back(step::Reorder{"acc", order});
+    // Unrolled taps that may be in the padding need a copy of the code for each edge.
+    int64_t most = pattern_.conditions.empty() ? kMaxUnrolledTaps : kMaxPaddedTaps;
+    if (unit_ == DotUnit::Scalar) most = kMaxScalarTaps;
     int64_t taps = 1;
     for (size_t i = reduced_.size(); i-- > 0;) {
       taps *= reduced_[i].extent();
-      if (taps > kMaxUnrolledTaps) break;
+      if (taps > most) break;
       steps_.emplace_back(step::Unroll{"acc", reduced_[i].name()});
     }
     if (row_) steps_.emplace_back(step::Unroll{"acc", row_.name()});

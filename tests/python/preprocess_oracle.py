@@ -11,6 +11,17 @@ def nv12_to_rgb(frame, width, height):
     return np.clip(ycbcr @ np.linalg.inv(forward).T * 255, 0, 255)
 
 
+def yuyv_to_rgb(frame, width):
+    """Each row on its own is an NV12 frame, once it is doubled."""
+    rows = [np.stack([row[0::2], row[0::2], row[1::2]]) for row in frame]
+    return np.stack([nv12_to_rgb(row, width, 2)[0] for row in rows])
+
+
+def rgb565_to_rgb(frame, order):
+    words = np.ascontiguousarray(frame).view(order + "u2").astype(int)
+    return np.dstack([words // 2048 / 31, words // 32 % 64 / 63, words % 32 / 31]) * 255
+
+
 def resize(image, width, height):
     """Bilinear, between the centres of pixels. `image` is H x W x C."""
     for axis, count in enumerate([height, width]):
@@ -39,6 +50,12 @@ def prepared(
     """One frame as an H x W x 3 image of `size`, which is (H, W)."""
     if format == "nv12":
         image = nv12_to_rgb(frame, width, height)
+    elif format == "grey":
+        image = frame[:, :width, None].repeat(3, 2)
+    elif format in ("yuyv", "rgb565", "rgb565be"):
+        rows = frame.reshape(height, -1)[:, : 2 * width]
+        order = ">" if format == "rgb565be" else "<"
+        image = yuyv_to_rgb(rows, width) if format == "yuyv" else rgb565_to_rgb(rows, order)
     else:
         image = frame.reshape(height, -1)[:, : 3 * width].reshape(height, width, 3)
     if (format == "bgr") != (channels == "bgr"):

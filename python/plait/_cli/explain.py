@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,9 @@ from plait._graph import Graph
 from plait._html.explanation import Explanation
 from plait._html.page import render_page
 from plait._options import checked_bounds, make_options, set_device_dtype, set_memory, set_sizes
+
+_WIDTH = 120
+_NAME_WIDTH = 36
 
 
 def explain(arguments: Namespace) -> None:
@@ -65,6 +68,17 @@ def _write_page(arguments: Namespace, graph: Graph, options: _core.Options) -> "
     return explanation.plan
 
 
+def _print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print_table(headers, rows, _WIDTH)
+
+
+def _short(name: str) -> str:
+    """TFLite joins the names of the layers that it fused with semicolons. JSON has them whole."""
+    if len(name) > _NAME_WIDTH:
+        name = name.partition(";")[0]
+    return name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]
+
+
 def _print_report(
     report: dict[str, Any],
     intermediates: "list[_core._Intermediate]",
@@ -73,31 +87,34 @@ def _print_report(
 ) -> None:
     has_device = "near_misses" in report
     columns = 4 if has_device else 3
-    print_table(
+    _print_table(
         [">#", "kernel", "operators fused", "device"][:columns],
         (
-            [number, kernel["name"], " + ".join(kernel["ops"]), kernel["device"]][:columns]
+            [number, _short(kernel["name"]), " + ".join(kernel["ops"]), kernel["device"]][:columns]
             for number, kernel in enumerate(report["kernels"], 1)
         ),
     )
     print()
     if intermediates:
-        print_table(
+        _print_table(
             ["intermediate", "kept as", ">size", "reason"],
             (
-                [name, choice, format_bytes(size), reason]
+                [_short(name), choice, format_bytes(size), reason]
                 for name, choice, size, reason in intermediates
             ),
         )
         print()
     if report.get("near_misses"):
-        print_table(
+        _print_table(
             ["near miss", "primitive" if job.accelerator else "runtime", "reason"],
-            ([miss["name"], miss["primitive"], miss["reason"]] for miss in report["near_misses"]),
+            (
+                [_short(miss["name"]), miss["primitive"], miss["reason"]]
+                for miss in report["near_misses"]
+            ),
         )
         print()
     if report["copies"]:
-        print_table(
+        _print_table(
             ["copy", ">size", "reason"],
             (
                 [copy["op"], format_bytes(copy["bytes"]), copy["reason"]]
@@ -105,7 +122,7 @@ def _print_report(
             ),
         )
         print()
-    print_table(["memory", ">size", "holds"], [*ports, *_storage(report)])
+    _print_table(["memory", ">size", "holds"], [*ports, *_storage(report)])
     print()
     say(f"kernels        {len(report['kernels'])}")
     say(f"copied         {format_bytes(report['copied_bytes'])}")
@@ -151,14 +168,16 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
     )
     set_sizes(options, checked_bounds("--bound", job.bounds), 0)
     set_device_dtype("explain", options, arguments.device_dtype)
-    set_memory("explain", options, arguments.io_in_arena, arguments.ram_limit, arguments.input_by_rows)
+    set_memory(
+        "explain", options, arguments.io_in_arena, arguments.ram_limit, arguments.input_by_rows
+    )
     return options
 
 
 def _ports(role: str, ports: "Iterable[_core._Port]") -> Iterator[list[str]]:
     for name, shape, dtype, size in ports:
         amount = "varies" if size is None else format_bytes(size)
-        yield [role, amount, f"{name}: {format_shape(shape)} {dtype}"]
+        yield [role, amount, f"{_short(name)}: {format_shape(shape)} {dtype}"]
 
 
 def _storage(report: dict[str, Any]) -> Iterator[list[str]]:

@@ -23,7 +23,9 @@ def note(text: str, *details: str) -> None:
     print(f"plait: {printable(text)}", *map(printable, details), sep="\n  ", file=sys.stderr)
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], width: int = _UNWRAPPED_WIDTH
+) -> None:
     """A header that starts with ">" is aligned to the right, with its column."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for header in headers:
@@ -33,7 +35,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
         )
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH).print(table)
+    Console(width=min(Console().width, width) if sys.stdout.isatty() else width).print(table)
 
 
 def progress_bar(*, animated: bool = True) -> Progress:
