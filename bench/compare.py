@@ -10,6 +10,7 @@ import views
 from chains import chains
 from decode import DECODE, decode
 from fusion import fusion
+from incremental import incremental
 from limits import limits
 from loading import loading
 from machine import cpu_name
@@ -38,6 +39,7 @@ NAMES = [
     "views",
     "limits",
     "sorting",
+    "incremental",
     "schedule",
     "preprocess",
     "fusion",
@@ -168,6 +170,8 @@ def main() -> None:
         limits(arguments.cpu, rounds)
     if "sorting" in names:
         sorting(arguments.cpu, rounds)
+    if "incremental" in names:
+        incremental(arguments.cpu, rounds)
     if "schedule" in names:
         schedule(arguments.cpu, counts, rounds)
     if "preprocess" in names:
