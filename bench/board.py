@@ -104,7 +104,7 @@ class Firmware:
         self.compile_seconds = time.perf_counter() - start
         self._build("firmware.elf")
         sys.stderr.write(self.warnings)
-        size = [f"{self._emulation.toolchain}-size", folder / "firmware.elf"]
+        size = [f"{self._emulation.toolchain}-size", str(folder / "firmware.elf")]
         text, data, bss = map(int, subprocess.check_output(size).splitlines()[1].split()[:3])
         self.flash_bytes = text + data
         self._static_bytes = data + bss
