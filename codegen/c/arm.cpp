@@ -85,6 +85,9 @@ std::optional<Code> vector_address(Frame& frame, const Buffer& buffer, const Ind
                                    const Var& lane) {
   const Index first = offset - lane;
   if (first.depends_on(lane) || first.is_checked()) return std::nullopt;
+  // It is in a register, and its array may be stale.
+  if (first.is_constant() && frame.vectors.contains({buffer, first.constant()}))
+    return std::nullopt;
   return Code{'&' + ExpressionWriter::lone_element(frame, buffer, first).text, Precedence::Unary};
 }
 

@@ -124,6 +124,8 @@ void run_sinking(Job& job) {
 }
 
 void run_narrow_products(Job& job) {
+  // A microcontroller's scheduler takes bytes as they are.
+  if (job.machine().dot_tiles.lanes != 0) return;
   fold_into(job, fill_dot_products(job.graph, job.machine().vector_dot));
   const Graph narrow = narrow_products(job.graph, job.machine().vector_dot);
   fold_into(job, job.is_on("fuse") ? fuse(narrow) : narrow);

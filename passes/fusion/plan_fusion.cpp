@@ -72,9 +72,8 @@ void check_feed(const Tensor& input, const std::vector<Chain>& chains, const Pla
   for (const Tensor& reader : planning.readers.of(input))
     layers.push_back(fmt::format("'{}' ({})", reader->name, reader->tag.op));
   fail(ErrorKind::Unsupported,
-       "input_by_rows: '{}' of shape {} would have to be held whole for [{}]; expected layers that "
-       "go "
-       "through its axis {} once and in order{}",
+       "input_by_rows: '{}' of shape {} would have to be held whole for [{}]; expected one chain "
+       "of layers on the CPU that goes through its axis {} once and in order{}",
        input->name, to_string(input->dims), fmt::join(layers, ", "), *axis,
        planning.options.chains_for_ram ? "" : ", and the pass 'interleave_strips'");
 }

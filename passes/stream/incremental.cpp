@@ -244,8 +244,7 @@ class StepBuilder {
     if (step_ % rate != 0) {
       fail(ErrorKind::Value,
            "incremental: received a step of {}, expected a multiple of {}, since the output '{}' "
-           "has "
-           "one frame for so many of the input's",
+           "has one frame for so many of the input's",
            step_, rate, tensor->name);
     }
     const Frames& frames = frames_.at(tensor);

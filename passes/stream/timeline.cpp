@@ -7,6 +7,7 @@
 
 #include "fusion/planning.h"
 #include "plait/ir/error.h"
+#include "plait/ir/interpreter.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait {
@@ -16,6 +17,7 @@ namespace {
 struct Whole {
   std::set<size_t> timed_axes;  // None if time has been summed away, or was never in it.
   Tensor cause;
+  bool is_mixed = false;  // Whether each frame depends on all of time.
 };
 
 // Keeps the frames at which `condition`, which moves with `time`, holds at every other point.
@@ -24,6 +26,35 @@ void keep_where(const Index& condition, const Var& time, Stream& stream) {
   const int64_t least = (condition - (Index(time) * stride)).range().min;
   if (stride > 0) stream.first = std::max(stream.first, ceil_div(-least, stride));
   if (stride < 0) stream.last = std::min(stream.last, floor_div(least, -stride));
+}
+
+// `body` for the frames of `stream` alone, where a clamp or a count that differs only near an edge
+// simplifies away.
+Expr within(const Stream& stream, const Var& time, const Expr& body) {
+  if (stream.first >= stream.last) return body;
+  const Var inner("inner", stream.last - stream.first + 1);
+  return substitute(substitute(body, {{time, Index(inner) + stream.first}}),
+                    {{inner, Index(time) - stream.first}});
+}
+
+// A constant that is the same for all the frames of `stream`, such as a pool's count, becomes its
+// value at the first.
+Expr settled(const Expr& element, const Var& time, const Stream& stream) {
+  if (element->kind != ExprKind::Read || element->tensor->reads_input || !depends_on(element, time))
+    return element;
+  const Var frame("frame", stream.last - stream.first + 1);
+  const Expr each = substitute(element, {{time, Index(frame) + stream.first}});
+  if (each->kind != ExprKind::Read) return element;
+  for (size_t axis = 0; axis < each->indices.size(); ++axis) {
+    const auto [least, most] = each->indices[axis].range();
+    if (least < 0 || most >= each->tensor->shape[axis] || each->indices[axis].is_checked())
+      return element;
+  }
+  const Expr first = substitute(element, {{time, stream.first}});
+  const Expr all_same =
+      reduce(Op::Min, each->vars, cast(DType::Int32, apply(Op::Equal, each, first)));
+  const Graph test{.outputs = {{"same", compute("same", std::vector<Var>(), all_same)}}};
+  return interpret(test, {})[0].get(0).as_int() == 1 ? first : element;
 }
 
 class Timeline {
@@ -65,6 +96,13 @@ class Timeline {
   }
 
   [[noreturn]] void refuse_mixing(const Tensor& cause) const {
+    if (cause->kind != TensorKind::Input && cause->kind != TensorKind::Compute) {
+      fail(ErrorKind::Unsupported,
+           "incremental: the layer {} is a recurrence, a sort or a scatter, which has no form for "
+           "the new frames alone; expected a model without one, or one that takes a frame and "
+           "carries its own state",
+           describe(cause));
+    }
     if (cause->kind == TensorKind::Input) {
       fail(ErrorKind::Unsupported,
            "incremental: the input '{}' has no time axis, and a new value of it would change every "
@@ -107,6 +145,37 @@ class Timeline {
     return axes;
   }
 
+  bool moves_forward(const Expr& expr, const Var& time) const {
+    return std::ranges::any_of(stream_reads(expr), [&](const Expr& element) {
+      return element->indices[streams_.at(element->tensor).axis].stride(time).value_or(0) > 0;
+    });
+  }
+
+  // Each part of a concatenation along time has its own new frames.
+  bool joins_streams(const Expr& body, const Var& time) const {
+    return std::ranges::any_of(find_all(body, ExprKind::If), [&](const Expr& choice) {
+      const auto moves = [&](const Index& condition) { return contains(condition.vars(), time); };
+      return std::ranges::any_of(choice->indices, moves) &&
+             moves_forward(choice->operands[0], time) && moves_forward(choice->operands[1], time);
+    });
+  }
+
+  // Leaves out the frames whose windows are clamped or mirrored at an edge.
+  void trim_edges(const Var& time, Stream& stream) const {
+    const auto is_linear = [&](int64_t first, int64_t last) {
+      return std::ranges::all_of(
+          stream_reads(within({.first = first, .last = last}, time, stream.body)),
+          [&](const Expr& element) { return moves_forward(element, time); });
+    };
+    const int64_t middle = (stream.first + stream.last) / 2;
+    if (is_linear(stream.first, stream.last) || middle >= stream.last ||
+        !is_linear(middle, middle + 1))
+      return;
+    while (!is_linear(stream.first, middle + 1)) ++stream.first;
+    while (!is_linear(stream.first, stream.last)) --stream.last;
+    stream.body = within(stream, time, stream.body);
+  }
+
   // Takes the side of a choice that the frames away from the edges take.
   Expr inner_side(const Expr& choice, const Var& time, Stream& stream) const {
     Conditions moving, others;
@@ -130,10 +199,12 @@ class Timeline {
 
   std::optional<Stream> as_stream(const Tensor& tensor, size_t axis) const {
     const Var& time = tensor->axes[axis];
+    if (joins_streams(tensor->body, time)) return std::nullopt;
     Stream stream{.axis = axis, .rate = 0, .last = time.extent() - 1};
     stream.body = rewrite(tensor->body, [&](const Expr& node) {
       return node->kind == ExprKind::If ? inner_side(node, time, stream) : node;
     });
+    if (tensor->body->has_reduce) trim_edges(time, stream);
     for (const Expr& element : stream_reads(stream.body)) {
       const Stream& source = streams_.at(element->tensor);
       const Index& frame = element->indices[source.axis];
@@ -144,6 +215,10 @@ class Timeline {
       keep_where(frame - source.first, time, stream);
       keep_where(source.last - frame, time, stream);
       if (!stream.padded) stream.padded = source.padded;
+    }
+    if (stream.first <= stream.last) {
+      stream.body = rewrite(within(stream, time, stream.body),
+                            [&](const Expr& node) { return settled(node, time, stream); });
     }
     const Expr timeless = rewrite(stream.body, [&](const Expr& node) {
       if (!streams_.contains(node->tensor)) return node;
@@ -175,11 +250,14 @@ class Timeline {
     if (reads_time && tensor->kind != TensorKind::Compute) refuse_mixing(tensor);
     const std::set<size_t> axes = reads_time ? timed_axes_of(tensor) : std::set<size_t>();
     Tensor cause;
+    bool is_mixed = false;
     for (const Tensor& producer : tensor->producers) {
       const auto whole = wholes_.find(producer);
       if (whole == wholes_.end()) continue;
       cause = whole->second.cause;
-      if (!axes.empty() && (whole->second.timed_axes.empty() || tensor->body->has_reduce))
+      is_mixed |= whole->second.timed_axes.empty() || whole->second.is_mixed;
+      // Element-wise work on the way to a pool, as for a variance, is still the head.
+      if (!axes.empty() && (tensor->body->has_reduce || (is_mixed && readers_.is_output(tensor))))
         refuse_mixing(cause);
     }
     if (axes.empty()) return add_whole(tensor, {{}, reads_time ? tensor : cause});
@@ -190,7 +268,7 @@ class Timeline {
       }
     }
     if (tensor->body->has_reduce) refuse_mixing(tensor);
-    add_whole(tensor, {axes, cause ? cause : tensor});
+    add_whole(tensor, {axes, cause ? cause : tensor, is_mixed});
   }
 
   Readers readers_;

@@ -92,6 +92,15 @@ def test_kws_on_the_other_cores(published_model, tmp_path, cpu, target, vlen):
     assert firmware.warnings == ""
 
 
+def test_float16_is_converted_from_vector_registers(tmp_path):
+    require_tools(*tools_for("rv32gcv"))
+    x, values = plait.te.placeholder((32,), "float16", "x"), np.arange(32, dtype=np.float16)
+    plait.emit(plait.Graph([x], [x + x]), tmp_path, cpu="rv32gcv")
+    firmware = Firmware(tmp_path, "rv32gcv", ["net"])
+    assert_bytes(firmware.run([("net", [values.tobytes()])])[0].outputs[0], values + values)
+    assert firmware.warnings == ""
+
+
 @pytest.mark.parametrize("cpu", ["cortex-m0plus", "cortex-m33", "rv32imc", "rv64gcv"])
 def test_the_clock_and_the_profile_agree(tmp_path, cpu):
     require_tools(*tools_for(cpu))

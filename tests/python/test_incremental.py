@@ -113,6 +113,42 @@ def test_a_failed_run_a_reset_and_a_pickle_keep_the_stream_right():
     assert runs[0][5:] == expected
 
 
+def causal_mean(x):
+    image = x.transpose(0, 2, 1).reshape(1, 4, 1, 12)
+    return ops.avg_pool2d(image, (1, 3), stride=1, padding=((0, 0), (2, 0)))[..., -1]
+
+
+def causal_sum(mode):
+    def model(x):
+        wide, k = ops.pad(x, [(0, 0), (2, 0), (0, 0)], mode=mode), te.reduce_axis(3)
+        return te.compute(x.shape, lambda n, t, c: te.sum(wide[n, t + k, c], axis=k))[:, -1]
+
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "reference"),
+    [
+        (causal_mean, lambda x: x[:, -3:].mean(axis=1)[..., None]),
+        (causal_sum("edge"), lambda x: x[:, -3:].sum(axis=1)),
+        (causal_sum("reflect"), lambda x: x[:, -3:].sum(axis=1)),
+        (lambda x: ops.var(smoothed(x), axis=1), lambda x: smoothed(x).var(axis=1)),
+        (
+            lambda x: ops.concatenate([smoothed(x), x], axis=1),
+            lambda x: np.concatenate([smoothed(x), x], axis=1),
+        ),
+    ],
+    ids=["pool", "edge", "reflect", "variance", "joined"],
+)
+def test_edges_and_heads_that_have_an_exact_result(model, reference):
+    x = te.placeholder((1, 12, 4), "float32", "x")
+    stream = plait.compile(plait.incremental(plait.Graph([x], [model(x)]), 1)).stream()
+    signal = np.random.default_rng(0).standard_normal((1, 20, 4), np.float32)
+    results = [stream(frame) for frame in pieces(signal, 1)]
+    expected = [reference(signal[:, end - 12 : end]) for end in range(12, 21)]
+    np.testing.assert_allclose(results[11:], expected, rtol=1e-5, atol=1e-6)
+
+
 def padded(x):
     return smoothed(ops.pad(x, [(0, 0), (1, 1), (0, 0)]))
 
@@ -123,7 +159,7 @@ def padded(x):
         (lambda x: padded(x).sum(axis=1), (1,), r"padding of the layer '\w+' \(add\)"),
         (lambda x: smoothed(x - x.max(axis=1, keepdims=True)), (1,), r"\(max\) mixes all of time"),
         (lambda x: ops.softmax(x, 1), (1,), r"\(softmax\) mixes all of time"),
-        (lambda x: ops.cumsum(x, 1), (1,), r"\(scan\) mixes all of time"),
+        (lambda x: ops.cumsum(x, 1), (1,), r"\(scan\) is a recurrence"),
         (lambda x: x @ x.transpose(0, 2, 1), (1,), r"\(matmul\) mixes all of time"),
         (lambda x: smoothed(x)[:, ::2], (1, 3), "expected a multiple of 2"),
         (smoothed, (3,), "received the axis 3"),

@@ -12,7 +12,7 @@ SOURCES = main.c $(BUILD)/net.c $(SELF_TEST)
 
 include cores.mk
 
-CFLAGS = -O2 -Wall -Wextra -ffunction-sections -fdata-sections
+CFLAGS = -O2 -Wall -Wextra -ffunction-sections -fdata-sections $(CORE_FLAGS)
 LDFLAGS = -nostartfiles $(MEMORY:%=-Wl,--defsym=%) -T memory.ld -Wl,--gc-sections,-z,noexecstack
 OBJECTS = $(addprefix $(BUILD)/,$(notdir board.o $(SOURCES:.c=.o)))
 COMPILE = $(PLAIT) compile $(MODEL) --target c --cpu $(CPU) --io-in-arena $(OPTIONS) -o $(BUILD)

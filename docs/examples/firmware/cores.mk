@@ -20,6 +20,8 @@ else
   QEMU = qemu-system-riscv$(if $(filter rv64%,$(CPU)),64,32)
   # Lanes that an instruction leaves undefined become ones, as they may on a chip.
   VECTORS = v=true,vlen=$(VLEN),vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true
+  # QEMU 7.2 aborts on, or miscomputes, some instructions that clang would add of its own accord.
+  CORE_FLAGS = $(if $(filter %gcv,$(CPU)),-fno-vectorize -fno-slp-vectorize)
   MEMORY = boot_address=0x80000000 flash_end=0x82000000 ram_begin=0x82000000 ram_end=0x88000000
 endif
 
