@@ -66,13 +66,16 @@ REQUIREMENTS = {
 # What each page's fragments of C leave to the reader's own program.
 A_STUB = "net_handle *model; net_error error;"
 C_CONTEXTS = {
-    "bare-metal.md": "void read_sensor(int8_t *, int);",
+    "bare-metal.md": """
+        void read_sensor(int8_t *, int), show_error(void), *arena; int net_self_test(void *);""",
     "deploying.md": """
         void *arena, *frame, *outputs[1]; const void *inputs[1]; int next_frame(void *);""",
     "nnapi.md": f"{A_STUB} const char *files_directory;",
     "runtimes.md": "int read_frame(void *, size_t); void use(void *);",
     "sizes.md": "",
     "sophon.md": f"{A_STUB} bm_image images[4];",
+    "streaming.md": """
+        void *arena, *outputs[1]; int my_camera, receive(void *, void *, int);""",
     "vulkan.md": f"""{A_STUB}
         VkInstance instance; VkPhysicalDevice physical_device; VkDevice device; VkQueue queue;
         uint32_t family; VkSubmitInfo your_shader; VkFence your_fence;""",

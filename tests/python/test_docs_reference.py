@@ -129,6 +129,8 @@ def test_every_macro_of_the_header_is_listed(tmp_path):
         (SAMPLES / "model.tflite", {"io_in_arena": True}),
         (SAMPLES / "lstm.tflite", {"threads": 2, "weights_file": True}),
         (plait.Graph([x], [x + 1]), {"donate": "x"}),
+        (SAMPLES / "model.onnx", {"input_by_rows": True}),
+        (plait.incremental(plait.Graph([x], [x[1:] + x[:-1]]), 0), {}),
     ]
     defined = set()
     for number, (model, options) in enumerate(variants):
@@ -189,7 +191,7 @@ def test_every_flag_is_listed(command):
     (own,) = re.findall(rf"^plait {command} .*(?:\n .*)*", synopsis, re.MULTILINE)
     shared = section("command-line.md", "Options for every command")
     if command == "verify":
-        shared = re.sub(r"\| `--(frame|state) .*", "", shared)
+        shared = re.sub(r"\| `--(frame|state|incremental) .*", "", shared)
     listed = flags_in(own) | flags_in(shared) | {"-h", "--help"}
     assert listed == flags_by_command()[command]
 

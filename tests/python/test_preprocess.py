@@ -149,7 +149,7 @@ def test_other_inputs_stay_and_each_image_can_have_its_frames():
     [
         ({"width": 0}, "frames 0 wide and 20 high, expected 1 to 16384"),
         ({"height": 2.5}, "float for height, expected an integer"),
-        ({"format": "yuyv"}, "'yuyv' for format, expected 'rgb' or 'bgr' or 'nv12'"),
+        ({"format": "uyvy"}, "'uyvy' for format, expected 'rgb' or 'bgr' or 'nv12'"),
         ({"format": "nv12", "width": 31}, "NV12 frames of 31x20, expected an even"),
         ({"row_stride": 89}, "row_stride 89, expected at least 90"),
         ({"row_stride": 2**62}, r"expected at most 2\^46 elements"),
@@ -170,9 +170,9 @@ def test_bad_arguments_are_named(options, message):
         plait.preprocess(identity((1, 3, 8, 8)), **{"width": 30, "height": 20, **options})
 
 
-@pytest.mark.parametrize("shape", [(3, 8, 8), (1, 1, 8, 8)])
+@pytest.mark.parametrize("shape", [(3, 8, 8), (1, 2, 8, 8)])
 def test_an_input_that_is_no_colour_image_is_refused(shape):
-    with pytest.raises(plait.Error, match=r"'image' .* expected numbers of shape \(N, 3, H, W\)"):
+    with pytest.raises(plait.Error, match=r"'image' .* expected numbers of shape \(N, C, H, W\)"):
         plait.preprocess(identity(shape), width=30, height=20)
 
 
