@@ -23,7 +23,7 @@ WINDOW = 256
 
 
 def _network(channels: int) -> onnx.ModelProto:
-    """Each block is a causal convolution of three taps, a ReLU, a 1x1 convolution and a residual."""
+    """Each block is a causal convolution of three taps, a ReLU, a 1x1 one and a residual."""
     random, nodes, weights, x = np.random.default_rng(0), [], [], "x"
     for block, dilation in enumerate(DILATIONS):
         wide, narrow, y = f"wide{block}", f"narrow{block}", f"y{block}"

@@ -77,7 +77,8 @@ Plan plan_of(const Graph& graph, const Compilation& compilation) {
           make_report(graph, compilation),
           compilation.intermediates,
           compilation.schedule,
-          firmware_of(compilation)};
+          firmware_of(compilation),
+          compilation.scratchpad.uses};
 }
 
 Plan plan_of(const Deployment& deployment) {

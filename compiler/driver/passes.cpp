@@ -112,10 +112,11 @@ void run_rescaling(Job& job) {
 
 void run_offload(Job& job) {
   Offloaded offloaded =
-      offload(job.graph, *job.options.accelerator, job.evaluate, job.is_on("fold_scales"));
+      offload(job.graph, *job.options.accelerator, job.evaluate, job.offloading());
   job.graph = job.is_on("compose_views") ? compose_views(offloaded.graph) : offloaded.graph;
   job.result.near_misses = std::move(offloaded.near_misses);
   job.result.offloaded_macs = offloaded.macs;
+  job.result.scratchpad = std::move(offloaded.scratchpad);
 }
 
 void run_sinking(Job& job) {
@@ -246,6 +247,10 @@ void run_distribution(Job& job) {
   for (Kernel& kernel : job.result.program.kernels) kernel = distribute_tasks(std::move(kernel));
 }
 
+void run_overlapping(Job& job) {
+  job.result.program = overlap_calls(std::move(job.result.program));
+}
+
 void run_plan_arena(Job& job) {
   Program& program = job.result.program;
   program = plan_arena(std::move(program),
@@ -354,6 +359,8 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"unroll_loops",        Optional,  on_kernels<unroll_loops>, "place_prefetches"},
     {"shorten_tails",       Optional,  on_kernels<shorten_tails>, "unroll_loops"},
     {"distribute_tasks",    Required,  run_distribution, "partition_loops"},
+    {"overlap_calls",       Optional,  run_overlapping, "distribute_tasks",
+                                       [](const Job& j) { return !!j.options.accelerator; }},
 
     // Plan the memory, and check everything.
     {"reuse_arena"},

@@ -142,13 +142,22 @@ Graph with_bounds(const Graph& graph, const Options& options) {
   return bound;
 }
 
+Graph with_checked_calls(const Graph& source, const Options& options) {
+  ensure(options.accelerator != nullptr, "there are calls to check");
+  const Graph bound = with_bounds(source, options);
+  Job job{bound, options, {machine_for(options)}};
+  run_passes(job, {}, "make_signed");
+  return calls_and_meanings(job.graph, *options.accelerator, job.evaluate, job.offloading());
+}
+
 Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer) {
   if (!options.ram_limit) return run_once(source, options, observer);
   // A limit turns off the passes that usually cost memory, but they can save it too. So the plan
-  // without one, which is the fastest, competes. A microcontroller's is among the planner's anyway.
+  // without one, which is the fastest, competes. A microcontroller's is among the planner's anyway,
+  // unless it unfolds windows for an accelerator.
   int64_t smallest = INT64_MAX;
-  if (codegen::find_machine(options.cpu).goal == Goal::Cycles) {
+  if (codegen::find_machine(options.cpu).goal == Goal::Cycles || options.accelerator) {
     if (auto fastest = run_unlimited(source, options, observer)) {
       if (fits(*fastest, options)) return std::move(*fastest);
       smallest = fastest->program.arena_bytes;

@@ -29,6 +29,7 @@ Report make_report(const Graph& source, const Compilation& compilation) {
   Report report{.arena_bytes = program.arena_bytes,
                 .peak_live_bytes = peak_live_bytes(program),
                 .macs = count_macs(source),
+                .dma_bytes = compilation.scratchpad.dma_bytes,
                 .near_misses = compilation.near_misses};
   // A tensorized nest is counted as it was rewritten, which may have padded it.
   report.offloaded_macs = std::min(compilation.offloaded_macs, report.macs);

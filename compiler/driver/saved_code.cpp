@@ -46,8 +46,10 @@ auto fields(NearMiss& miss) {
 }
 
 auto fields(Report& report) {
-  auto& [kernels, copies, copied, packed, arena, peak, weights, macs, offloaded, misses] = report;
-  return std::tie(kernels, copies, copied, packed, arena, peak, weights, macs, offloaded, misses);
+  auto& [kernels, copies, copied, packed, arena, peak, weights, macs, offloaded, dma, misses] =
+      report;
+  return std::tie(kernels, copies, copied, packed, arena, peak, weights, macs, offloaded, dma,
+                  misses);
 }
 
 auto fields(Contents& contents) {

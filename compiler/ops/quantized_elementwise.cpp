@@ -96,13 +96,19 @@ class Sum {
   Tensor define() const {
     std::optional<Shortcut> shortcut = search(false);
     if (!shortcut) shortcut = search(true);
-    return broadcast(with_range({op_}, result_), {left_.operand.values, right_.operand.values},
-                     [&](const auto& x) {
-                       if (!shortcut) return saturate(in_full(x[0], x[1]), result_);
-                       const Expr sum =
-                           plus(shortcut->left(x[0]) + shortcut->right(x[1]), shortcut->offset);
-                       return saturate(right_shift(sum, int32(shortcut->shift)), result_);
-                     });
+    Tag tag = with_range({op_}, result_);
+    if (sign_ > 0) {
+      tag =
+          with_formula(tag, Formula::Sum,
+                       {left_.bits, left_.operand.zero_point, left_.by.fraction, left_.by.exponent,
+                        right_.operand.zero_point, right_.by.fraction, right_.by.exponent},
+                       by_, result_);
+    }
+    return broadcast(tag, {left_.operand.values, right_.operand.values}, [&](const auto& x) {
+      if (!shortcut) return saturate(in_full(x[0], x[1]), result_);
+      const Expr sum = plus(shortcut->left(x[0]) + shortcut->right(x[1]), shortcut->offset);
+      return saturate(right_shift(sum, int32(shortcut->shift)), result_);
+    });
   }
 
  private:
@@ -184,7 +190,9 @@ Tensor multiply(const Operand& left, const Operand& right, double multiplier,
   const auto [least, most] =
       std::minmax({a.min * b.min, a.min * b.max, a.max * b.min, a.max * b.max});
   const Scaling scaling{Multiplier::nearest(op, multiplier), {least, most}};
-  return broadcast(with_range({op}, result), {left.values, right.values}, [&](const auto& x) {
+  const Tag tag = with_formula(with_range({op}, result), Formula::Product,
+                               {left.zero_point, right.zero_point}, scaling.multiplier, result);
+  return broadcast(tag, {left.values, right.values}, [&](const auto& x) {
     const Expr product = centred(x[0], left.zero_point) * centred(x[1], right.zero_point);
     return saturate(rescale(product, {scaling}, 0, result), result);
   });

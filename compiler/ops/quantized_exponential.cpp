@@ -40,14 +40,14 @@ struct FixedInput {
   int64_t radius;
 };
 
+constexpr int kDistanceBits = 5;
+
 /// exp(-distance) in Q0, for each distance below a row's greatest value.
-Tensor exp_table(std::string_view op, double scale) {
-  constexpr int kIntegerBits = 5;
-  const FixedInput input(op, scale, kIntegerBits);
+Tensor exp_table(const FixedInput& input) {
   std::vector<int64_t> values(kValues);
   for (int64_t distance = 0; distance < kValues && distance <= input.radius; ++distance) {
     values[static_cast<size_t>(distance)] =
-        exp_of_negative(input.multiplier.times(-distance), kIntegerBits)->value.as_int();
+        exp_of_negative(input.multiplier.times(-distance), kDistanceBits)->value.as_int();
   }
   return table("exp", DType::Int32, values);
 }
@@ -75,9 +75,12 @@ int64_t tanh_of(int64_t value, const FixedInput& input, int integer_bits) {
 }  // namespace
 
 Tensor softmax(const Tensor& x, double scale, bool gives_int16) {
+  const FixedInput input("softmax", scale, kDistanceBits);
   // No runtime has a softmax that widens, so that one has another name.
   const Tag tag{gives_int16 ? "softmax_to_int16" : "softmax",
-                {{"axis", {std::ssize(x->dims) - 1}}, {"scale", {std::bit_cast<int64_t>(scale)}}}};
+                {{"axis", {std::ssize(x->dims) - 1}},
+                 {"scale", {std::bit_cast<int64_t>(scale)}},
+                 {"input_multiplier", {input.multiplier.fraction, input.multiplier.exponent}}}};
   check_bytes(tag.op, x->dtype);
   const DType stored = gives_int16 ? DType::Int16 : x->dtype;
   const int bits = 8 * byte_size(stored);
@@ -86,7 +89,7 @@ Tensor softmax(const Tensor& x, double scale, bool gives_int16) {
   const auto row = [](const Indices& at) { return Indices(at.begin(), at.end() - 1); };
   const auto element = [&](const Indices& at) { return cast(DType::Int32, read(x, at)); };
 
-  const Tensor exps = exp_table(tag.op, scale);
+  const Tensor exps = exp_table(input);
   const Tensor greatest = reduction(tag, Op::Max, x->dims, last, false, element);
   const auto exp_at = [&](const Indices& at) {
     return look_up(exps, read(greatest, row(at)) - element(at));

@@ -260,7 +260,8 @@ Tensor mean(const Operand& x, const Axes& axes, bool keepdims, double multiplier
   const Tensor sums = reduction(tag, Op::Add, shape, mask, keepdims, [&](const Indices& at) {
     return cast(DType::Int32, read(x.values, at));
   });
-  return define(tag, sums->dims, [&](const Indices& at) {
+  const Tag general = with_formula(tag, Formula::Mean, {-x.zero_point * count}, scaled, result);
+  return define(general, sums->dims, [&](const Indices& at) {
     const Expr sum = plus(read(sums, at), -x.zero_point * count);
     return saturate(rescale(sum, {scaling}, 0, result), result);
   });

@@ -187,6 +187,15 @@ Tag requantization_tag(const std::vector<Scaling>& scalings, size_t axis, const 
   return tag;
 }
 
+Tag with_formula(Tag tag, Formula kind, std::vector<int64_t> numbers, const Multiplier& by,
+                 const Result& result) {
+  numbers.insert(numbers.begin(), static_cast<int64_t>(kind));
+  numbers.insert(numbers.end(),
+                 {by.fraction, by.exponent, result.zero_point, result.range.min, result.range.max});
+  tag.attributes[kFormula] = std::move(numbers);
+  return tag;
+}
+
 // The cast shows a generator that the position is in range.
 Expr look_up(const Tensor& table, const Expr& position) {
   return read(table, {to_index(cast(DType::UInt8, position), kValues)});

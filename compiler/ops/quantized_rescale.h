@@ -9,14 +9,12 @@
 
 namespace plait::ops::quantized {
 
-Expr int32(int64_t value);
 /// The high half of the product, rounded or not: one instruction on Arm.
 Expr mul_high(const Expr& left, const Expr& right, bool rounds = true);
 /// `value + addend`, or just `value`.
 Expr plus(const Expr& value, int64_t addend);
 /// `int32(element) - zero_point`
 Expr centred(const Expr& element, int32_t zero_point);
-Tensor table(std::string name, DType dtype, const std::vector<int64_t>& values);
 
 /// Throws Error unless `dtype` is int8, uint8, int16 or int32.
 Interval range_of(std::string_view op, DType dtype);

@@ -45,12 +45,14 @@ bool gives_views(const std::string& op) {
   return kOps.contains(op) || op.starts_with('#');  // The marks of `explain` are no operators.
 }
 
-// The place of a tensor that is a reshape or a contiguous slice of an input.
+// The place of a tensor that is a reshape or a contiguous slice of an input, or of an Extern's
+// result that is already in the arena.
 std::optional<Place> within_input(const Tensor& output, const Places& places) {
   if (output->kind != TensorKind::Compute || output->body->kind != ExprKind::Read) return {};
   const Tensor& source = output->body->tensor;
-  if (source->kind != TensorKind::Input || output->size() == 0 || !output->sizes.empty() ||
-      !source->sizes.empty())
+  if ((source->kind != TensorKind::Input && !(source->kernel && places.contains(source) &&
+                                              places.at(source).buffer->space == Space::Arena)) ||
+      output->size() == 0 || !output->sizes.empty() || !source->sizes.empty())
     return {};
   if (!gives_views(output->tag.op) || !std::ranges::all_of(output->merged, gives_views)) return {};
   const Address address = places.at(source).at(output->body->indices);
@@ -190,6 +192,10 @@ Places place_tensors(const Graph& graph, const Layouts& layouts, bool alias_view
   }
   for (const Tensor& tensor : std::views::reverse(order)) {
     if (alias_views && needs.concern(tensor) && !places.contains(tensor)) {
+      const Tensor source = tensor->kind == TensorKind::Compute ? tensor->body->tensor : nullptr;
+      // An Extern may have several results, end to end.
+      if (source && source->kernel && source->size() > tensor->size() && !places.contains(source))
+        places[source] = dense(source, buffer_for(source, Space::Arena));
       const std::optional<Place> view = within_input(tensor, places);
       if (view && needs.allow(tensor, *view)) places[tensor] = *view;
     }

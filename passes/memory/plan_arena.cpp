@@ -8,6 +8,7 @@
 #include <map>
 #include <random>
 
+#include "memory/fit_allocations.h"
 #include "plait/passes/liveness.h"
 #include "plait/passes/memory.h"
 
@@ -158,8 +159,9 @@ class Packer {
 // Looks for the order of placing that gives the smallest plan.
 class Search {
  public:
-  Search(const std::vector<Allocation>& allocations, const Overlaps& overlaps, int64_t alignment)
-      : overlaps_(overlaps), alignment_(alignment) {
+  Search(const std::vector<Allocation>& allocations, const Overlaps& overlaps, int64_t alignment,
+         int64_t enough = 0)
+      : overlaps_(overlaps), alignment_(alignment), enough_(enough) {
     for (const Allocation& allocation : allocations) best_order_.push_back(&allocation);
     best_ = pack(best_order_);
     if (std::ranges::none_of(overlaps, &std::optional<Overlap>::has_value)) {
@@ -227,7 +229,9 @@ class Search {
   static bool is_scratch(const Allocation* allocation) {
     return allocation->first == allocation->last;
   }
-  bool can_improve() const { return best_.bytes > least_ + (least_ / 200); }
+  bool can_improve() const {
+    return best_.bytes > (enough_ > 0 ? enough_ : least_ + (least_ / 200));
+  }
 
   Plan pack(const Order& order) const {
     Packer packer(overlaps_, alignment_);
@@ -245,7 +249,7 @@ class Search {
   }
 
   const Overlaps& overlaps_;
-  int64_t alignment_;
+  int64_t alignment_, enough_;
   int64_t least_ = 0;
   Order best_order_;
   Plan best_;
@@ -262,6 +266,15 @@ Plan side_by_side(const std::vector<Allocation>& allocations, int64_t alignment)
 }
 
 }  // namespace
+
+std::optional<std::unordered_map<Buffer, int64_t>> fit_allocations(
+    const std::vector<Allocation>& allocations, size_t times, int64_t alignment, int64_t bytes) {
+  if (std::ranges::max(live_bytes(allocations, times)) > bytes) return std::nullopt;
+  const Overlaps none(times);
+  Search search(allocations, none, alignment, bytes);
+  search.try_priorities();
+  return search.best().bytes <= bytes ? std::optional(search.best().offsets) : std::nullopt;
+}
 
 Program plan_arena(Program program, const ArenaOptions& options) {
   const std::vector<Allocation> allocations = find_allocations(program);

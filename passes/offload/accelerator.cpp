@@ -23,11 +23,12 @@ void check_operand(const Primitive& primitive, const Operand& operand) {
   };
   const bool is_meant = reads(primitive.result().body, operand) || is_in(&Operand::padding) ||
                         reads(primitive.accumulates, operand);
-  if ((operand.role == Role::Tensor || operand.role == Role::Scalar) && !is_meant) {
+  if (operand.role <= Role::Table && !is_meant) {
     fail(ErrorKind::Value, "{} '{}': the result does not read it, so nothing gives it a value",
-         operand.role == Role::Tensor ? "operand" : "scalar", operand.name());
+         operand.role == Role::Scalar ? "scalar" : "operand", operand.name());
   }
-  const bool is_needed = operand.role == Role::Result || reads(primitive.accumulates, operand) ||
+  const bool is_needed = operand.role == Role::Result || operand.role == Role::Table ||
+                         reads(primitive.accumulates, operand) ||
                          (operand.role == Role::Tensor && !is_in(&Operand::body));
   if (is_needed && !primitive.passes(operand)) {
     fail(ErrorKind::Value, "call: received statements without ${}, expected it", operand.name());
@@ -57,29 +58,11 @@ void check_size(const Primitive& primitive, const Var& size) {
   }
 }
 
-void check_memories(const Primitive& primitive) {
-  if (std::ranges::none_of(primitive.operands, [](auto& operand) { return !!operand.memory; })) {
-    return;
-  }
-  for (const Operand& operand : primitive.operands) {
-    if (operand.role == Role::Scalar) continue;
-    if (!operand.memory) {
-      fail(ErrorKind::Value, "memory: '{}' is in none, expected every tensor in one if any is",
-           operand.name());
-    }
-    if (operand.row_stride || !is_row_major(operand)) {
-      fail(ErrorKind::Value, "memory: '{}' has a layout or a row_stride too, expected neither",
-           operand.name());
-    }
-  }
-}
-
 void check(const Primitive& primitive) {
   if (!primitive.accumulates) fail(ErrorKind::Value, "result: it is missing");
   if (primitive.call.empty()) fail(ErrorKind::Value, "call: it is missing");
   for (const Operand& operand : primitive.operands) check_operand(primitive, operand);
   for (const Var& size : primitive.sizes) check_size(primitive, size);
-  check_memories(primitive);
 }
 
 Parameter parameter_for(const Primitive& primitive, const std::string& name) {
@@ -104,6 +87,8 @@ class Linker {
       parameters.push_back(parameter_for(primitive, name));
     }
     primitive.function = define("call_" + primitive.name, parameters, primitive.call);
+    if (!primitive.wait.empty())
+      primitive.wait_function = define("finish_" + primitive.name, {}, primitive.wait, true);
     for (Operand& operand : primitive.operands) {
       if (operand.memory) operand.memory = linked(operand.memory);
     }
@@ -111,7 +96,7 @@ class Linker {
 
  private:
   ExternFunction define(const std::string& name, std::vector<Parameter> parameters,
-                        const std::string& body) {
+                        const std::string& body, bool finishes = false) {
     if (std::ranges::count(names_, name) > 0) {
       fail(ErrorKind::Value, "{} have the name '{}'",
            name.starts_with("call_") ? "name: two primitives" : "memory: two memories",
@@ -119,7 +104,7 @@ class Linker {
     }
     names_.push_back(name);
     return std::make_shared<const ExternFunctionNode>(
-        ExternFunctionNode{"plait_" + name, std::move(parameters), body, device_});
+        ExternFunctionNode{"plait_" + name, std::move(parameters), body, device_, finishes});
   }
 
   std::shared_ptr<const Memory> linked(const std::shared_ptr<const Memory>& original) {

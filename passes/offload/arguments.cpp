@@ -127,6 +127,10 @@ Pointer store_whole(const Operand& operand, const View& view, const Storage& sto
 
 Pointer precompute(const Match& match, const Operand& table,
                    const std::unordered_map<Tensor, View>& operands, const Storage& storage) try {
+  if (table.role == Role::Table) {
+    const Array& entries = match.reading->values.at(table.symbol)->tensor->data;
+    return dense_pointer({constant_buffer(table.name(), entries)}, entries.shape);
+  }
   Instantiation instantiate(match, operands);
   View view;
   for (size_t i = 0; i < table.axes.size(); ++i) {
@@ -140,7 +144,7 @@ Pointer precompute(const Match& match, const Operand& table,
 }
 
 Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
-          std::map<std::string, InvokeArgument> arguments) {
+          std::map<std::string, InvokeArgument> arguments, const Stmt& meanwhile) {
   const Primitive& primitive = *match.primitive;
   for (const auto& [size, value] : sizes)
     arguments[size.name()] = {cast(DType::Int32, index_value(value))};
@@ -154,7 +158,9 @@ Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
   std::vector<InvokeArgument> ordered;
   ordered.reserve(primitive.passed.size());
   for (const std::string& name : primitive.passed) ordered.push_back(arguments.at(name));
-  return invoke(primitive.function, std::move(ordered));
+  const Stmt start = invoke(primitive.function, std::move(ordered));
+  if (!primitive.wait_function) return block({meanwhile, start});
+  return block({start, meanwhile, invoke(primitive.wait_function, {})});
 }
 
 }  // namespace plait::accelerator

@@ -1,10 +1,11 @@
 // Runs the tiles of a problem through an accelerator's own memories, double-buffered.
 //
-//   load(0);  for each step:  wait;  load(step + 1);  call(step);  store(step);     wait
+//   load(0);  for each step: { wait;  load(step + 1);  store(step - 1);  call(step) }  store;  wait
 //
 // The one wait makes each hazard safe. What the call reads has arrived. The buffers that the next
 // loads fill were last read by an earlier call, and the one that this call writes was stored before
 // the wait. An operand is loaded, and the result stored, only at the steps where its tile changes.
+// A call that only starts its work comes before the transfers, and its wait after them.
 #include <algorithm>
 #include <ranges>
 
@@ -17,111 +18,142 @@
 namespace plait::accelerator {
 namespace {
 
-InvokeArgument number(const Expr& value) { return {cast(DType::Int32, value)}; }
-Expr bytes_of(const Expr& count, DType type) { return count * index_value(byte_size(type)); }
+bool always_accumulates(const Match& match) {
+  return match.primitive->accumulates == literal(DType::Bool, 1);
+}
 
-// A dense tensor in main memory, for each value of Match::outer.
-struct Home {
-  Address start;
-  Shape shape;
-};
+std::unordered_map<Tensor, Slots> slots_of(const Match& match) {
+  auto slots = assign_slots(match, match.tile);
+  if (!slots) throw InternalError("the chosen tile does not fit its scratchpad");
+  return std::move(*slots);
+}
 
-// The DMA calls that move one tile. Its last dimensions make one run of bytes as far as they are
-// whole, the next gives the rows, and any others are loops.
-Stmt transfer(const ExternFunction& function, const Home& home,
-              const std::vector<Tile::Range>& ranges, const Index& slot) {
-  const DType type = home.start.buffer->dtype;
-  const auto is_whole = [&](size_t i) {
-    return ranges[i].count == home.shape[i] && ranges[i].pitch == home.shape[i];
+// Over all the steps. Tiles at the ends are smaller, unless they are filled out with zeros.
+int64_t count_moved(const Match& match, const Operand& operand, bool with_zeros) {
+  const Shape counts = count_tiles(match, match.tile);
+  const Shape first_counts(counts.begin() + std::ssize(match.outer), counts.end());
+  const auto size_at = [&](size_t axis, int64_t position) {
+    std::vector<Index> at(match.tile.size());
+    if (!at.empty()) at[axis] = position;
+    int64_t size = 1;
+    for (const Tile::Range& range : Tile(match, match.tile, at).ranges(operand))
+      size *= (with_zeros ? range.pitch : range.count).constant();
+    return size;
   };
-  size_t run = ranges.empty() ? 0 : ranges.size() - 1;
-  while (run > 0 && is_whole(run)) --run;
-
-  Index host = home.start.offset;
-  int64_t host_step = 1;
-  int64_t reach = 1;
-  Expr offset = index_value(slot);
-  Expr step = bytes_of(index_value(1), type);
-  Expr row_bytes = step;
-  Expr rows = index_value(1);
-  Expr stride;
-  Expr host_stride;
-  std::vector<std::pair<Var, Index>> loops;
-  for (size_t i = ranges.size(); i-- > 0;) {
-    const auto& [first, count, pitch, most, skipped] = ranges[i];
-    host = host + first * host_step;
-    offset = offset + index_value(skipped) * step;
-    if (i >= run) {
-      row_bytes = step * index_value(count);
-    } else if (i + 1 == run) {
-      rows = index_value(count);
-      stride = step;
-      host_stride = bytes_of(index_value(host_step), type);
-    } else {
-      const Var plane("plane", most);
-      loops.emplace_back(plane, count);
-      host = host + Index(plane) * host_step;
-      offset = offset + index_value(plane) * step;
-    }
-    if (i + 1 >= run) reach += (most - 1) * host_step;
-    host_step *= home.shape[i];
-    step = step * index_value(pitch);
+  const int64_t first = size_at(0, 0);
+  int64_t times = element_count(counts) / period_of(match, operand, counts);
+  int64_t size = first;
+  for (size_t axis = 0; axis < first_counts.size(); ++axis) {
+    if (!moves_with(match, operand, match.outer.size() + axis)) continue;
+    int64_t total = 0;
+    for (int64_t position = 0; position < first_counts[axis]; ++position)
+      total += size_at(axis, position);
+    size = size * total / first;
+    times /= first_counts[axis];
   }
-  Stmt stmt = invoke(function, {{load(home.start.buffer, host), reach},
-                                number(stride ? host_stride : row_bytes),
-                                number(offset),
-                                number(stride ? stride : row_bytes),
-                                number(rows),
-                                number(row_bytes)});
-  for (const auto& [plane, count] : loops) stmt = loop(plane, 0, count, LoopKind::Ordered, stmt);
-  return stmt;
+  return size * times * byte_size(operand.symbol->dtype);
 }
 
 class Pipeline {
  public:
-  Pipeline(const Match& match, const Buffer& result, const Storage& storage)
-      : match_(match), primitive_(*match.primitive), counts_(count_tiles(match, match.tile)) {
-    const auto slots = assign_slots(match, match.tile);
-    if (!slots) throw InternalError("the chosen tile does not fit its scratchpad");
-    slots_ = *slots;
+  Pipeline(const Match& match, const Homes& homes)
+      : match_(match),
+        primitive_(*match.primitive),
+        counts_(count_tiles(match, match.tile)),
+        slots_(slots_of(match)),
+        homes_(homes) {
     for (const Operand& operand : primitive_.operands) {
-      if (!operand.memory) continue;
+      if (!slots_.contains(operand.symbol) || operand.role == Role::Workspace) continue;
       const DType type = operand.symbol->dtype;
-      if (!operand.body) {
-        homes_[operand.symbol] = place(operand, storage);
+      if (operand.role != Role::Result) {
         fillers_[operand.symbol] = make_filler(operand, Scalar::from_int(type, 0));
-      } else if (primitive_.accumulates == literal(DType::Bool, 1)) {
+      } else if (always_accumulates(match)) {
         fillers_[operand.symbol] = make_filler(operand, identity_of(operand.body->op, type));
       }
     }
-    const Shape shape = extents_of(std::span(match.axes).first(match.rank()));
-    const Index start =
-        flatten(as_indices(match.outer), extents_of(match.outer)) * element_count(shape);
-    homes_[primitive_.result().symbol] = {{result, start}, shape};
   }
 
   Stmt build() const {
     const Var step("step", element_count(counts_));
-    const Operand& result = primitive_.result();
-    const int64_t period = period_of(match_, result, counts_);
-    std::map<std::string, InvokeArgument> arguments;
-    for (const Operand& operand : primitive_.operands) {
-      if (operand.memory) arguments[operand.name()] = number(index_value(slot_of(operand, step)));
-    }
-    const Stmt body = block(
-        {waits(), guard({below(Index(step) + 1, step.extent())}, loads(Index(step) + 1)),
-         call(match_, tile_at(step).sizes(), min(floor_mod(step, period), 1), std::move(arguments)),
-         guard({floor_mod(step, period) - (period - 1)},
-               move(result.memory->store_function, result, step))});
-    return block({loads(0), loop(step, LoopKind::Ordered, body), waits()});
+    const int64_t last = step.extent() - 1;
+    // The load that starts a sum would meet a store that came a step late.
+    const bool stores_late = !always_accumulates(match_);
+    const Stmt transfers = block(
+        {guard({last - 1 - Index(step)}, loads(Index(step) + 1)),
+         stores_late ? guard({Index(step) - 1}, store_of(max(Index(step) - 1, 0))) : block({})});
+    const Stmt body =
+        block({waits(), call_at(step, transfers), stores_late ? block({}) : store_of(step)});
+    return block({clear_result(), loads(0), loop(step, LoopKind::Ordered, body),
+                  stores_late ? store_of(last) : block({}), waits()});
   }
 
  private:
-  Home place(const Operand& operand, const Storage& storage) const {
-    const View& view = match_.operands.at(operand.symbol).view;
-    Operand in_main_memory = operand;
-    in_main_memory.alignment = 1;
-    return {store_whole(in_main_memory, view, storage).start, extents_of(view.axes)};
+  Stmt store_of(const Index& step) const {
+    const Operand& result = primitive_.result();
+    if (!result.memory) return block({});
+    const int64_t period = period_of(match_, result, counts_);
+    return guard({floor_mod(step, period) - (period - 1)},
+                 move(result.memory->store_function, result, step));
+  }
+
+  Stmt clear_result() const {
+    const Operand& result = primitive_.result();
+    if (result.memory || !always_accumulates(match_)) return block({});
+    const Buffer& buffer = homes_.at(result.symbol).start.buffer;
+    const Var each("each", buffer->size);
+    return loop(each, LoopKind::Serial,
+                store(buffer, each, literal(identity_of(result.body->op, buffer->dtype))));
+  }
+
+  Home home_at(const Operand& operand, const Index& step) const {
+    Home home = homes_.at(operand.symbol);
+    std::vector<Index> outer = unflatten(step, counts_);
+    outer.resize(match_.outer.size());
+    home.start.offset = substitute(home.start.offset, pair_up(match_.outer, outer));
+    return home;
+  }
+
+  InvokeArgument in_main_memory(const Operand& operand, const Index& step) const {
+    const auto [start, shape] = home_at(operand, step);
+    std::vector<Index> first, last;
+    for (const Tile::Range& range : tile_at(step).ranges(operand)) {
+      first.push_back(range.first);
+      last.emplace_back(range.most - 1);
+    }
+    return {load(start.buffer, start.offset + flatten(first, shape)),
+            flatten(last, shape).constant() + 1};
+  }
+
+  Stmt call_at(const Index& step, const Stmt& transfers) const {
+    const Tile tile = tile_at(step);
+    Substitution sizes = tile.sizes();
+    std::map<std::string, InvokeArgument> arguments;
+    std::vector<Buffer> workspaces;
+    for (const Operand& operand : primitive_.operands) {
+      if (!has_address(match_, operand)) continue;
+      InvokeArgument& argument = arguments[operand.name()];
+      if (operand.memory) {
+        argument = number(slot_of(operand, step));
+        if (operand.row_stride)
+          sizes.emplace_back(operand.row_stride, row_stride_in(tile, operand));
+      } else if (operand.role == Role::Workspace) {
+        const int64_t bytes = tile_bytes(match_, operand, match_.tile);
+        argument = {load(workspaces.emplace_back(
+                             make_buffer(operand.name(), DType::UInt8, bytes, Space::Local)),
+                         0),
+                    bytes};
+      } else {
+        argument = in_main_memory(operand, step);
+        if (operand.row_stride)
+          sizes.emplace_back(operand.row_stride,
+                             dense_pointer({}, homes_.at(operand.symbol).shape).row_stride);
+      }
+    }
+    const int64_t period = period_of(match_, primitive_.result(), counts_);
+    Stmt stmt =
+        call(match_, sizes, min(floor_mod(step, period), 1), std::move(arguments), transfers);
+    for (const Buffer& workspace : workspaces) stmt = allocate(workspace, stmt);
+    return stmt;
   }
 
   Buffer make_filler(const Operand& operand, Scalar value) const {
@@ -163,11 +195,8 @@ class Pipeline {
   }
 
   Stmt move(const ExternFunction& function, const Operand& operand, const Index& step) const {
-    Home home = homes_.at(operand.symbol);
-    std::vector<Index> outer = unflatten(step, counts_);
-    outer.resize(match_.outer.size());
-    home.start.offset = substitute(home.start.offset, pair_up(match_.outer, outer));
-    return transfer(function, home, tile_at(step).ranges(operand), slot_of(operand, step));
+    return transfer(function, home_at(operand, step), tile_at(step).ranges(operand),
+                    slot_of(operand, step));
   }
 
   Stmt loads(const Index& step) const {
@@ -177,7 +206,7 @@ class Pipeline {
       if (filler == fillers_.end()) continue;
       const ExternFunction& function = operand.memory->load_function;
       const int64_t size = filler->second->size;
-      const Stmt load = operand.body
+      const Stmt load = operand.role == Role::Result
                             ? transfer(function, {{filler->second}, {size}},
                                        {{0, size, size, size}}, slot_of(operand, step))
                             : block({move(function, operand, step), fill_tail(operand, step)});
@@ -201,15 +230,65 @@ class Pipeline {
   const Primitive& primitive_;
   Shape counts_;
   std::unordered_map<Tensor, Slots> slots_;  // By symbol.
-  std::unordered_map<Tensor, Home> homes_;
+  const Homes& homes_;
   // A tile of zeros for each operand, and of what the result starts from if it always accumulates.
   std::unordered_map<Tensor, Buffer> fillers_;
 };
 
 }  // namespace
 
-Stmt call_through_scratchpad(const Match& match, const Buffer& result, const Storage& storage) {
-  return Pipeline(match, result, storage).build();
+Index row_stride_in(const Tile& tile, const Operand& operand) {
+  const std::vector<Tile::Range> ranges = tile.ranges(operand);
+  Expr stride = index_value(1);
+  for (const Tile::Range& range : std::span(ranges).subspan(1))
+    stride = stride * index_value(range.pitch);
+  return to_index(stride, INT32_MAX);
+}
+
+Homes find_homes(const Match& match, const Address& result, const Storage& storage) {
+  std::unordered_map<Tensor, View> views;
+  for (const auto& [symbol, matched] : match.operands) views[symbol] = matched.view;
+  Homes homes;
+  for (Operand operand : match.primitive->operands) {
+    if (!has_address(match, operand) || operand.role == Role::Workspace) continue;
+    Home& home =
+        homes[operand.symbol] = {result, tile_shape(match, operand, extents_of(match.axes))};
+    operand.row_stride = {};
+    if (operand.memory) operand.alignment = 1;
+    if (operand.role == Role::Tensor)
+      home.start = store_whole(operand, views.at(operand.symbol), storage).start;
+    if (operand.role != Role::Precomputed && operand.role != Role::Table) continue;
+    Operand whole = operand;
+    for (size_t i = 0; i < whole.shape.size(); ++i) {
+      if (const auto axis = plain_axis(match, operand, i))
+        whole.shape[i] = index_value(match.axes[*axis].extent());
+    }
+    home.start = precompute(match, whole, views, storage).start;
+  }
+  return homes;
+}
+
+Stmt call_through_scratchpad(const Match& match, const Homes& homes) {
+  return Pipeline(match, homes).build();
+}
+
+void add_to_plan(const Match& match, const std::string& layer, ScratchpadPlan& plan) {
+  const std::unordered_map<Tensor, Slots> slots = slots_of(match);
+  for (const Operand& operand : match.primitive->operands) {
+    if (!slots.contains(operand.symbol)) continue;
+    const auto [first, bytes, count] = slots.at(operand.symbol);
+    const bool is_result = operand.role == Role::Result;
+    for (int64_t i = 0; i < count; ++i) {
+      plan.uses.push_back({operand.memory->name, is_result ? layer : layer + '.' + operand.name(),
+                           first + (i * bytes), bytes, plan.calls, plan.calls});
+    }
+    if (operand.role != Role::Workspace) plan.dma_bytes += count_moved(match, operand, !is_result);
+    if (is_result && always_accumulates(match)) {
+      const Shape counts = count_tiles(match, match.tile);
+      plan.dma_bytes += bytes * element_count(counts) / period_of(match, operand, counts);
+    }
+  }
+  ++plan.calls;
 }
 
 }  // namespace plait::accelerator

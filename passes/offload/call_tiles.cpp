@@ -118,7 +118,7 @@ class TileCaller {
     }
     for (const Operand& operand : primitive_.operands) {
       if (!primitive_.passes(operand)) continue;
-      if (operand.role == Role::Precomputed) {
+      if (operand.role == Role::Precomputed || operand.role == Role::Table) {
         whole_[operand.symbol] = precompute(match_, operand, views, storage_);
       } else if (operand.role == Role::Tensor) {
         const View& view = views.at(operand.symbol);

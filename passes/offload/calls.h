@@ -5,7 +5,9 @@
 
 #include "offload/graph_buffers.h"
 #include "offload/layout.h"
+#include "offload/transfers.h"
 #include "plait/passes/graph.h"
+#include "plait/passes/offload.h"
 
 namespace plait::accelerator {
 
@@ -32,20 +34,27 @@ struct Destination {
 /// For a primitive that works in main memory. Throws Miss for guards that it cannot keep to.
 Stmt call_tiles(const Match& match, const Destination& destination, const Storage& storage);
 
-/// For one with memories of its own. The result is dense, with Match::outer as its first axes.
-Stmt call_through_scratchpad(const Match& match, const Buffer& result, const Storage& storage);
+/// For a match that is pipelined. Each operand is whole and in its layout, as the result is from
+/// `result` on.
+Homes find_homes(const Match& match, const Address& result, const Storage& storage);
+Stmt call_through_scratchpad(const Match& match, const Homes& homes);
+/// Adds what those calls hold and move.
+void add_to_plan(const Match& match, const std::string& layer, ScratchpadPlan& plan);
+/// Of a tile that is dense in a scratchpad.
+Index row_stride_in(const Tile& tile, const Operand& operand);
 
 /// An operand where it is, or else whole and in its layout, for every value of the view's other
 /// variables: as a constant if it is one, and otherwise as a tensor of the graph.
 Pointer store_whole(const Operand& operand, const View& view, const Storage& storage);
 
 /// The table that the primitive precomputes from `operands`, which are by symbol and in logical
-/// order.
+/// order. Or the one that it looks bytes up in.
 Pointer precompute(const Match& match, const Operand& table,
                    const std::unordered_map<Tensor, View>& operands, const Storage& storage);
 
 /// One call. `arguments` has, by name, all but the sizes and the scalars. `continues` is 0 or 1.
+/// `meanwhile` comes between its start and its wait, or else before it.
 Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
-          std::map<std::string, InvokeArgument> arguments);
+          std::map<std::string, InvokeArgument> arguments, const Stmt& meanwhile = block({}));
 
 }  // namespace plait::accelerator

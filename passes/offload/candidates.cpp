@@ -7,6 +7,7 @@
 #include "analysis/subexpressions.h"
 #include "graph/fold_scales.h"
 #include "graph/inlining.h"
+#include "offload/other_forms.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::accelerator {
@@ -28,15 +29,11 @@ std::vector<Expr> dominators(const Expr& body, const Expr& element) {
 
 Expr table(const Tensor& tensor, const char* name) {
   const std::vector<int64_t>& values = tensor->tag.attributes.at(name);
-  const Array array = Array::allocate(DType::Int32, {std::ssize(values)});
-  for (int64_t i = 0; i < array.size(); ++i)
-    array.set(i, Scalar::from_int(DType::Int32, values[i]));
   // A graph that was saved without the axis has its channels last.
   const auto axis = tensor->tag.attributes.find("axis");
   const size_t channel =
       axis == tensor->tag.attributes.end() ? tensor->axes.size() - 1 : axis->second.at(0);
-  return read(constant(name, array),
-              {values.size() > 1 ? Index(tensor->axes.at(channel)) : Index(0)});
+  return kept_number(name, values, values.size() > 1 ? Index(tensor->axes.at(channel)) : Index(0));
 }
 
 // The body of a layer's requantization is fitted to its numbers. This is the general form.
@@ -51,8 +48,9 @@ Expr general_requantization(const Tensor& tensor, const Expr& biased) {
 
 }  // namespace
 
-Candidates::Candidates(const Graph& graph, const Accelerator& accelerator, bool folds_scales)
-    : folds_scales_(folds_scales) {
+Candidates::Candidates(const Graph& graph, const Accelerator& accelerator,
+                       const Evaluator& evaluate, bool folds_scales)
+    : evaluate_(evaluate), folds_scales_(folds_scales) {
   for (const Primitive& primitive : accelerator.primitives) {
     const Expr reduction = find_reduction(primitive.result().body);
     if (!reduction) continue;
@@ -114,6 +112,7 @@ std::vector<Candidate> Candidates::extend(const Tensor& anchor, const Tensor& st
     candidates.push_back(next);
   };
   add(anchor->body, start->body);
+  if (const Expr general = general_formula(anchor, evaluate_)) add(anchor->body, general);
   while (next.chain.size() < kMaxChain) {
     const Tensor last = next.chain.back();
     const Expr element = only_read_of(last);
@@ -128,11 +127,48 @@ std::vector<Candidate> Candidates::extend(const Tensor& anchor, const Tensor& st
       add(part, replaced(part, element, inlined));
     }
     if (requantizes) add(reader->body, general_requantization(reader, next.value));
+    if (const Expr general = general_formula(reader, evaluate_))
+      add(reader->body, replaced(general, element, inlined));
   }
   return candidates;
 }
 
+std::optional<Candidate> Candidates::whole_softmax(const Tensor& greatest) const {
+  const Expr& rows = greatest->body;
+  const auto scale = greatest->tag.attributes.find("input_multiplier");
+  if (greatest->tag.op != "softmax" || scale == greatest->tag.attributes.end() ||
+      rows->kind != ExprKind::Reduce || rows->op != Op::Max || rows->axes.size() != 1 ||
+      rows->operands[0]->kind != ExprKind::Cast)
+    return std::nullopt;
+  Candidate whole{.chain = {greatest}, .is_stand_in = true};
+  for (size_t i = 0; i < whole.chain.size(); ++i) {
+    for (const Tensor& reader : readers_.at(whole.chain[i])) {
+      if (whole.chain[i]->dtype == DType::Int8) break;
+      if (!reader || reader->tag.op != "softmax") return std::nullopt;
+      if (std::ranges::count(whole.chain, reader) == 0) whole.chain.push_back(reader);
+    }
+  }
+  std::ranges::stable_partition(whole.chain,
+                                [](const Tensor& each) { return each->dtype != DType::Int8; });
+  const Tensor& last = whole.chain.back();
+  Shape shape = greatest->shape;
+  shape.push_back(rows->axes[0].extent());
+  if (last->dtype != DType::Int8 || last->shape != shape) return std::nullopt;
+  const std::vector<Var> outer(last->axes.begin(), last->axes.end() - 1);
+  const Expr element =
+      substitute(rows->operands[0]->operands[0], pair_up(greatest->axes, as_indices(outer)));
+  if (element->dtype != DType::Int8) return std::nullopt;
+  whole.part = last->body;
+  whole.value =
+      softmax_stand_in(element, rows->axes[0], kept_number("multiplier", {scale->second.at(0)}),
+                       kept_number("shift", {scale->second.at(1)}));
+  add_ops(last, whole.ops);
+  whole.is_output = std::ranges::count(readers_.at(last), nullptr) > 0;
+  return whole;
+}
+
 std::vector<Candidate> Candidates::starting_at(const Tensor& anchor) const {
+  if (const std::optional<Candidate> softmax = whole_softmax(anchor)) return {*softmax};
   std::vector<Candidate> candidates = extend(anchor, anchor);
   Tensor start = anchor;
   for (int level = 0; level < kMaxTermLevels && anchor->body->has_reduce; ++level) {

@@ -7,6 +7,7 @@
 #include <unordered_set>
 
 #include "plait/passes/accelerator.h"
+#include "plait/passes/graph.h"
 
 namespace plait::accelerator {
 
@@ -18,12 +19,15 @@ struct Candidate {
   Expr value;
   std::vector<std::string> ops;  // Those that it computes.
   bool is_output = false;
+  Expr addend;               // If it is set, `part` is `value` plus this, which is left to the CPU.
+  bool is_stand_in = false;  // Whether `value` only names what `part` computes.
 };
 
 class Candidates {
  public:
   /// With `folds_scales`, a scale after a sum may also be taken as part of its weights.
-  Candidates(const Graph& graph, const Accelerator& accelerator, bool folds_scales);
+  Candidates(const Graph& graph, const Accelerator& accelerator, const Evaluator& evaluate,
+             bool folds_scales);
 
   /// The least preferred first, which is the shortest.
   std::vector<Candidate> starting_at(const Tensor& anchor) const;
@@ -32,10 +36,12 @@ class Candidates {
   bool is_claimed(const Tensor& tensor) const { return claimed_.contains(tensor); }
 
  private:
+  std::optional<Candidate> whole_softmax(const Tensor& greatest) const;
   Expr only_read_of(const Tensor& tensor) const;
   Tensor with_term_inlined(const Tensor& anchor) const;
   std::vector<Candidate> extend(const Tensor& anchor, const Tensor& start) const;
 
+  const Evaluator& evaluate_;
   bool folds_scales_;
   std::set<Op> term_ops_;                                    // In any primitive's reduction.
   std::unordered_map<Tensor, std::vector<Tensor>> readers_;  // An output has a null one.

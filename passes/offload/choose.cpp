@@ -7,6 +7,7 @@
 #include "analysis/access.h"
 #include "analysis/decompose.h"
 #include "offload/miss.h"
+#include "offload/near_miss.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::accelerator {
@@ -39,19 +40,6 @@ Choice linearize(const Candidate& candidate, const std::function<Expr(const Expr
   return choice;
 }
 
-// Whether a user could expect the primitive to take a tensor with this body.
-bool resembles(const Primitive& primitive, const Expr& body, const Miss& reason) {
-  const Expr meant = find_reduction(primitive.result().body);
-  if (reason.progress > Progress::Formula || !meant) return reason.progress > Progress::Formula;
-  // A sum of what a table gives, as in a quantized softmax, is like no primitive's.
-  if (std::ranges::any_of(indices_in(body), &Index::is_checked)) return false;
-  const auto has_two_tensors = [](const Expr& sum) {
-    const auto is_tensor = [](const Expr& element) { return !element->indices.empty(); };
-    return std::ranges::count_if(find_all(sum, ExprKind::Read), is_tensor) > 1;
-  };
-  return has_two_tensors(meant) == has_two_tensors(body);
-}
-
 }  // namespace
 
 std::optional<Choice> choose(const Accelerator& accelerator, const Tensor& anchor,
@@ -81,8 +69,9 @@ std::optional<Choice> choose(const Accelerator& accelerator, const Tensor& ancho
       best = std::move(choice);
   }
   for (const auto& [primitive, furthest] : primitives) {
-    if (best || !resembles(*primitive, anchor->body, furthest.get())) continue;
-    near_misses.push_back({anchor->name, anchor->tag.op, primitive->name, furthest.get().what()});
+    if (std::optional<NearMiss> miss =
+            best ? std::nullopt : near_miss(*primitive, candidates, furthest.get()))
+      near_misses.push_back(std::move(*miss));
   }
   return best;
 }

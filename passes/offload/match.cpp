@@ -193,7 +193,7 @@ class Matcher {
   void count_rearranged(Match& match) const {
     // Tiles that are not in place go through scratch.
     bool is_tiled = false;
-    for (size_t axis = 0; axis < match.axes.size() && !primitive_.result().memory; ++axis) {
+    for (size_t axis = 0; axis < match.axes.size() && !primitive_.has_memory(); ++axis) {
       const int64_t whole = match.axes[axis].extent();
       is_tiled |= primitive_.fixed_extent(axis).value_or(whole) != whole;
     }
@@ -215,7 +215,7 @@ class Matcher {
     const Buffer buffer = make_buffer("", result.symbol->dtype, 0, Space::Arena);
     const View view{axes, load(buffer, substitute(problem_.target, match.to_axes))};
     match.writes_target = is_tiled || (in_place(result, stored(result, view)) &&
-                                       (!result.memory || is_outermost(match.outer)));
+                                       (!primitive_.has_memory() || is_outermost(match.outer)));
     if (match.writes_target) return;
     const int64_t bytes = element_count(extents_of(problem_.axes)) * byte_size(buffer->dtype);
     match.rearranged += bytes;
@@ -326,7 +326,7 @@ class Matcher {
     match.sizes = solve(equations_of(match));
     check_constants(match);
     count_rearranged(match);
-    match.tile = choose_tile(match);
+    choose_tile(match);
     return match;
   }
 

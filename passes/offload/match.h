@@ -55,6 +55,8 @@ struct Match {
   Substitution sizes;
   /// Whether the primitive is asked for nothing but its reduction, which can then be cut.
   bool is_bare = false;
+  /// Whether each call takes a tile of its own size, in turn: through a scratchpad, or where it is.
+  bool is_pipelined = false;
   /// Whether the calls can leave the result in the order of the problem's target.
   bool writes_target = false;
   /// Bytes that are copied, and those that are in another order, which a neighbour may absorb.

@@ -8,6 +8,8 @@
 // compose_views folds `r` into its readers.
 #include "plait/passes/offload.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "analysis/access.h"
@@ -15,6 +17,9 @@
 #include "graph/inlining.h"
 #include "offload/calls.h"
 #include "offload/choose.h"
+#include "offload/near_miss.h"
+#include "offload/other_forms.h"
+#include "offload/run.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/work.h"
 
@@ -25,15 +30,13 @@ namespace {
 class Offloader {
  public:
   Offloader(const Graph& graph, const Accelerator& accelerator, const Evaluator& evaluate,
-            bool folds_scales)
+            const OffloadOptions& options)
       : accelerator_(accelerator),
         evaluate_(evaluate),
-        candidates_(graph, accelerator, folds_scales) {}
+        unfolds_(options.unfolds_windows && has_only_matmuls()),
+        candidates_(graph, accelerator, evaluate, options.folds_scales) {}
 
-  Offloaded run(const Graph& graph) && {
-    const auto with_loads = [&](const Expr& value) {
-      return buffers_.with_loads(through_results(value));
-    };
+  Offloaded run(const Graph& graph) {
     // Reductions go first, so that an element-wise primitive does not take their epilogues.
     for (const bool reduces : {true, false}) {
       const auto is_of_kind = [&](const Primitive& primitive) {
@@ -45,9 +48,7 @@ class Offloader {
             tensor->body->has_reduce != reduces || candidates_.is_claimed(tensor)) {
           continue;
         }
-        const std::optional<Choice> choice = choose(
-            accelerator_, tensor, candidates_.starting_at(tensor), with_loads, result_.near_misses);
-        if (choice) replace(*choice);
+        if (const std::optional<Choice> choice = choose_form(tensor)) replace(*choice);
       }
     }
     result_.graph = rewrite(graph, [&](const Tensor& current, const Tensor& original) {
@@ -55,10 +56,65 @@ class Offloader {
       return rebuilt_[original] =
                  replacement == replacements_.end() ? current : rebuild(replacement->second);
     });
-    return std::move(result_);
+    return result_;
+  }
+
+  const std::unordered_map<const Kernel*, DeviceLayer>& layers() const { return layers_; }
+
+  // After `run`. See calls_and_meanings.
+  std::vector<Output> checks() {
+    std::ranges::sort(checks_, {}, &Check::turn);
+    std::vector<Output> outputs;
+    for (const auto& [turn, name, given, meant] : checks_) {
+      const std::string unique = fmt::format("{}:{}", outputs.size() / 2, name);
+      outputs.insert(outputs.end(),
+                     {{unique, rebuild(given)}, {"meant " + unique, rebuild(meant)}});
+    }
+    return outputs;
   }
 
  private:
+  struct Check {
+    uint64_t turn;
+    std::string name;
+    Tensor given, meant;
+  };
+
+  // A device that has convolutions of its own leaves the others to the CPU, which needs no copy.
+  bool has_only_matmuls() const {
+    return std::ranges::none_of(accelerator_.primitives, [](const Primitive& primitive) {
+      const Expr sum = find_reduction(primitive.result().body);
+      return sum && is_contraction(sum) && primitive.is_in_window(primitive.result().shape.size());
+    });
+  }
+
+  // The near misses are those of the layer as it was written.
+  std::optional<Choice> choose_form(const Tensor& anchor) {
+    const auto with_loads = [this](const Expr& value) {
+      return buffers_.with_loads(through_results(value));
+    };
+    std::vector<NearMiss> misses, ignored;
+    std::vector<Candidate> forms = candidates_.starting_at(anchor);
+    std::optional<Choice> choice;
+    if (!anchor->body->has_reduce) {
+      // Element-wise work can go in the order that earlier calls left its operands in.
+      std::vector<Candidate> as_stored = forms;
+      for (Candidate& form : as_stored) form.value = through_results(form.value);
+      choice = choose(accelerator_, anchor, as_stored, with_loads, ignored);
+    }
+    if (!choice) choice = choose(accelerator_, anchor, forms, with_loads, misses);
+    const auto fall_back = [&](const std::vector<Candidate>& others) {
+      if (!others.empty()) choice = choose(accelerator_, anchor, others, with_loads, ignored);
+    };
+    if (!choice && !misses.empty()) fall_back(without_zero_point(forms, evaluate_));
+    if (!choice && !misses.empty() && unfolds_) {
+      fall_back(forms = unfolded(forms));
+      if (!choice) fall_back(without_zero_point(forms, evaluate_));
+    }
+    if (!choice) std::ranges::move(misses, std::back_inserter(result_.near_misses));
+    return choice;
+  }
+
   // An operand that is only another call's result in another order is read from there.
   Expr through_results(const Expr& value) const {
     return rewrite(value, [&](const Expr& node) {
@@ -72,7 +128,7 @@ class Offloader {
   }
 
   // The body of the Extern, which fills `result`, and where the problem's point is in that.
-  std::pair<Stmt, Index> build_calls(const Choice& choice, Buffer& result) {
+  std::pair<Stmt, Index> build_calls(const Choice& choice, Buffer& result, Homes& homes) {
     const Match& match = choice.match;
     const Operand& meaning = match.primitive->result();
     const Tensor& tensor = choice.candidate.chain.back();
@@ -80,9 +136,10 @@ class Offloader {
       result = make_buffer(tensor->name, meaning.symbol->dtype, size, Space::Output);
     };
     const Shape extents = extents_of(match.axes);
-    const Storage storage{evaluate_, meaning.memory || match.tile == extents ? &buffers_ : nullptr,
+    const Storage storage{evaluate_,
+                          match.is_pipelined || match.tile == extents ? &buffers_ : nullptr,
                           tensor->name + '.'};
-    if (match.writes_target && !meaning.memory) {
+    if (match.writes_target && !match.is_pipelined) {
       allocate(tensor->size());
       const Index& target = choice.problem.target;
       return {call_tiles(match, {{result, substitute(target, match.to_axes)}}, storage), target};
@@ -93,23 +150,25 @@ class Offloader {
     const int64_t size = element_count(stored_shape(meaning, shape));
     const int64_t pitch = match.outer.empty() ? size : round_up(size, unit);
     allocate(pitch * match.repeats());
-    const Index offset = flatten(as_indices(match.outer), extents_of(match.outer)) * pitch +
-                         stored_offset(meaning, as_indices(match.axes), shape);
-    return {meaning.memory
-                ? call_through_scratchpad(match, result, storage)
+    const Index start = flatten(as_indices(match.outer), extents_of(match.outer)) * pitch;
+    const Index offset = start + stored_offset(meaning, as_indices(match.axes), shape);
+    if (match.is_pipelined) homes = find_homes(match, {result, start}, storage);
+    return {match.is_pipelined
+                ? call_through_scratchpad(match, homes)
                 : call_tiles(match, {.address = {result, offset}, .is_laid_out = true}, storage),
             substitute(offset, pair_up(match.axes, match.from_vars))};
   }
 
   void replace(const Choice& choice) {
-    const auto& [chain, part, value, ops, is_output] = choice.candidate;
+    const auto& [chain, part, value, ops, is_output, addend, is_stand_in] = choice.candidate;
     const Tensor& last = chain.back();
     Buffer result;
-    const auto [body, offset] = build_calls(choice, result);
+    Homes homes;
+    const auto [body, offset] = build_calls(choice, result, homes);
     const Index position = substitute(offset, choice.to_tensor);
     const bool is_in_order =
         result->size == last->size() && position == flatten(as_indices(last->axes), last->shape);
-    const bool is_whole = part == last->body;
+    const bool is_whole = part == last->body && !addend;
 
     TensorNode node{.kind = TensorKind::Extern,
                     .name = last->name,
@@ -131,8 +190,13 @@ class Offloader {
     const Tensor called = make_tensor(std::move(node));
 
     const Expr element = read(called, is_in_order ? as_indices(last->axes) : std::vector{position});
+    if (choice.match.primitive->has_memory()) layers_[called->kernel.get()] = {choice.match, homes};
+    checks_.push_back({chain[0]->id, choice.match.primitive->name + ':' + layer_name(chain),
+                       compute(last->name, last->axes, element),
+                       compute(last->name, last->axes, is_stand_in ? part : value)});
     if (!is_whole) {
-      replacements_[last] = with_body(last, replaced(last->body, part, element));
+      replacements_[last] =
+          with_body(last, replaced(last->body, part, addend ? element + addend : element));
     } else {
       replacements_[last] =
           is_in_order ? called : compute(last->name, last->axes, element, {"layout"});
@@ -157,9 +221,12 @@ class Offloader {
 
   const Accelerator& accelerator_;
   const Evaluator& evaluate_;
+  bool unfolds_;
   Candidates candidates_;
   GraphBuffers buffers_;
   std::unordered_map<Tensor, Tensor> replacements_, rebuilt_;
+  std::unordered_map<const Kernel*, DeviceLayer> layers_;
+  std::vector<Check> checks_;
   Offloaded result_;
 };
 
@@ -167,8 +234,22 @@ class Offloader {
 }  // namespace accelerator
 
 Offloaded offload(const Graph& graph, const accelerator::Accelerator& accelerator,
-                  const Evaluator& evaluate, bool folds_scales) {
-  return accelerator::Offloader(graph, accelerator, evaluate, folds_scales).run(graph);
+                  const Evaluator& evaluate, const OffloadOptions& options) {
+  accelerator::Offloader offloader(graph, accelerator, evaluate, options);
+  Offloaded result = offloader.run(graph);
+  result.graph = join_layers(result.graph, offloader.layers(), result.scratchpad);
+  return result;
+}
+
+Graph calls_and_meanings(const Graph& graph, const accelerator::Accelerator& accelerator,
+                         const Evaluator& evaluate, const OffloadOptions& options) {
+  accelerator::Offloader offloader(graph, accelerator, evaluate, options);
+  Graph result = offloader.run(graph).graph;
+  const std::vector<Output> checks = offloader.checks();
+  const auto state = result.outputs.erase(result.outputs.begin(),
+                                          result.outputs.end() - std::ssize(graph.initial_state));
+  result.outputs.insert(state, checks.begin(), checks.end());
+  return result;
 }
 
 }  // namespace plait

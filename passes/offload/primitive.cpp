@@ -54,6 +54,7 @@ void check_body(const Primitive& primitive, const Operand& operand) {
     }
   }
   for (const Expr& element : find_all(operand.body, ExprKind::Read)) {
+    if (primitive.operand_of(element).role == Role::Table) continue;
     for (const Index& index : element->indices) {
       if (find_all(value_of(index), ExprKind::Read).empty()) continue;
       fail(ErrorKind::Value, "function subscripts '{}' with an operand, expected axes and sizes",
@@ -145,7 +146,8 @@ bool covers_once(std::vector<Digit> digits, size_t axis) {
 
 Operand::Operand(Role role, const std::string& name, DType dtype, std::vector<Expr> shape)
     : role(role),
-      symbol(placeholder(name, dtype, Shape(shape.size(), 2))),
+      symbol(
+          placeholder(name, dtype, Shape(shape.size(), role == Role::Table ? kTableEntries : 2))),
       shape(std::move(shape)) {
   for (size_t axis = 0; axis < this->shape.size(); ++axis) layout.push_back({axis});
 }
@@ -244,6 +246,7 @@ void Primitive::set_result(Operand operand, const Expr& continues) {
   });
   for (const Expr& element : find_all(meaning, ExprKind::Read)) {
     Operand& source = *std::ranges::find(operands, element->tensor, &Operand::symbol);
+    if (source.role == Role::Table) continue;
     if (!source.subscripts.empty()) {
       fail(ErrorKind::Value, "function reads '{}' at two lists of subscripts, expected one",
            source.name());
@@ -267,8 +270,10 @@ void Primitive::add_limit(const Expr& condition, std::string reason) {
   limits.push_back({condition, std::move(reason)});
 }
 
-void Primitive::set_call(std::string statements, std::vector<std::string> names) {
+void Primitive::set_call(std::string statements, std::vector<std::string> names,
+                         std::string finish) {
   call = std::move(statements);
+  wait = std::move(finish);
   passed = std::move(names);
 }
 
@@ -282,6 +287,10 @@ const Operand& Primitive::operand_of(const Expr& element) const {
 
 bool Primitive::passes(const Operand& operand) const {
   return std::ranges::count(passed, operand.name()) > 0;
+}
+
+bool Primitive::has_memory() const {
+  return std::ranges::any_of(operands, [](const Operand& operand) { return !!operand.memory; });
 }
 
 bool Primitive::is_in_window(size_t axis) const {

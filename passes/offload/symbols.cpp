@@ -8,6 +8,7 @@
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
 #include "plait/ir/text.h"
+#include "plait/ops/rescale.h"
 
 namespace plait::accelerator {
 namespace {
@@ -53,6 +54,23 @@ Expr requantize(const Expr& value, const Expr& multiplier, const Expr& shift) {
   const Expr half = apply(Op::ShiftRight, apply(Op::ShiftLeft, number(1), right), number(1));
   const Expr lean = apply(Op::And, apply(Op::Less, high, number(0)), apply(Op::Less, shift, zero));
   return cast(DType::Int32, apply(Op::ShiftRight, high + half - wide(lean), right));
+}
+
+Expr softmax_stand_in(const Expr& element, const Var& axis, const Expr& multiplier,
+                      const Expr& shift) {
+  constexpr int64_t kMark = 0x50F7A3C5;
+  if (element->dtype != DType::Int8)
+    fail(ErrorKind::Type, "quantized_softmax: received {}, expected int8", name_of(element->dtype));
+  const Expr row = reduce(
+      Op::Add, {axis}, apply(Op::Xor, cast(DType::Int32, element), ops::quantized::int32(kMark)));
+  return cast(DType::Int8, apply(Op::Xor, apply(Op::Xor, row, multiplier), shift));
+}
+
+Expr look_up(const Tensor& table, const Expr& byte) {
+  if (byte->dtype != DType::Int8 && byte->dtype != DType::UInt8)
+    fail(ErrorKind::Type, "table '{}': received {}, expected int8 or uint8", table->name,
+         name_of(byte->dtype));
+  return ops::quantized::look_up(table, byte);
 }
 
 Expr value_of(const Index& subscript) {

@@ -7,6 +7,8 @@
 
 namespace plait::accelerator {
 
+inline constexpr int64_t kTableEntries = 256;
+
 /// A subscript of an operand, as an int64 expression.
 Expr value_of(const Index& subscript);
 

@@ -25,13 +25,15 @@ Stmt tensorize(const InnerLoops& loops, const accelerator::Accelerator& accelera
     fail(ErrorKind::Value, "the accelerator has no such primitive, only {}",
          fmt::join(names, ", "));
   }
-  if (found->result().memory) {
+  if (found->has_memory()) {
     fail(ErrorKind::Unsupported,
          "the primitive has its own memory, so its tiles are planned, not scheduled");
   }
   const auto& [axes, target, value, is_ordered, scopes, tensor, domain] = loops.nest;
   try {
     const Match matched = match(*found, {axes, target.offset, value, std::identity{}});
+    if (matched.is_pipelined)
+      miss(Progress::Limits, "its loops are beyond the primitive's limits; split them first");
     Destination destination{.address = {target.buffer, substitute(target.offset, matched.to_axes)},
                             .continues = loops.continues};
     for (const Index& guard : loops.guards)

@@ -17,8 +17,6 @@
 namespace plait::accelerator {
 namespace {
 
-// Starting a step costs about as much as moving this many bytes.
-constexpr int64_t kStepBytes = 256;
 constexpr size_t kMaxTiles = 400000;
 // Only so many of the cheapest are held against limits that join several sizes.
 constexpr size_t kMaxTried = 2000;
@@ -38,36 +36,19 @@ void check_limits(const Match& match, const Substitution& sizes) {
   for (const Limit& limit : match.primitive->limits) check_limit(match, limit, sizes);
 }
 
-bool can_cut(const Match& match, size_t axis) {
-  const Primitive& primitive = *match.primitive;
-  const bool adds_up = match.is_bare && primitive.accumulates != literal(DType::Bool, 0);
-  if (!own_size(match, primitive.axes[axis].extent)) return false;
-  if (axis >= match.rank()) return adds_up && !primitive.is_in_window(axis);
-  for (const Operand& operand : primitive.operands) {
-    for (size_t i = 0; i < operand.subscripts.size(); ++i) {
-      const Subscript& subscript = operand.subscripts[i];
-      if (subscript.plain || subscript.axis != axis) continue;
-      const Window& window = match.operands.at(operand.symbol).windows[i];
-      // No tile may lie wholly in the padding.
-      const bool has_rows =
-          window.padding < reach_of(match, subscript, window) &&
-          ((match.axes[axis].extent() - 1) * window.stride) - window.padding < window.extent;
-      if (!has_rows || !own_size(match, operand.shape[i]) ||
-          (window.padding != 0 && !own_size(match, -subscript.offset))) {
-        return false;
-      }
-    }
-  }
-  return true;
-}
-
-// Largest first: the whole, powers of two, and three times those.
+// Largest first: the whole, powers of two of blocks, and three times those.
 std::vector<int64_t> lengths_along(const Match& match, size_t axis) {
-  if (const std::optional<int64_t> fixed = match.primitive->fixed_extent(axis)) return {*fixed};
   const int64_t whole = match.axes[axis].extent();
+  const int64_t block = block_along(match, axis);
+  if (const std::optional<int64_t> fixed = match.primitive->fixed_extent(axis)) {
+    if (*fixed < whole && *fixed % block != 0)
+      miss(Progress::Limits, "a tile of {} along '{}' is not whole blocks of {}", *fixed,
+           match.axes[axis].name(), block);
+    return {*fixed};
+  }
   if (!can_cut(match, axis)) return {whole};
   std::vector<int64_t> lengths{whole};
-  for (int64_t power = 1; power < whole; power *= 2) {
+  for (int64_t power = block; power < whole; power *= 2) {
     lengths.push_back(power);
     if (3 * power < whole) lengths.push_back(3 * power);
   }
@@ -90,17 +71,6 @@ std::vector<int64_t> lengths_along(const Match& match, size_t axis) {
   });
   if (lengths.empty()) throw Miss(refusal.get());
   return lengths;
-}
-
-int64_t traffic_of(const Match& match, const Shape& tile) {
-  const Shape counts = count_tiles(match, tile);
-  const int64_t steps = element_count(counts);
-  int64_t bytes = steps * kStepBytes;
-  for (const Operand& operand : match.primitive->operands) {
-    if (!operand.memory) continue;
-    bytes += steps / period_of(match, operand, counts) * tile_bytes(match, operand, tile);
-  }
-  return bytes;
 }
 
 // Tiles differ only at the ends of each axis.
@@ -135,11 +105,15 @@ Shape choose_scratchpad_tile(const Match& match) {
   }
   std::multimap<int64_t, const Shape*> by_traffic;
   for (const Shape& tile : tiles) {
-    if (assign_slots(match, tile)) by_traffic.emplace(traffic_of(match, tile), &tile);
+    if (assign_slots(match, tile)) by_traffic.emplace(traffic_of(match, tile).cost(), &tile);
     if (by_traffic.size() > kMaxTried) by_traffic.erase(std::prev(by_traffic.end()));
   }
   if (by_traffic.empty()) {
-    const Memory& memory = *match.primitive->result().memory;
+    const auto held = std::ranges::find_if(match.primitive->operands,
+                                           [](const Operand& operand) { return !!operand.memory; });
+    if (held == match.primitive->operands.end())
+      miss(Progress::Limits, "no part of it lies in one piece");
+    const Memory& memory = *held->memory;
     miss(Progress::Limits, "even its smallest tile, {}, does not fit the memory '{}' of {} bytes",
          fmt::join(tiles.back(), " x "), memory.name, memory.bytes);
   }
@@ -155,7 +129,78 @@ Shape choose_scratchpad_tile(const Match& match) {
   throw Miss(furthest.get());
 }
 
+// With few parts, and as even as they can be. Tiles that overhang are filled out with zeros.
+std::vector<int64_t> even_lengths(const Match& match, size_t axis) {
+  constexpr int64_t kFewParts = 8;
+  const Primitive& primitive = *match.primitive;
+  std::vector<int64_t> lengths{match.tile[axis]};
+  const auto is_limited = [&](const Limit& limit) {
+    return depends_on(limit.condition, own_size(match, primitive.axes[axis].extent));
+  };
+  if (!own_size(match, primitive.axes[axis].extent) || primitive.is_in_window(axis) ||
+      (axis >= match.rank() && !match.is_bare) ||
+      std::ranges::none_of(primitive.limits, is_limited))
+    return lengths;
+  for (int64_t parts = 2; parts <= kFewParts; ++parts)
+    lengths.push_back(ceil_div(lengths[0], parts));
+  for (int64_t power = 1; power < lengths[0]; power *= 2) lengths.push_back(power);
+  return lengths;
+}
+
+// Gives all the tiles the same sizes, as if the primitive's extents were fixed.
+bool cut_to_limits(Match& match) {
+  std::vector<Shape> tiles{{}};
+  for (size_t axis = 0; axis < match.axes.size(); ++axis) {
+    std::vector<Shape> longer;
+    for (const int64_t length : even_lengths(match, axis)) {
+      for (const Shape& tile : tiles) longer.emplace_back(tile).push_back(length);
+    }
+    if (longer.size() > kMaxTiles) return false;
+    tiles = std::move(longer);
+  }
+  std::ranges::stable_sort(tiles, {}, [&](const Shape& tile) {
+    return std::pair(element_count(count_tiles(match, tile)), element_count(tile));
+  });
+  for (const Shape& tile : tiles) {
+    Substitution sizes = match.sizes;
+    for (size_t axis = 0; axis < tile.size(); ++axis) {
+      if (tile[axis] == match.tile[axis]) continue;
+      const Var size = own_size(match, match.primitive->axes[axis].extent);
+      std::ranges::find(sizes, size, &Substitution::value_type::first)->second = tile[axis];
+    }
+    if (!is_within_limits(match, sizes)) continue;
+    for (size_t axis = match.rank(); axis < tile.size(); ++axis) {
+      if (match.axes[axis].extent() % tile[axis] != 0) require_neutral_zeros(match, axis);
+    }
+    match.tile = tile;
+    match.sizes = sizes;
+    match.writes_target = true;
+    return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+Traffic traffic_of(const Match& match, const Shape& tile) {
+  const Shape counts = count_tiles(match, tile);
+  Traffic traffic{.calls = element_count(counts)};
+  for (const Operand& operand : match.primitive->operands) {
+    if (!operand.memory || !has_address(match, operand) || operand.role == Role::Workspace)
+      continue;
+    const Shape part = tile_shape(match, operand, tile);
+    traffic.move(part, tile_shape(match, operand, extents_of(match.axes)), operand.symbol->dtype,
+                 traffic.calls / period_of(match, operand, counts));
+    traffic.exposed_bytes += element_count(part) * byte_size(operand.symbol->dtype);
+  }
+  return traffic;
+}
+
+bool is_within_limits(const Match& match, const Substitution& sizes) {
+  return std::ranges::all_of(match.primitive->limits, [&](const Limit& limit) {
+    return match.evaluate(limit.condition, sizes) == literal(DType::Bool, 1);
+  });
+}
 
 void require_neutral_zeros(const Match& match, size_t axis) {
   const Primitive& primitive = *match.primitive;
@@ -175,10 +220,10 @@ void require_neutral_zeros(const Match& match, size_t axis) {
        match.axes[axis].name());
 }
 
-Shape choose_tile(const Match& match) {
+void choose_tile(Match& match) {
   const Primitive& primitive = *match.primitive;
-  const bool has_memory = primitive.result().memory != nullptr;
-  Shape tile;
+  const bool has_memory = primitive.has_memory();
+  Shape& tile = match.tile;
   for (size_t axis = 0; axis < match.axes.size(); ++axis) {
     const int64_t whole = match.axes[axis].extent();
     tile.push_back(primitive.fixed_extent(axis).value_or(whole));
@@ -192,9 +237,20 @@ Shape choose_tile(const Match& match) {
     }
     if (whole % tile.back() != 0) require_neutral_zeros(match, axis);
   }
-  if (has_memory) return choose_scratchpad_tile(match);
-  check_limits(match, match.sizes);
-  return tile;
+  if (!has_memory && (is_within_limits(match, match.sizes) || cut_to_limits(match))) return;
+  // Only tiles with sizes of their own can cut a window.
+  match.is_pipelined = true;
+  try {
+    for (size_t axis = match.rank(); axis < tile.size(); ++axis) {
+      if (match.axes[axis].extent() > tile[axis] &&
+          primitive.accumulates == literal(DType::Bool, 0))
+        miss(Progress::Limits, "it does not accumulate");
+    }
+    tile = choose_scratchpad_tile(match);
+  } catch (const Miss&) {
+    if (!has_memory) check_limits(match, match.sizes);
+    throw;
+  }
 }
 
 }  // namespace plait::accelerator

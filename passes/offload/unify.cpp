@@ -67,6 +67,8 @@ std::vector<Expr> spellings(const Expr& expr, Op wanted) {
   const bool is_other_sign =
       (wanted == Op::Add && expr->op == Op::Sub) || (wanted == Op::Sub && expr->op == Op::Add);
   if (is_other_sign && is_constant(right)) return {apply(wanted, left, -right)};
+  if (wanted == Op::Mul && has_literal(expr, Op::ShiftLeft))
+    return {left * apply(Op::ShiftLeft, literal(expr->dtype, 1), right)};
   const bool is_clamp = (expr->op == Op::Max && is_apply(left, Op::Min)) ||
                         (expr->op == Op::Min && is_apply(left, Op::Max));
   if (!is_clamp || left->op != wanted) return {expr};
@@ -146,6 +148,10 @@ class Unifier {
       reason_ = fmt::format("it has {}{}, where the primitive has {}{}",
                             table_of(expr) != nullptr ? "the table " : "", describe(expr),
                             is_scalar ? "the one number " : "", describe(meaning));
+      if (is_scalar && table_of(expr) != nullptr)
+        reason_ +=
+            "; make that an operand with a value for each channel, or quantize for the whole "
+            "tensor";
     }
     return {};
   }
@@ -195,6 +201,8 @@ class Unifier {
   }
 
   States bind(const Expr& element, const Expr& expr, State state) {
+    if (primitive_.operand_of(element).role == Role::Table)
+      return bind_table(element, expr, std::move(state));
     Expr value = expr;
     if (primitive_.operand_of(element).role == Role::Scalar) {
       value = uniform_value(expr);
@@ -205,6 +213,17 @@ class Unifier {
     if (!value || value->dtype != element->dtype) return differ(element, expr, state);
     state.reading.values[element->tensor] = value;
     return {std::move(state)};
+  }
+
+  States bind_table(const Expr& entry, const Expr& expr, State state) {
+    const bool is_table = expr->tensor && expr->tensor->kind == TensorKind::Constant &&
+                          expr->tensor->shape == Shape{kTableEntries} &&
+                          expr->dtype == entry->dtype && expr->indices[0].is_checked() &&
+                          expr->indices[0].terms().size() == 1 &&
+                          expr->indices[0] == to_index(value_of(expr->indices[0]), kTableEntries);
+    if (!is_table) return differ(entry, expr, state);
+    state.reading.values[entry->tensor] = read(expr->tensor, {0});
+    return unify(value_of(entry->indices[0]), value_of(expr->indices[0]), std::move(state));
   }
 
   States equate(const Expr& number, const Expr& expr, State state) {
@@ -285,8 +304,10 @@ class Unifier {
       if (!holds(padding.inside, element)) continue;
       if (!operand.padding) {
         if (reason.empty() && !is_constant(element)) {
-          reason = fmt::format("it is padded, and the primitive's '{}' takes no padding",
-                               operand.name());
+          reason = fmt::format(
+              "it is padded, and the primitive's '{}' takes no padding; give that `padding=` if "
+              "the function can pad",
+              operand.name());
         }
         continue;
       }

@@ -82,7 +82,7 @@ class Converter {
     if (std::optional<FixedPoint> layer = as_layer(axes)) return layer;
     const std::optional<Table> bias = tabulate(form_.bias, form_.bias->vars);
     const Expr value = bias ? as_weighted_sum(*bias) : Expr();
-    return value ? std::optional(FixedPoint{value}) : std::nullopt;
+    return value && bias ? std::optional(FixedPoint{value, general_tag(*bias)}) : std::nullopt;
   }
 
  private:
@@ -121,6 +121,44 @@ class Converter {
     const Expr biased = sum + bias->rounded("bias", DType::Int32);
     return FixedPoint{saturate(rescale(biased, scalings, channel, result_), result_),
                       requantization_tag(scalings, axis, result_)};
+  }
+
+  // A sum, a product or a mean in the terms of TFLite's, which accelerators offer.
+  std::optional<Tag> general_tag(const Table& bias) const {
+    using quantized::Formula;
+    constexpr int kSumBits = 20;
+    const auto is_plain = [](const Table& table) {
+      return table.values.size() == 1 && table.values[0] > 0 && table.values[0] < 256;
+    };
+    if (bias.values.size() > 1 || factors_.size() > 2 || !std::ranges::all_of(factors_, is_plain))
+      return std::nullopt;
+    const auto tag = [&](Formula kind, const std::vector<int64_t>& numbers, double factor) {
+      return with_formula({"requantize"}, kind, numbers, quantized::Multiplier::nearest("", factor),
+                          result_);
+    };
+    const Expr& first = form_.terms[0].integer;
+    const double factor = factors_[0].values[0];
+    std::vector<Expr> inputs{first, form_.terms.back().integer};
+    if (factors_.size() == 1 && !is_apply(first, Op::Mul)) {
+      const double addend = std::nearbyint(bias.values[0] / factor);
+      if (!first->tensor || std::abs(addend) > 0x1p24) return std::nullopt;
+      return tag(Formula::Mean, {std::llround(addend)}, factor);
+    }
+    if (factors_.size() == 1) inputs = first->operands;
+    std::vector<int64_t> zero_points;
+    for (const Expr& input : inputs) {
+      const std::optional<ShiftedInput> shifted = match_shifted_input(input);
+      if (!shifted || shifted->zero_point->kind != ExprKind::Literal) return std::nullopt;
+      zero_points.push_back(shifted->zero_point->value.as_int());
+    }
+    if (factors_.size() == 1) return tag(Formula::Product, zero_points, factor);
+    const double twice_most = 2 * std::max(factor, factors_[1].values[0]);
+    std::vector<int64_t> numbers{kSumBits};
+    for (size_t i = 0; i < factors_.size(); ++i) {
+      const auto by = quantized::Multiplier::nearest("", factors_[i].values[0] / twice_most);
+      numbers.insert(numbers.end(), {zero_points[i], by.fraction, by.exponent});
+    }
+    return tag(Formula::Sum, numbers, std::ldexp(twice_most, -kSumBits));
   }
 
   // Turns `bias` from steps of the result into units of the sum.

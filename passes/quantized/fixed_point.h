@@ -10,7 +10,7 @@ namespace plait {
 
 struct FixedPoint {
   Expr value;
-  /// Set if it rescales a layer's sums as TFLite does, which is what accelerators offer.
+  /// Set if TFLite has a formula for it, which is what accelerators offer.
   std::optional<Tag> tag;
 };
 

@@ -22,6 +22,7 @@ void bind_operands(py::module_& module) {
   py::enum_<Role>(module, "Role")
       .value("scalar", Role::Scalar)
       .value("tensor", Role::Tensor)
+      .value("table", Role::Table)
       .value("precomputed", Role::Precomputed)
       .value("workspace", Role::Workspace)
       .value("result", Role::Result);
@@ -59,6 +60,9 @@ void bind_accelerator(py::module_& parent) {
   py::module_ module = parent.def_submodule("accelerator");
   module.def("symbol", &symbol);
   module.def("requantize", &requantize);
+  module.def("look_up", &look_up);
+  module.def("softmax_stand_in", &softmax_stand_in);
+  module.def("divide", [](const Expr& left, const Expr& right) { return left / right; });
   bind_operands(module);
   py::class_<Primitive>(module, "Primitive")
       .def(py::init([](const std::string& name) { return Primitive{.name = name}; }))

@@ -69,6 +69,13 @@ py::list describe_buffers(const Explanation& explanation) {
   return buffers;
 }
 
+py::list describe_scratchpad(const Plan& plan) {
+  py::list uses;
+  for (const auto& [memory, tensor, offset, bytes, first, last] : plan.scratchpad)
+    uses.append(py::make_tuple(memory, tensor, offset, bytes, first, last));
+  return uses;
+}
+
 py::dict explain_unlocked(const Graph& graph, const Options& options) {
   using namespace py::literals;
   const Explanation explanation = [&] {
@@ -82,6 +89,7 @@ py::dict explain_unlocked(const Graph& graph, const Options& options) {
       "cpu"_a = explanation.cpu, "threads"_a = explanation.threads,
       "steps"_a = describe_steps(explanation), "listings"_a = explanation.listings,
       "output_sources"_a = explanation.output_sources, "copy_steps"_a = explanation.copy_steps,
+      "scratchpad"_a = describe_scratchpad(explanation.plan),
       "buffers"_a = describe_buffers(explanation), "carried_bytes"_a = explanation.carried_bytes);
 }
 
@@ -89,6 +97,7 @@ py::dict explain_unlocked(const Graph& graph, const Options& options) {
 
 void bind_explain(py::module_& module) {
   module.def("plan", &plan_unlocked).def("outline", &outline).def("explain", &explain_unlocked);
+  module.def("with_checked_calls", &with_checked_calls, py::call_guard<Interruptible>());
 }
 
 }  // namespace plait::python

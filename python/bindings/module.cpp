@@ -64,6 +64,7 @@ py::dict describe(const Report& report) {
                   "arena_bytes"_a = report.arena_bytes, "weight_bytes"_a = report.weight_bytes,
                   "macs"_a = report.macs, "offloaded_macs"_a = report.offloaded_macs);
   if (!report.near_misses) return result;
+  result["dma_bytes"] = report.dma_bytes;
   py::list misses;
   for (const auto& [tensor, op, primitive, reason] : *report.near_misses) {
     misses.append(

@@ -20,6 +20,7 @@ struct Plan {
   std::vector<Intermediate> intermediates;  // None for a runtime's stub.
   std::string schedule;
   std::optional<FirmwareEstimate> firmware;  // For a chip that has timings.
+  std::vector<ScratchpadUse> scratchpad;
 };
 Plan plan(const Graph& graph, const Options& options);
 

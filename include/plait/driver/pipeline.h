@@ -24,11 +24,15 @@ struct Compilation {
   std::vector<Packing> packings;
   std::string schedule;  // Every kernel's and nest's, as text that parse_schedules takes.
   int64_t offloaded_macs = 0;
+  ScratchpadPlan scratchpad;
   std::optional<std::vector<NearMiss>> near_misses;  // None if there is no accelerator.
 };
 
 /// The graph that the passes take: any sizes have the options' bounds.
 Graph with_bounds(const Graph& graph, const Options& options);
+
+/// See calls_and_meanings. The result needs no accelerator among its own options.
+Graph with_checked_calls(const Graph& source, const Options& options);
 
 /// Every pass, from such a graph to a program that a generator can emit.
 Compilation run_pipeline(const Graph& source, const Options& options,

@@ -34,6 +34,7 @@ struct Report {
   /// Multiply-accumulates in the graph as it was given, padding taps included.
   int64_t macs = 0;
   int64_t offloaded_macs = 0;
+  int64_t dma_bytes = 0;                             // To and from an accelerator's own memories.
   std::optional<std::vector<NearMiss>> near_misses;  // None with no accelerator or runtime.
 };
 

@@ -35,6 +35,8 @@ struct ExternFunctionNode {
   std::vector<Parameter> parameters;
   std::string body;
   std::shared_ptr<const Device> device;  // Null for one that Plait wrote.
+  /// Whether it only waits for work that an earlier call started.
+  bool finishes = false;
 };
 using ExternFunction = std::shared_ptr<const ExternFunctionNode>;
 

@@ -16,6 +16,9 @@ namespace plait::ops::quantized {
 /// How many values a byte has.
 inline constexpr int kValues = 256;
 
+Expr int32(int64_t value);
+Tensor table(std::string name, DType dtype, const std::vector<int64_t>& values);
+
 /// The real number `fraction * 2^(exponent - 31)`.
 struct Multiplier {
   /// What is below 2^-32 becomes 0. Throws Error for what is negative or too large.
@@ -58,5 +61,16 @@ Tag requantization_tag(const std::vector<Scaling>& scalings, size_t axis, const 
 
 /// The entry of a table of kValues for the low byte of `position`.
 Expr look_up(const Tensor& table, const Expr& position);
+
+/// An attribute that keeps the numbers of TFLite's general formula, for accelerators: the kind, its
+/// own numbers, then the result's multiplier, shift, zero point and range.
+inline constexpr const char* kFormula = "formula";
+enum class Formula : uint8_t {
+  Sum,      // The bits of the left shift, then each operand's zero point, multiplier and shift.
+  Product,  // Each operand's zero point.
+  Mean,     // What is added to the sum.
+};
+Tag with_formula(Tag tag, Formula kind, std::vector<int64_t> numbers, const Multiplier& by,
+                 const Result& result);
 
 }  // namespace plait::ops::quantized

@@ -20,6 +20,15 @@ Var symbol(std::string name);
 /// TFLite's `value * multiplier * 2^(shift - 31)`, on int32.
 Expr requantize(const Expr& value, const Expr& multiplier, const Expr& shift);
 
+/// TFLite's softmax of int8, whose row is `element` along `axis`. It has several reductions, and a
+/// meaning only one. So this is an expression that no model has, which only such a softmax is
+/// offered as.
+Expr softmax_stand_in(const Expr& element, const Var& axis, const Expr& multiplier,
+                      const Expr& shift);
+
+/// The entry of `table` for the bits of a byte.
+Expr look_up(const Tensor& table, const Expr& byte);
+
 /// A scratchpad. The statements of its DMA use the parameters offset_, host_, rows_, row_bytes_,
 /// stride_ and host_stride_.
 struct Memory {
@@ -30,7 +39,8 @@ struct Memory {
   ExternFunction load_function, store_function, wait_function;
 };
 
-enum class Role : uint8_t { Scalar, Tensor, Precomputed, Workspace, Result };
+/// A Table is a constant of 256 entries, which a byte picks among.
+enum class Role : uint8_t { Scalar, Tensor, Table, Precomputed, Workspace, Result };
 
 /// A stored axis: `axis / divisor % modulus`. The highest digit of an axis has no modulus, and its
 /// extent is rounded up to `multiple`.
@@ -89,12 +99,14 @@ struct Primitive {
   /// `continues` is a bool Literal or scalar: whether the reduction starts from the result.
   void set_result(Operand operand, const Expr& continues);
   void add_limit(const Expr& condition, std::string reason);
-  /// The statements have a parameter `name_` for each of `names`.
-  void set_call(std::string statements, std::vector<std::string> names);
+  /// The statements have a parameter `name_` for each of `names`. With `finish`, they only start
+  /// the work, and those wait for it.
+  void set_call(std::string statements, std::vector<std::string> names, std::string finish = "");
 
   const Operand& result() const;
   const Operand& operand_of(const Expr& element) const;
   bool passes(const Operand& operand) const;
+  bool has_memory() const;
   bool is_in_window(size_t axis) const;
   /// The extent of an axis that is a number, and so can be tiled.
   std::optional<int64_t> fixed_extent(size_t axis) const;
@@ -106,9 +118,9 @@ struct Primitive {
   std::vector<Limit> limits;
   std::vector<Axis> axes;  // The result's, then those of its reduction.
   Expr accumulates;
-  std::string call;
+  std::string call, wait;
   std::vector<std::string> passed;
-  ExternFunction function;  // Set by make_accelerator.
+  ExternFunction function, wait_function;  // Set by make_accelerator. The second may be null.
 };
 
 struct Accelerator {

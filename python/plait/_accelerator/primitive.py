@@ -39,6 +39,18 @@ class Operand:
     __iter__ = None
 
 
+class Table:
+    """Constants that a byte picks among."""
+
+    def __init__(self, symbol: _core.Tensor, /) -> None:
+        self._symbol = symbol
+
+    def __getitem__(self, byte: Expr) -> Expr:
+        return Expr(native.look_up(self._symbol, *expr_nodes(f"table {self._symbol.name!r}", byte)))
+
+    __iter__ = None
+
+
 class Primitive:
     """A C function whose meaning is a tensor expression over symbolic sizes.
 
@@ -107,6 +119,21 @@ class Primitive:
         self._add(op, operand)
         return Operand(operand.symbol)
 
+    def table(
+        self, name: str, dtype: npt.DTypeLike, *, align: int | None = None, memory: Memory | None = None
+    ) -> Table:
+        """256 constants, of which `table[x]` is the one for the bits of the int8 or uint8 `x`.
+
+        It matches any quantized function of one byte, such as a tanh.
+        """
+        op = self._op("table", name)
+        operand = native.Operand(
+            native.Role.table, self._declare(op, name), check.dtype(op, dtype), _shape(op, [256])
+        )
+        self._place(op, operand, align=align, memory=memory)
+        self._add(op, operand)
+        return Table(operand.symbol)
+
     def reduce_axis(self, extent: Size, name: str = "k") -> Expr:
         """An axis over `range(extent)`, for `te.sum`, `te.max` and so on."""
         op = self._op("reduce_axis", name)
@@ -149,20 +176,21 @@ class Primitive:
         function: Callable[..., Value],
         *,
         align: int | None = None,
+        memory: Memory | None = None,
     ) -> None:
         """A tensor for the call that is worked out from constant operands while compiling."""
         op = self._op("precompute", name)
         operand = self._define(op, native.Role.precomputed, name, shape, function)
-        self._place(op, operand, align=align)
+        self._place(op, operand, align=align, memory=memory)
         self._add(op, operand)
 
-    def workspace(self, name: str, nbytes: Size, *, align: int | None = None) -> None:
-        """Bytes of the arena that the function may use during a call."""
+    def workspace(self, name: str, nbytes: Size, *, align: int | None = None, memory: Memory | None = None) -> None:
+        """Bytes of the arena, or of a memory, that the function may use during a call."""
         op = self._op("workspace", name)
         operand = native.Operand(
             native.Role.workspace, self._declare(op, name), "uint8", _shape(op, [nbytes])
         )
-        self._place(op, operand, align=align)
+        self._place(op, operand, align=align, memory=memory)
         self._add(op, operand)
 
     def limit(self, condition: Expr, reason: str = "") -> None:
@@ -174,11 +202,15 @@ class Primitive:
         with blaming(op):
             self._node.add_limit(condition._node, reason)
 
-    def call(self, statements: str) -> None:
-        """The C statements that make the call. `return 1;` among them fails the run."""
+    def call(self, statements: str, *, wait: str | None = None) -> None:
+        """The C statements that make the call. `return 1;` among them fails the run.
+
+        With `wait`, they only start the work, and those statements wait for it.
+        """
         op = self._op("call")
         text, used = fields.statements(op, statements, self._names)
-        self._node.set_call(text, [name for name in self._names if name in used])
+        finish = "" if wait is None else fields.statements(f"{op}: wait", wait, ())[0]
+        self._node.set_call(text, [name for name in self._names if name in used], finish)
 
     def _op(self, method: str, name: object = None) -> str:
         return f"primitive {self._name!r}: {method}" + ("" if name is None else f" {name!r}")
@@ -256,12 +288,3 @@ def _trace(op: str, what: str, function: object, rank: int) -> tuple[list[_core.
     with blaming(f"{op}: {what}"):
         axes = [native.symbol(name) for name in axis_names(function, rank)]
         return axes, function(*(Expr(axis.value) for axis in axes))
-
-
-def requantize(value: Value, multiplier: Value, shift: Value) -> Expr:
-    """`value * multiplier * 2**(shift - 31)`, all int32, with TFLite's two roundings.
-
-    It matches the rescaling of a TFLite convolution or dense layer, whose zero point and clamp
-    follow it: `te.minimum(te.maximum(requantize(...) + zero_point, low), high).astype("int8")`.
-    """
-    return Expr(native.requantize(*expr_nodes("requantize", value, multiplier, shift)))

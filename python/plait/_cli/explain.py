@@ -137,6 +137,8 @@ def _print_report(
     if has_device:
         share = report["offloaded_macs"] / max(report["macs"], 1)
         say(f"offloaded      {report['offloaded_macs']:,} ({share:.1%})")
+    if moved := report.get("dma_bytes"):
+        say(f"DMA            {moved:,} bytes")
 
 
 def _fill_in_defaults(arguments: Namespace) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from plait._cli.in_integers import InIntegers
 from plait._cli.job import Job, select_inputs
 from plait._cli.terminal import print_table, progress_bar, say
+from plait._cli.verify_calls import verify_calls
 from plait._comparison import TOLERANCE, Arrays, Reference, relative_error
 from plait._dtypes import is_float
 from plait._errors import Error
@@ -36,6 +37,8 @@ def verify(arguments: Namespace) -> None:
     job = Job(arguments)
     module = job.compile()
     inputs = job.inputs(module)
+    if job.accelerator:
+        verify_calls(job.graph(), job.accelerator, job.disabled, inputs)
     outputs = module.run(inputs)
     reference = _reference(os.fsdecode(arguments.model), arguments.signature)
     if job.steps:

@@ -59,6 +59,15 @@ class Buffer(NamedTuple):
         return max(region.last for region in self.regions)
 
 
+class ScratchpadUse(NamedTuple):
+    memory: str
+    tensor: str
+    offset: int
+    bytes: int
+    first: int
+    last: int
+
+
 class Copy(NamedTuple):
     kernel: int | None
     op: str
@@ -97,6 +106,9 @@ class Explanation:
         ]
 
         self.hues = {kernel.number: f"hue{kernel.number % _HUES}" for kernel in self.kernels}
+        self.scratchpad = list(starmap(ScratchpadUse, data["scratchpad"]))
+        held = dict.fromkeys(use.tensor for use in self.scratchpad)
+        self.scratchpad_hues = {tensor: f"hue{i % _HUES}" for i, tensor in enumerate(held)}
 
     def is_computed(self, position: int) -> bool:
         """Whether a tensor is an operator's result that is not known before the model runs."""

@@ -12,6 +12,7 @@ from plait._html.arena import ArenaPicture, lifetime
 from plait._html.drawing import draw
 from plait._html.explanation import Explanation, Kernel
 from plait._html.graphs import kernel_nodes, operator_nodes, type_of
+from plait._html.scratchpad import draw_scratchpad
 from plait._markup import Content, Markup, count, element, join, lines, name, table
 from plait._module import Port
 from plait._notebook import port_table
@@ -29,8 +30,10 @@ def render_page(explanation: Explanation, title: str, settings: Sequence[str]) -
         "Summary": _summary(explanation),
         "Fusion": _fusion(explanation),
         "Arena": _arena(explanation),
-        "Copies": _copies(explanation),
     }
+    if explanation.scratchpad:
+        sections["Scratchpad"] = _scratchpad(explanation)
+    sections["Copies"] = _copies(explanation)
     if explanation.report.get("near_misses"):
         sections["Near misses"] = _near_misses(explanation)
     sections["Kernels"] = _kernels(explanation)
@@ -85,6 +88,8 @@ def _summary(explanation: Explanation) -> Markup:
         figures["packed"] = format_bytes(report["packed_bytes"])
     if "near_misses" in report:
         figures["offloaded"] = f"{report['offloaded_macs'] / max(report['macs'], 1):.1%}"
+    if report.get("dma_bytes"):
+        figures["DMA"] = format_bytes(report["dma_bytes"])
     tiles = (element("div", element("dt", key), element("dd", figures[key])) for key in figures)
     roles = {"input": inputs, "output": outputs}
     ports = {role: {port[0]: Port(*port) for port in each} for role, each in roles.items()}
@@ -147,6 +152,23 @@ def _arena(explanation: Explanation) -> Markup:
     listed = element("summary", count(len(explanation.buffers), "buffer"))
     drawing = element("div", picture.draw(), class_="pane", tabindex=0)
     return join([note, drawing, element("details", listed, buffers)])
+
+
+def _scratchpad(explanation: Explanation) -> Markup:
+    uses = explanation.scratchpad
+    note = _note(
+        "Each tensor covers its addresses from the start of its load to the end of its store. "
+        "A layer that goes tile by tile on its own counts as one call."
+    )
+    figures = (
+        element(
+            "figure",
+            element("figcaption", name(memory)),
+            element("div", draw_scratchpad(memory, uses, explanation.scratchpad_hues), class_="pane", tabindex=0),
+        )
+        for memory in dict.fromkeys(use.memory for use in uses)
+    )
+    return join([note, *figures])
 
 
 def _copies(explanation: Explanation) -> Markup:

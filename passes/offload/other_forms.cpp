@@ -1,0 +1,174 @@
+#include "offload/other_forms.h"
+
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "analysis/subexpressions.h"
+#include "graph/constant_operands.h"
+#include "plait/ir/rewrite.h"
+#include "plait/ops/rescale.h"
+#include "quantized/shifted_input.h"
+
+namespace plait::accelerator {
+namespace {
+
+using ops::quantized::int32;
+
+struct Product {
+  Expr sum, input, weights;
+};
+
+std::optional<Product> match_product(const Expr& value) {
+  const Expr sum = find_reduction(value);
+  const std::optional<Operands> factors =
+      sum && sum->op == Op::Add ? split_constant(sum->operands[0], Op::Mul) : std::nullopt;
+  return factors ? std::optional(Product{sum, factors->varying, factors->constant}) : std::nullopt;
+}
+
+Expr padded_with_zero_point(const ShiftedInput& input) {
+  return if_then_else(input.conditions, input.element, input.narrow_zero_point());
+}
+
+bool fold_zero_point(Candidate& candidate, const Evaluator& evaluate) {
+  const std::optional<Product> product = match_product(candidate.value);
+  const auto input = product && is_integer(product->sum->dtype)
+                         ? match_shifted_input(product->input)
+                         : std::nullopt;
+  if (!product || !input || !input->is_shifted() || input->zero_point->kind != ExprKind::Literal)
+    return false;
+  const Expr& sum = product->sum;
+  const Expr raw = reduce(Op::Add, sum->axes,
+                          cast(sum->dtype, padded_with_zero_point(*input)) * product->weights);
+  const Expr total = reduce(Op::Add, sum->axes, product->weights * -input->zero_point);
+  const Array table = evaluate({.outputs = {{"bias", compute("bias", total->vars, total)}}})[0];
+  const Expr addend = read(constant("bias", table), as_indices(total->vars));
+  if (candidate.value == sum) {
+    candidate.value = raw;
+    candidate.addend = addend;
+    return true;
+  }
+  for (const Expr& node : find_all(candidate.value, ExprKind::Apply)) {
+    const std::optional<Operands> biased = split_constant(node, Op::Add);
+    if (!biased || biased->varying != sum) continue;
+    candidate.value = replaced(candidate.value, node, raw + (biased->constant + addend));
+    break;
+  }
+  candidate.value = replaced(candidate.value, sum, raw + addend);
+  return true;
+}
+
+bool unfold(Candidate& candidate) {
+  const std::optional<Product> product = match_product(candidate.value);
+  if (!product) return false;
+  const std::optional<ShiftedInput> input =
+      is_integer(product->sum->dtype) ? match_shifted_input(product->input) : std::nullopt;
+  const Expr element = input ? padded_with_zero_point(*input) : product->input;
+  const std::vector<Expr> reads = find_all(element, ExprKind::Read);
+  if (reads.size() != 1 || !is_view(element) || !element->sizes.empty() ||
+      is_depthwise(reads[0], product->weights))
+    return false;
+  // The terms go last, in the order that they lie in.
+  const Index offset = flatten(reads[0]->indices, reads[0]->tensor->shape);
+  std::vector<Var> axes = element->vars;
+  std::ranges::stable_sort(axes, {}, [&](const Var& axis) {
+    return std::pair(contains(product->sum->axes, axis),
+                     -std::abs(offset.stride(axis).value_or(INT32_MAX)));
+  });
+  Expr factor = read(compute(candidate.chain.back()->name + ".windows", axes, element, {"unfold"}),
+                     as_indices(axes));
+  if (input) factor = cast(product->sum->dtype, factor);
+  if (input && input->is_shifted()) factor = factor - input->zero_point;
+  candidate.value = replaced(candidate.value, product->sum,
+                             reduce(Op::Add, product->sum->axes, factor * product->weights));
+  return true;
+}
+
+// With `shift`, for a layer that make_signed has moved from uint8 to int8.
+Expr formula_of(const Tensor& tensor, const std::vector<Expr>& inputs, int64_t shift) {
+  const auto& attributes = tensor->tag.attributes;
+  const std::vector<int64_t>& numbers = attributes.at(ops::quantized::kFormula);
+  size_t next = 0;
+  const auto rescaled = [&](const Expr& value) {
+    const Expr multiplier = kept_number("multiplier", {numbers.at(next++)});
+    return requantize(value, multiplier, kept_number("shift", {numbers.at(next++)}));
+  };
+  const auto centred = [&](const Expr& input) {
+    return cast(DType::Int32, input) - int32(numbers.at(next++) - shift);
+  };
+  const auto kind = static_cast<ops::quantized::Formula>(numbers.at(next++));
+  Expr value;
+  if (kind == ops::quantized::Formula::Mean) {
+    value = inputs[0] + int32(numbers.at(next++));
+  } else if (kind == ops::quantized::Formula::Product) {
+    const Expr left = centred(inputs[0]);
+    value = left * centred(inputs.back());
+  } else {
+    const Expr bits = int32(numbers.at(next++));
+    const Expr left = rescaled(apply(Op::ShiftLeft, centred(inputs[0]), bits));
+    value = left + rescaled(apply(Op::ShiftLeft, centred(inputs.back()), bits));
+  }
+  value = rescaled(value);
+  for (const Op op : {Op::Add, Op::Max, Op::Min})
+    value = apply(op, value, int32(numbers.at(next++) - shift));
+  return cast(tensor->dtype, value);
+}
+
+}  // namespace
+
+Expr kept_number(const char* name, const std::vector<int64_t>& values, const Index& at) {
+  return read(ops::quantized::table(name, DType::Int32, values), {at});
+}
+
+std::vector<Candidate> without_zero_point(std::vector<Candidate> candidates,
+                                          const Evaluator& evaluate) {
+  std::vector<Candidate> folded;
+  for (Candidate& candidate : candidates) {
+    if (fold_zero_point(candidate, evaluate)) folded.push_back(std::move(candidate));
+  }
+  return folded;
+}
+
+std::vector<Candidate> unfolded(std::vector<Candidate> candidates) {
+  std::vector<Candidate> changed;
+  for (Candidate& candidate : candidates) {
+    if (unfold(candidate)) changed.push_back(std::move(candidate));
+  }
+  return changed;
+}
+
+Expr general_formula(const Tensor& tensor, const Evaluator& evaluate) {
+  const auto formula = tensor->tag.attributes.find(ops::quantized::kFormula);
+  if (formula == tensor->tag.attributes.end()) return {};
+  std::vector<Expr> inputs = find_all(tensor->body, ExprKind::Read);
+  const bool is_mean = formula->second.at(0) == static_cast<int64_t>(ops::quantized::Formula::Mean);
+  const auto suits = [&](const Expr& input) {
+    return is_mean ? input->dtype == DType::Int32 : byte_size(input->dtype) == 1;
+  };
+  if (inputs.size() != (is_mean ? 1 : 2) || !std::ranges::all_of(inputs, suits)) return {};
+
+  // Passes may have changed the body since it was tagged, so the formula is tried on every pair of
+  // bytes, or on as many sums.
+  const Var pair("pair", int64_t{1} << 16);
+  const auto at_each = [&](Expr value) {
+    const Expr last = is_mean ? index_value(Index(pair) - (pair.extent() / 2))
+                              : index_value(floor_div(pair, 256));
+    value = replaced(value, inputs.back(), cast(inputs.back()->dtype, last));
+    return cast(DType::Int32,
+                replaced(value, inputs[0], cast(inputs[0]->dtype, index_value(pair))));
+  };
+  const Expr expected = at_each(tensor->body);
+  if (expected->vars != VarSet{pair}) return {};
+  for (const int64_t shift : {0, 128}) {
+    for (const auto& order : {inputs, std::vector(inputs.rbegin(), inputs.rend())}) {
+      Expr general = formula_of(tensor, order, shift);
+      const Expr error = reduce(Op::Max, {pair}, apply(Op::Abs, at_each(general) - expected));
+      const Array most =
+          evaluate({.outputs = {{"error", compute("error", std::vector<Var>(), error)}}})[0];
+      // TFLite's results are exact, and those that came from floats keep their own tag.
+      if (most.get(0).as_int() <= (tensor->tag.op == "requantize" ? 1 : 0)) return general;
+    }
+  }
+  return {};
+}
+
+}  // namespace plait::accelerator

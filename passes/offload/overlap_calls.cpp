@@ -1,0 +1,78 @@
+// Puts the CPU's independent kernels between the start of a call and its wait.
+//
+//   a = cpu(x);  b = { start(x); wait() };  y = cpu(a, b)
+//   =>  start(x);  a = cpu(x);  wait();  y = cpu(a, b)
+//
+// The wait has the call's arguments too, which keeps their bytes from being used again until then.
+#include <algorithm>
+
+#include "analysis/access.h"
+#include "plait/passes/offload.h"
+
+namespace plait {
+namespace {
+
+bool ends_with_wait(const Kernel& kernel) {
+  if (kernel.body->kind != StmtKind::Block || kernel.body->children.empty()) return false;
+  const ExternFunction& last = kernel.body->children.back()->function;
+  return last && last->finishes;
+}
+
+// A kernel that failed would leave the device running.
+bool is_sure_cpu_work(const Kernel& kernel) {
+  bool is_sure = true;
+  visit(kernel.body, [&](const Stmt& stmt) {
+    is_sure &= !stmt->function && !stmt->index.is_checked() && !stmt->begin.is_checked() &&
+               !stmt->end.is_checked() &&
+               std::ranges::none_of(stmt->conditions, &Index::is_checked) &&
+               (!stmt->value || std::ranges::none_of(indices_in(stmt->value), &Index::is_checked));
+  });
+  return is_sure;
+}
+
+bool can_run_beside(const Program& program, const Call& work, const Call& device) {
+  const auto writes = [&](const Call& call, size_t i) {
+    return program.kernels[call.kernel].parameters[i]->space == Space::Output;
+  };
+  for (size_t i = 0; i < work.arguments.size(); ++i) {
+    for (size_t j = 0; j < device.arguments.size(); ++j) {
+      if (work.arguments[i].buffer == device.arguments[j].buffer &&
+          (writes(work, i) || writes(device, j)))
+        return false;
+    }
+  }
+  return is_sure_cpu_work(program.kernels[work.kernel]);
+}
+
+size_t add_part(Program& program, Kernel kernel, const char* suffix,
+                const std::vector<Stmt>& stmts) {
+  kernel.name += suffix + std::to_string(program.kernels.size());
+  kernel.body = block(stmts);
+  program.kernels.push_back(std::move(kernel));
+  return program.kernels.size() - 1;
+}
+
+}  // namespace
+
+Program overlap_calls(Program program) {
+  std::vector<Call>& calls = program.calls;
+  for (auto call = calls.begin(); call != calls.end(); ++call) {
+    const Kernel kernel = program.kernels[call->kernel];
+    if (!ends_with_wait(kernel)) continue;
+    const auto is_beside = [&](const Call& other) { return can_run_beside(program, other, *call); };
+    const auto first =
+        std::find_if_not(std::make_reverse_iterator(call), calls.rend(), is_beside).base();
+    const auto end = std::find_if_not(call + 1, calls.end(), is_beside);
+    if (end - first == 1) continue;
+    const std::vector<Stmt>& stmts = kernel.body->children;
+    Call wait = *call;
+    wait.ops = {"wait"};
+    wait.kernel = add_part(program, kernel, "_wait", {stmts.back()});
+    call->kernel = add_part(program, kernel, "_start", {stmts.begin(), stmts.end() - 1});
+    std::rotate(first, call, call + 1);
+    call = calls.insert(end, std::move(wait));
+  }
+  return program;
+}
+
+}  // namespace plait
