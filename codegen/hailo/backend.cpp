@@ -13,6 +13,9 @@
 namespace plait::codegen {
 namespace {
 
+// HailoRT 4.23 configures at most 32 networks on a device, and 5.2 at most 26. A stub serves both.
+constexpr size_t kMostNetworks = 26;
+
 // FNV-1a. It tells a stale HEF from a fresh one, and need not resist an adversary.
 uint64_t digest_of(std::string_view bytes) {
   uint64_t digest = 0xcbf29ce484222325;
@@ -81,7 +84,8 @@ Backend hailo_backend() {
                       .refusal = hailo::refusal,
                       .takes_only_floats = true,
                       .edge_dtype = DType::UInt8,
-                      .has_strided_edges = true},
+                      .has_strided_edges = true,
+                      .most_subgraphs = kMostNetworks},
           .edge_dtypes = {DType::UInt8, DType::Float32},
           .generate = generate};
 }

@@ -1,9 +1,13 @@
 // The device's work goes as early as it can, which gives the fewest subgraphs. The CPU's goes as
 // late as it can, where it fuses with the writing of an edge. A trip to the device is made only for
-// a layer: other work goes there only to stay with one.
+// a layer: other work goes there only to stay with one. Of more subgraphs than the device holds,
+// those with the least work stay on the CPU.
 #include "delegate/assign_segments.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <map>
 #include <ranges>
 #include <set>
 #include <unordered_set>
@@ -57,7 +61,7 @@ class Assigner {
   Assignment finish() {
     do {
       place_early();
-    } while (drop_idle_trips());
+    } while (drop_idle_trips() || drop_excess_trip());
     int last = 0;
     for (const Unit& unit : units_) last = std::max(last, unit.segment + (unit.segment % 2));
     place_cpu_late(last);
@@ -110,6 +114,27 @@ class Assigner {
     return first.has_value();
   }
 
+  /// One at a time, since the subgraphs on either side of it may then become one.
+  bool drop_excess_trip() {
+    if (!runtime_.most_subgraphs) return false;
+    // Multiply-adds, and then the results' elements, which tell pools apart.
+    std::map<int, std::pair<int64_t, int64_t>> work;
+    for (const Unit& unit : units_) {
+      if (!unit.fragment) continue;
+      work[unit.segment].first += unit.fragment->macs;
+      work[unit.segment].second += unit.tensor->size();
+    }
+    if (work.size() <= *runtime_.most_subgraphs) return false;
+    const int least =
+        std::ranges::min_element(work, {}, [](const auto& entry) { return entry.second; })->first;
+    for (Unit& unit : units_) {
+      if (unit.segment != least) continue;
+      if (leads(unit)) crowded_out_.insert(unit.tensor);
+      unit.fragment.reset();
+    }
+    return true;
+  }
+
   void place_cpu_late(int last) {
     std::unordered_map<Tensor, int> deadlines;
     for (Unit& unit : std::views::reverse(units_)) {
@@ -130,6 +155,11 @@ class Assigner {
     std::unordered_set<Tensor> listed;
     for (const Unit& unit : units_) {
       const Tensor& tensor = unit.tensor;
+      if (crowded_out_.contains(tensor)) {
+        misses.push_back({tensor->name, tensor->tag.op, runtime_.name,
+                          fmt::format("the device holds {} subgraphs, and those have more work",
+                                      runtime_.most_subgraphs.value_or(0))});
+      }
       if (!reasons_.contains(tensor)) continue;
       const auto continues = [&](const Tensor& producer) {
         return listed.contains(producer) && producer->tag.op == tensor->tag.op;
@@ -150,6 +180,7 @@ class Assigner {
   std::vector<Unit> units_;
   std::unordered_map<Tensor, int> segments_;
   std::unordered_map<Tensor, std::string> reasons_, inherited_;
+  std::unordered_set<Tensor> crowded_out_;
   bool (*is_leader_)(const Operation&) = is_layer;
 };
 

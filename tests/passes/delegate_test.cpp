@@ -77,6 +77,25 @@ TEST(Delegation, SharesAnEdgeOnlyWhereTheRuntimeCan) {
   EXPECT_EQ(shared.near_misses[0].reason, "no");
 }
 
+TEST(Delegation, KeepsTheSubgraphsWithTheMostWork) {
+  // For each of 40 pixels, these take 3x8, 8x2, 2x4 and 4x9 multiply-adds.
+  Tensor y = image();
+  for (const int64_t filters : {8, 2, 4, 9}) y = ops::tanh(conv(y, filters));
+  const Graph graph{{image()}, {{"y", y}}};
+  const auto crowded_out = [](const Delegation& result) {
+    return std::ranges::count_if(result.near_misses, [](const NearMiss& miss) {
+      return miss.op == "conv2d" && miss.reason.starts_with("the device holds");
+    });
+  };
+  const Delegation all = split(graph, {.most_subgraphs = 4});
+  EXPECT_EQ(all.plan.parts.size(), 4);
+  EXPECT_EQ(crowded_out(all), 0);
+  const Delegation two = split(graph, {.most_subgraphs = 2});
+  EXPECT_EQ(two.plan.parts.size(), 2);
+  EXPECT_EQ(two.offloaded_macs, 40 * (3 * 8 + 4 * 9));
+  EXPECT_EQ(crowded_out(two), 2);
+}
+
 TEST(Delegation, CountsNoFramesIfTheyMix) {
   const Tensor y = ops::sin(ops::flip(conv(image(), 6), std::vector<int64_t>{0}));
   EXPECT_EQ(split({{image()}, {{"y", y}}}).plan.frames, 1);

@@ -115,6 +115,8 @@ struct Runtime {
   bool has_strided_edges = false;
   /// One buffer can serve several subgraphs.
   bool shares_edges = false;
+  /// How many subgraphs a device holds at once, if it has a limit.
+  std::optional<size_t> most_subgraphs;
 };
 
 /// A buffer that the device and the CPU both reach. `value` is how the subgraphs see it.
