@@ -216,6 +216,20 @@ def test_cmsis_nn_leaves_what_exceeds_16_bits(tmp_path):
     np.testing.assert_array_equal(run(module, x), expected)
 
 
+@pytest.mark.parametrize("name", ["dense", "1x1", "3x3", "depthwise"])
+def test_cmsis_nn_with_single_rounding_is_refused(tmp_path, name):
+    random, flag = np.random.default_rng(0), "-DCMSIS_NN_USE_SINGLE_ROUNDING"
+    model, x, expected = layer_case(tmp_path, random, CHOICES[name][0](random))
+    plait.emit(model, tmp_path, accelerator="cmsis-nn")
+    with pytest.raises(AssertionError, match="must be built without CMSIS_NN_USE_SINGLE_ROUNDING"):
+        execute(GCC, flag, "-fsyntax-only", tmp_path / "net.c")
+    # Only the library has the flag.
+    execute(GCC, *STRICT, flag, "-c", STANDINS / "cmsis_nn.c", cwd=tmp_path)
+    program = emitted.Program(tmp_path, flags=[tmp_path / "cmsis_nn.o"])
+    program.run([x], [expected])
+    assert program.status != 0
+
+
 @pytest.mark.parametrize("accelerator", ["cmsis-nn", "gemmini"])
 def test_float_layers_are_left(tmp_path, accelerator):
     (tmp_path / "layer.tflite").write_bytes(tflite_models.case("dense-float32").model)
@@ -252,18 +266,37 @@ def test_gemmini_takes_a_1x1_convolution(tmp_path):
     np.testing.assert_array_equal(run(module, x), expected)
 
 
+def product_of_slices(a, b):
+    return a[:, 3:36].astype("int32") @ b[:, 2:23].astype("int32")
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_gemmini_multiplies_slices_where_they_are(target):
     random = np.random.default_rng(0)
     a, b = random_int8(random, (19, 40)), random_int8(random, (33, 25))
-
-    def product(a, b):
-        return a[:, 3:36].astype("int32") @ b[:, 2:23].astype("int32")
-
-    module = plait.compile(emitted.graph_of(product, a, b), target, accelerator="gemmini")
+    module = plait.compile(emitted.graph_of(product_of_slices, a, b), target, accelerator="gemmini")
     assert [kernel["device"] for kernel in module.report["kernels"]] == ["gemmini"]
     assert module.report["copied_bytes"] == 0
-    np.testing.assert_array_equal(run(module, a, b), product(a, b))
+    np.testing.assert_array_equal(run(module, a, b), product_of_slices(a, b))
+
+
+@pytest.mark.parametrize("kind", ["slices", "dense", "own_rounding"])
+def test_gemmini_on_linux_locks_its_operands_and_then_flushes(tmp_path, kind):
+    random = np.random.default_rng(0)
+    if kind == "slices":
+        inputs = [random_int8(random, (19, 40)), random_int8(random, (33, 25))]
+        model, expected = emitted.graph_of(product_of_slices, *inputs), product_of_slices(*inputs)
+    else:
+        model, *inputs, expected = layer_case(tmp_path, random, dense(random))
+    is_exact = kind != "own_rounding"
+    plait.emit(model, tmp_path, accelerator="gemmini" if is_exact else "gemmini:own_rounding")
+    program = emitted.Program(tmp_path, flags=["-D__riscv"])
+    (actual,) = program.run(inputs, [expected])
+    assert program.status == 0
+    np.testing.assert_allclose(actual.astype(int), expected, rtol=0, atol=0 if is_exact else 1)
+    program = emitted.Program(tmp_path, flags=["-D__riscv", "-DSTANDIN_NO_LOCKS"])
+    program.run(inputs, [expected])
+    assert program.status != 0
 
 
 def test_gemmini_without_int32_results_does_not_build(tmp_path):
@@ -345,6 +378,7 @@ def misuse(library):
         ("short_stride", "a_stride >= depth"),
         ("relu_of_int32", "NO_ACTIVATION"),
         ("int32_on_the_cpu", "mode != CPU"),
+        ("no_flush", "is_flushed"),
     ],
 )
 def test_the_standins_refuse(misuse, mistake, condition):

@@ -69,5 +69,9 @@ STANDIN_LAYER(arm_depthwise_conv_wrapper_s8, cmsis_nn_dw_conv_params,
 STANDIN_LAYER(arm_fully_connected_s8, cmsis_nn_fc_params, cmsis_nn_per_tensor_quant_params);
 STANDIN_LAYER(arm_fully_connected_per_channel_s8, cmsis_nn_fc_params,
               cmsis_nn_per_channel_quant_params);
+arm_cmsis_nn_status arm_elementwise_mul_s8(const int8_t* a, const int8_t* b, int32_t a_offset,
+                                           int32_t b_offset, int8_t* y, int32_t y_offset,
+                                           int32_t multiplier, int32_t shift, int32_t low,
+                                           int32_t high, int32_t size);
 
 #endif

@@ -38,6 +38,9 @@ static int is_aligned(const void* pointer) { return (uintptr_t)pointer % sizeof(
 
 /* Halves round up in the product, and away from zero in the shift. */
 static int64_t rescale(int32_t sum, int32_t multiplier, int32_t shift) {
+#ifdef CMSIS_NN_USE_SINGLE_ROUNDING
+  return ((int64_t)sum * multiplier + ((int64_t)1 << (30 - shift))) >> (31 - shift);
+#endif
   const int32_t raised = (int32_t)((uint32_t)sum << (shift > 0 ? shift : 0));
   const int64_t product = ((int64_t)raised * multiplier + (1 << 30)) >> 31;
   const int64_t divisor = (int64_t)1 << (shift < 0 ? -shift : 0);
@@ -223,4 +226,16 @@ STANDIN_LAYER(arm_fully_connected_per_channel_s8, cmsis_nn_fc_params,
               cmsis_nn_per_channel_quant_params) {
   return dense(context, params, scaling->multiplier, scaling->shift, 1, x_dims, x, w_dims, w,
                bias_dims, bias, y_dims, y);
+}
+
+arm_cmsis_nn_status arm_elementwise_mul_s8(const int8_t* a, const int8_t* b, int32_t a_offset,
+                                           int32_t b_offset, int8_t* y, int32_t y_offset,
+                                           int32_t multiplier, int32_t shift, int32_t low,
+                                           int32_t high, int32_t size) {
+  for (int32_t i = 0; i < size; ++i) {
+    const int64_t value =
+        rescale((a[i] + a_offset) * (b[i] + b_offset), multiplier, shift) + y_offset;
+    y[i] = (int8_t)(value < low ? low : value > high ? high : value);
+  }
+  return ARM_CMSIS_NN_SUCCESS;
 }

@@ -50,6 +50,7 @@ static int dense(void) {
 int main(int count, char** arguments) {
   const cmsis_nn_per_channel_quant_params scaling = {multipliers, shifts};
   mistake = arguments[count - 1];
+  if (unless("no_flush", 0, 1)) gemmini_flush(0);
   tiled_matmul_auto(2, 4, unless("empty_matrix", 0, 4), x, w, 0, totals,
                     unless("short_stride", 3, 4), 4, 4, 4, 1, 1, 1,
                     unless("relu_of_int32", RELU, NO_ACTIVATION), 1, 0, true, false, false, true,

@@ -10,6 +10,16 @@ from plait.te import Expr
 
 # The library holds a window's sizes, and its position, in 16 bits.
 LARGEST = 2**15 - 1
+# A library that was built apart leaves no macro to test, so each call also has it rescale 1 by a
+# quarter. That gives 1 if it rounds twice, as TFLite does, and 0 if it rounds once.
+NEEDS_DOUBLE_ROUNDING = """\
+#ifdef CMSIS_NN_USE_SINGLE_ROUNDING
+#error "CMSIS-NN must be built without CMSIS_NN_USE_SINGLE_ROUNDING, which changes its results"
+#endif
+int8_t probe[2] = {1, 0};
+arm_elementwise_mul_s8(probe, probe, 0, 0, probe + 1, 0, 1 << 30, -1, -128, 127, 1);
+if (probe[1] != 1) return 1; /* The library was built with CMSIS_NN_USE_SINGLE_ROUNDING. */
+"""
 
 
 class Layer(Primitive):
@@ -48,7 +58,8 @@ class Layer(Primitive):
         scaling = f"cmsis_nn_per_{kind}_quant_params scaling = {{{cast}$multiplier, {cast}$shift}}"
         lines = [*declarations, "cmsis_nn_dims bias_dims = {1, 1, 1, y_dims.c}", scaling]
         self.call(
-            "".join(f"const {line};\n" for line in lines)
+            NEEDS_DOUBLE_ROUNDING
+            + "".join(f"const {line};\n" for line in lines)
             + f"if ({self.function}(&context, &params, &scaling, &x_dims, $x, &w_dims, $w,\n"
             f"    &bias_dims, $bias, {upscale}&y_dims, $y) != ARM_CMSIS_NN_SUCCESS) return 1;"
         )

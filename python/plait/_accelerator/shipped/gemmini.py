@@ -19,6 +19,23 @@ NEEDS_INT32 = """\
 BARRIER = '__asm__ volatile("" : : : "memory");'
 
 
+def prepare(**extents: str) -> str:
+    """C that must come before Gemmini touches these operands, each of so many elements.
+
+    Gemmini cannot recover from a page fault, so Linux must keep their pages in place. They stay
+    locked, since unlocking would also undo the program's own locks. Gemmini's TLB does not hear of
+    a change to the page tables, so it is flushed afterwards.
+    """
+    failures = " ||\n    ".join(f"mlock(${x}, ({n}) * sizeof *${x})" for x, n in extents.items())
+    return f"""\
+#if defined(__linux__) && defined(__riscv)
+extern int mlock(const void *, size_t);
+if ({failures}) return 1;
+#endif
+gemmini_flush(0);
+"""
+
+
 class Product(Primitive):
     """`a` times `b`, each with any distance between its rows."""
 
@@ -34,15 +51,17 @@ class Product(Primitive):
     def define(
         self,
         element: Callable[[Expr, Expr], Expr],
-        start: str = "0",
+        has_start: bool = False,
         activation: str = "NO_ACTIVATION",
         scale: str | None = None,
     ) -> None:
-        """Each row of sums begins as `start`. They are stored whole unless there is a `scale`."""
+        """Each row of sums begins as `start`, or 0. They are stored whole without a `scale`."""
         self.result("c", self.shape, element, row_stride=self.ldc)
+        extents = {"a": "($M - 1) * $lda + $K", "b": "($K - 1) * $ldb + $N"}
+        extents |= {"c": "($M - 1) * $ldc + $N"} | ({"start": "$N"} if has_start else {})
         self.call(f"""\
-{"" if scale else NEEDS_INT32}{BARRIER}
-tiled_matmul_auto($M, $N, $K, $a, $b, {start}, $c, $lda, $ldb, $N, $ldc,
+{"" if scale else NEEDS_INT32}{prepare(**extents)}{BARRIER}
+tiled_matmul_auto($M, $N, $K, $a, $b, {"$start" if has_start else 0}, $c, $lda, $ldb, $N, $ldc,
     MVIN_SCALE_IDENTITY, MVIN_SCALE_IDENTITY, MVIN_SCALE_IDENTITY,
     {activation}, {scale or "ACC_SCALE_IDENTITY"}, /* bert_scale */ 0,
     /* repeating_bias */ true, /* transpose_A */ false, /* transpose_B */ false,
@@ -82,7 +101,7 @@ def matmul() -> Primitive:
 def dense() -> Primitive:
     p = Dense("dense")
     p.precompute("start", p.shape[1:], p.folded_bias)
-    p.define(p.total, "$start")
+    p.define(p.total, has_start=True)
     return p
 
 
@@ -112,7 +131,7 @@ def rounded_dense() -> Primitive:
     )
     p.precompute("start", p.shape[1:], start)
     scale = "(float)$multiplier / (float)(1LL << (31 - $shift))"
-    p.define(element, "$start", "$low == 0 ? RELU : NO_ACTIVATION", scale)
+    p.define(element, has_start=True, activation="$low == 0 ? RELU : NO_ACTIVATION", scale=scale)
     return p
 
 

@@ -31,6 +31,41 @@ static bool standin_apart(const void* a, size_t a_bytes, const void* b, size_t b
   return (uintptr_t)a + a_bytes <= (uintptr_t)b || (uintptr_t)b + b_bytes <= (uintptr_t)a;
 }
 
+/* Gemmini's TLB may be stale at the start, and again once pages have been locked. */
+static bool standin_is_flushed;
+#define gemmini_flush(skip) (standin_is_flushed = (skip) == 0)
+
+#if defined(__linux__) && defined(__riscv)
+/* Linux may move a page unless it is locked, and a fork moves even those. So each call needs locks
+   of its own. STANDIN_NO_LOCKS stands for too low a limit on them. */
+static struct {
+  uintptr_t start, end;
+} standin_locks[8];
+static size_t standin_lock_count;
+
+#define mlock standin_mlock
+static int standin_mlock(const void* start, size_t bytes) {
+#ifdef STANDIN_NO_LOCKS
+  return -1;
+#endif
+  STANDIN_REQUIRE(standin_lock_count < 8);
+  standin_locks[standin_lock_count].start = (uintptr_t)start;
+  standin_locks[standin_lock_count++].end = (uintptr_t)start + bytes;
+  standin_is_flushed = false;
+  return 0;
+}
+
+/* Exactly, since mlock fails on a range that runs on into unmapped memory. */
+static bool standin_is_locked(const void* start, size_t bytes) {
+  for (size_t i = 0; i < standin_lock_count; ++i) {
+    if (standin_locks[i].start == (uintptr_t)start &&
+        standin_locks[i].end == (uintptr_t)start + bytes)
+      return true;
+  }
+  return false;
+}
+#endif
+
 static void tiled_matmul_auto(size_t rows, size_t columns, size_t depth, const int8_t* a,
                               const int8_t* b, const void* bias, void* c, size_t a_stride,
                               size_t b_stride, size_t bias_stride, size_t c_stride, float a_scale,
@@ -52,6 +87,14 @@ static void tiled_matmul_auto(size_t rows, size_t columns, size_t depth, const i
   STANDIN_REQUIRE((uintptr_t)bias % sizeof(int32_t) == 0 && (uintptr_t)c % width == 0);
   STANDIN_REQUIRE(standin_apart(a, (rows - 1) * a_stride + depth, c, c_bytes));
   STANDIN_REQUIRE(standin_apart(b, (depth - 1) * b_stride + columns, c, c_bytes));
+  STANDIN_REQUIRE(standin_is_flushed);
+#if defined(__linux__) && defined(__riscv)
+  STANDIN_REQUIRE(standin_is_locked(a, (rows - 1) * a_stride + depth));
+  STANDIN_REQUIRE(standin_is_locked(b, (depth - 1) * b_stride + columns));
+  STANDIN_REQUIRE(standin_is_locked(c, c_bytes));
+  STANDIN_REQUIRE(!bias || (repeats_bias && standin_is_locked(bias, columns * sizeof(int32_t))));
+  standin_lock_count = 0;
+#endif
   if (is_int32) STANDIN_REQUIRE(mode != CPU);
   if (is_int32) STANDIN_REQUIRE(activation == NO_ACTIVATION && scale == 1);
 
