@@ -3,10 +3,12 @@
      harness frames DIRECTORY COUNT own|mine|halves   reads inputs, and writes outputs
      harness failures DIRECTORY                       fails each vendor call in turn
      harness create DIRECTORY                         prints the error, if there is one
-     harness misuse DIRECTORY                         prints the error for each mistake */
+     harness misuse DIRECTORY                         prints the error for each mistake
+     harness twice DIRECTORY                          prints how two runs end, and what is left */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "net.h"
 #include "standin.h"
@@ -149,12 +151,26 @@ static void misuse(const char* directory) {
   free(memory);
 }
 
+static void run_twice(const char* directory) {
+  net_handle* handle;
+  check(net_create(directory, harness_options(), &handle, &error));
+  for (int run = 0; run < 2; ++run) puts(net_run(handle, &error) ? error.message : "ran");
+  net_destroy(handle);
+  puts(live == 0 ? "released" : "kept");
+  fflush(stdout);
+  if (live == 0) return;
+  /* A late device has time to touch what it still holds. Keeping that is no leak to report. */
+  sleep(1);
+  _Exit(0);
+}
+
 int main(int count, char** words) {
   __sanitizer_install_malloc_and_free_hooks(on_malloc, on_free);
   standin_require(count >= 3, "there is a command and a directory");
   if (strcmp(words[1], "frames") == 0) run_frames(words[2], atoi(words[3]), words[4]);
   if (strcmp(words[1], "failures") == 0) fail_each_call(words[2]);
   if (strcmp(words[1], "misuse") == 0) misuse(words[2]);
+  if (strcmp(words[1], "twice") == 0) run_twice(words[2]);
   if (strcmp(words[1], "create") == 0) {
     net_handle* handle;
     if (net_create(words[2], harness_options(), &handle, &error)) puts(error.message);

@@ -92,6 +92,11 @@ class Stub:
     def creation_error(self):
         return self._execute("create").strip()
 
+    def run_twice(self, **environment):
+        """Each run's error or "ran", and whether destroying "released" or "kept" the device."""
+        settings = os.environ | self.environment | {k: str(v) for k, v in environment.items()}
+        return execute(self.path, "twice", self.folder, env=settings).splitlines()
+
     def misuse_errors(self):
         """For a wrong frame size, an overlap, a wait before a start, and a second start."""
         return self._execute("misuse").splitlines()

@@ -19,6 +19,7 @@ from stubs import STANDINS, Stub, compiled
 FRAMES = 100
 BATCH = 11  # More than the device queues at once.
 SHAPE = (BATCH, 3, 4, 6)
+FIRST, SECOND = "0000:01:00.0", "0000:02:00.0"
 
 
 def oracle(model, *inputs):
@@ -251,6 +252,30 @@ def test_two_subgraphs_each_have_their_own_scales(tmp_path):
         stub.run([[x]])
 
 
+def test_of_40_subgraphs_the_26_with_the_most_work_go_to_the_device(tmp_path, capsys):
+    b = Builder()
+    x, is_small = image(b), [i % 3 == 0 for i in range(40)]
+    for small in is_small:
+        x = b.node(
+            "Sin", b.node("Mul", conv(b, x, 3, 3, kernel=1 if small else 3), np.float32(0.5))
+        )
+    model = b.model(x)
+    onnx.save(model, tmp_path / "model.onnx")
+    assert main(["explain", str(tmp_path / "model.onnx"), "--target", "hailo", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["offloaded_macs"] == 26 * 9 * 10 * 3 * 3 * 9
+    reasons = [miss["reason"] for miss in report["near_misses"]]
+    assert reasons.count("the device holds 26 subgraphs, and those have more work") == sum(is_small)
+
+    stub = without_rounding(plait.load(model), tmp_path / "out", "c")
+    assert len(stub.runners) == 26
+    x = floats(1, 3, 9, 10)
+    np.testing.assert_allclose(stub.run([[x]]).outputs[0][0], *oracle(model, x), atol=1e-5)
+    stub.environment = {"GROUP_ID": "all", "SECOND_DEVICE_ID": FIRST, "FOLDER": str(stub.folder)}
+    with pytest.raises(AssertionError, match="takes 32 networks in HailoRT 4 and 26 in 5"):
+        stub.run([[x]], "halves")
+
+
 def test_a_published_detector(published_model, tmp_path):
     model = onnx.load(published_model("ultraface.onnx"))
     graph = plait.load(model)
@@ -368,6 +393,36 @@ def test_devices_that_misbehave(is_raw, built):
     stub.environment = {"HAILO_STANDIN": "hangs", "TIMEOUT_MS": "20"}
     with pytest.raises(AssertionError, match="wait_for_async_ready failed with HAILO_TIMEOUT"):
         stub.run([[floats(*SHAPE)]])
+
+
+def test_callbacks_may_come_after_the_shutdown(built):
+    stub = built(generator="c")
+    stub.environment = {"HAILO_STANDIN": "hangs"}
+    late, refused, end = stub.run_twice(TIMEOUT_MS=400, HAILO_CALLS_BACK_AFTER_MS=40)
+    assert "HAILO_TIMEOUT" in late and "an earlier run failed" in refused and end == "released"
+    # These come once the handle has been destroyed.
+    _, refused, end = stub.run_twice(TIMEOUT_MS=10, HAILO_CALLS_BACK_AFTER_MS=900)
+    assert "did not give up a failed run within 10 ms" in refused and end == "kept"
+
+
+def test_the_user_chooses_the_device(built):
+    stub = built(generator="c")
+    stub.environment = {"DEVICE_ID": SECOND}
+    assert f"'{SECOND}', expected one that `hailortcli scan` lists" in stub.creation_error()
+    stub.environment = {"DEVICE_ID": "0" * 32}
+    assert "expected at most 31 characters" in stub.creation_error()
+
+    def run_beside(**more):
+        stub.environment = {"HAILO_DEVICES": "2", "DEVICE_ID": SECOND, "FOLDER": str(stub.folder)}
+        stub.environment |= more
+        stub.run([[floats(*SHAPE)]], "halves")
+
+    run_beside(SECOND_DEVICE_ID=FIRST)
+    run_beside(SECOND_DEVICE_ID=SECOND, GROUP_ID="both")
+    with pytest.raises(AssertionError, match="there is no device, or it is taken"):
+        run_beside(SECOND_DEVICE_ID=SECOND)
+    with pytest.raises(AssertionError, match="the device that the group 'both' has already"):
+        run_beside(SECOND_DEVICE_ID=FIRST, GROUP_ID="both")
 
 
 @pytest.mark.parametrize("is_raw", [False, True])

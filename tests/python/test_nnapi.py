@@ -34,11 +34,11 @@ def library(tmp_path_factory):
 
 @pytest.fixture
 def build(library, tmp_path):
-    def build(graph, options=None, name="out", **emit_options):
+    def build(graph, options=None, name="out", sources=(), **emit_options):
         """`options` is the C that initializes a net_options."""
         folder = tmp_path / name
         plait.emit(graph, folder, target="nnapi", **emit_options)
-        sources = [LIBANDROID]
+        sources = [LIBANDROID, *sources]
         if options:
             sources.append(folder / "options.c")
             sources[-1].write_text(
@@ -245,7 +245,7 @@ def test_100_frames_allocate_and_copy_nothing(build, case):
     stub = build(network.graph)
     assert_runs(stub, network, frames=100, mode="halves")
     compiling = "compile preference=1 relaxed=0 devices= cache="
-    assert logged(stub) == [compiling, compiling, "compute", "startCompute"]
+    assert logged(stub) == [compiling, compiling, "compute", "compute"]
 
 
 def test_a_model_without_weights_has_no_file(build, case):
@@ -267,6 +267,43 @@ def test_options_reach_nnapi(build, case):
     assert_runs(stub, network, frames=100)
     start = "compile preference=0 relaxed=1 devices=nnapi-reference,standin-npu cache=cache"
     assert [line.split("/")[0] for line in logged(stub)] == [start] * 2 + ["burstCompute"] * 2
+
+
+def test_a_late_driver_is_left_alone_until_it_has_finished(build, case):
+    stub = build(case("conv-int8").graph, ".timeout_ms = 800")
+    late = "the device did not finish within 800 ms"
+    assert stub.run_twice() == ["ran", "ran", "released"]
+    assert stub.run_twice(NNAPI_STANDIN_MS=1200) == [late, late, "released"]
+    # It ends once the handle has been destroyed.
+    assert stub.run_twice(NNAPI_STANDIN_MS=3000) == [late, late, "kept"]
+
+
+def test_a_single_device_is_told_the_timeout(build, case):
+    assert "timeout 60 s" in logged(build(case("conv-int8").graph, on_devices("standin-npu")))
+
+
+FORKS = """
+#include <sys/wait.h>
+#include <unistd.h>
+#include "net.h"
+int harness_start(net_handle* handle, net_error* error) {
+  if (fork() == 0) {
+    alarm(60);
+    const int failed = net_run(handle, error);
+    net_destroy(handle);
+    _exit(failed);
+  }
+  int status = 1;
+  wait(&status);
+  return status != 0 || net_start(handle, error);
+}
+"""
+
+
+def test_a_forked_child_runs_the_model_too(build, case, tmp_path):
+    network = case("conv-int8")
+    (tmp_path / "forks.c").write_text(FORKS)
+    assert_runs(build(network.graph, sources=[tmp_path / "forks.c"]), network, mode="halves")
 
 
 def test_a_cache_token_changes_with_whatever_is_compiled(build, case):
@@ -292,6 +329,7 @@ def test_a_cache_token_changes_with_whatever_is_compiled(build, case):
 def test_each_call_failing_gives_an_error_and_no_leak(build, case):
     failed = build(case("unsupported_middle").graph).fail_each_call()
     failed |= build(case("conv-int8").graph, EVERY_OPTION, "options").fail_each_call()
+    failed |= build(case("conv-int8").graph, on_devices("standin-npu"), "one").fail_each_call()
     header = (STANDINS.parents[2] / "runtime/stubs/nnapi/stub_nnapi_library.h").read_text()
     fallible = {f"ANeuralNetworks{name}" for name in re.findall(r"X\(int, (\w+)", header)}
     assert failed == {*fallible, "ASharedMemory_create"}

@@ -34,7 +34,7 @@ RULES = {
     "not reusable": "an execution runs once, unless it is reusable",
     "started twice": "an execution has one computation at a time",
     "input written": "inputs do not change during a computation",
-    "no wait": "an event is waited for before it is freed",
+    "timeout": "a timeout is for one chosen device",
     "execution freed": "an execution outlives its computation",
     "compilation freed": "a compilation outlives its executions and bursts",
     "model freed": "a model outlives its compilations",

@@ -108,6 +108,15 @@ def test_a_bmodel_without_buffers_of_its_own_costs_a_copy_on_the_device(batch, m
     assert "bm_malloc_device_byte" in stub.fail_each_call()
 
 
+def test_a_late_launch_keeps_its_memory_until_it_has_finished(batch):
+    stub = on(batch[0], "pcie")
+    late = "bm_thread_sync returned 2 (failure)"
+    still = "bm_handle_sync returned 2 (failure): the device has not finished a run that failed"
+    assert stub.run_twice(SOPHON_STALLS=1) == [late, "ran", "released"]
+    assert stub.run_twice(SOPHON_STALLS=2) == [late, still, "released"]
+    assert stub.run_twice(SOPHON_STALLS=3) == [late, still, "kept"]
+
+
 def test_another_thread_may_wait(batch):
     stub, case = batch
     assert_right(on(stub, CALLER_THREAD=1), case, mode="halves")

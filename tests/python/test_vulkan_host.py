@@ -176,6 +176,89 @@ def test_each_call_fails_in_turn_with_its_name_and_no_leak(dense, failing_loader
         assert complaints(done) == []
 
 
+@pytest.fixture(scope="module")
+def posing(tmp_path_factory, dense):
+    """Runs `dense` on other_device.cpp, checks the last frame if that ran, and gives the log."""
+    library = tmp_path_factory.mktemp("loader") / "loader.so"
+    command = ["c++", "-std=c++17", "-shared", "-fPIC", f"-I{PREFIX}/include"]
+    subprocess.run([*command, PROGRAMS / "other_device.cpp", "-o", library, "-ldl"], check=True)
+    model, outputs = dense_layer()[0], dense.folder / "outputs"
+
+    def run(*options, frames=1, **variables):
+        inputs = [floats(2, 40, seed=seed) for seed in range(frames)]
+        outputs.write_bytes(b"")
+        variables |= {"PLAIT_VULKAN_LOADER": library, "ASAN_OPTIONS": "detect_leaks=0"}
+        done = dense.launch([[x] for x in inputs], *options, **variables)
+        assert done.returncode in (0, 1) and complaints(done) == [], done.stderr.decode()
+        if done.returncode == 0 or outputs.stat().st_size:
+            (expected,) = run_onnxruntime(model, {"input0": inputs[-1]}).values()
+            actual = np.fromfile(outputs, np.float32)
+            np.testing.assert_allclose(actual, expected.ravel(), rtol=1e-5, atol=1e-5)
+        return done.stderr.decode().splitlines()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("limit", "needed", "what"),
+    [
+        ("maxTensorElements", 80, "'input0' has 80 elements"),
+        ("maxTensorSize", 320, "'input0' has 320 bytes"),
+        ("maxPerDimensionTensorElements", 40, "'input0' has 40 elements along an axis"),
+        ("maxTensorDimensionCount", 4, "a constant of subgraph 0 has 4 axes"),
+        ("maxDescriptorSetStorageTensors", 2, "subgraph 0 has 2 inputs and outputs"),
+        ("maxPerStageDescriptorSetStorageTensors", 2, "subgraph 0 has 2 inputs and outputs"),
+    ],
+)
+def test_a_limit_of_the_device_is_kept(posing, limit, needed, what):
+    assert posing(LIMIT=f"{limit},{needed}")[-1] == "close"
+    refusal = f"{what}, and the device takes {needed - 1} ({limit})"
+    assert posing(LIMIT=f"{limit},{needed - 1}") == ["open cpu", "close", refusal]
+
+
+@pytest.mark.parametrize(
+    ("families", "submissions"),
+    [
+        ("gcb", ["b: barrier graph to-host"]),
+        ("cg", ["g: graph", "c: to-host"]),
+        ("g", ["g: graph"]),
+    ],
+)
+def test_barriers_go_only_to_a_queue_that_takes_them(posing, families, submissions):
+    each = [line for submission in submissions for line in (submission, "wait 600 s")]
+    assert posing(FAMILIES=families) == ["open cpu", *each, "close"]
+
+
+def test_the_user_chooses_the_device(posing):
+    def first_line(*options, **variables):
+        return posing(*options, DEVICES="cpu,Mali 1,Mali 2", **variables)[0]
+
+    assert first_line() == "open Mali 1"
+    assert first_line(PLAIT_VULKAN_DEVICE="cpu") == "open cpu"
+    assert first_line("2", "0", PLAIT_VULKAN_DEVICE="cpu") == "open Mali 2"
+    assert first_line("li 2", "0") == "open Mali 2"
+    for wrong in ("3", "Adreno"):
+        listed = "expected one of: 0 (cpu), 1 (Mali 1), 2 (Mali 2)"
+        assert first_line(wrong, "0") == f"received the Vulkan device '{wrong}', {listed}"
+
+
+def test_a_wait_has_a_timeout(posing):
+    assert "wait 60 s" in posing(DEVICES="Mali")
+    assert "wait 5 s" in posing(PLAIT_VULKAN_TIMEOUT_MS=5000)
+    assert "wait 7 s" in posing("", "7000", PLAIT_VULKAN_TIMEOUT_MS=5000)
+    for wrong in ("0", "5s", str(2**32)):
+        refusal = f"received '{wrong}' in PLAIT_VULKAN_TIMEOUT_MS, expected 1 to {2**32 - 1}"
+        assert posing(PLAIT_VULKAN_TIMEOUT_MS=wrong)[-1] == refusal
+
+
+def test_a_late_device_is_left_alone_until_it_has_finished(posing):
+    submit, wait = "b: barrier graph to-host", "wait 0.02 s"
+    late = ["open cpu", submit, wait, "the device did not finish within 20 ms"]
+    assert posing("", "20", frames=2, STALLS=1) == [*late, wait, submit, wait, "close"]
+    assert posing("", "20", STALLS=1) == [*late, wait, "close"]
+    assert posing("", "20", frames=2, STALLS=3) == [*late, wait, late[-1], wait]
+
+
 def test_cmake_builds_two_models_into_one_program(tmp_path, pool):
     model, _ = dense_layer()
     plait.emit(model, tmp_path / "net", target="vulkan", name="net")

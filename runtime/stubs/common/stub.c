@@ -18,6 +18,7 @@ struct stub_handle {
   unsigned char* memory; /* The segments' arena, then what they leave for each other. */
   void *own[kPorts], *bound[kPorts];
   int is_running;
+  int is_unsettled; /* A run failed, and the device may not have let go of it. */
   pid_t creator;
 };
 
@@ -34,10 +35,24 @@ static int require_handle(const stub_handle* handle, stub_error* error) {
   return stub_fail(error, "the model was loaded before a fork, and only the parent can run it");
 }
 
-int stub_require_idle(const stub_handle* handle, stub_error* error) {
+static int settle(stub_handle* handle, stub_error* error) {
+  if (handle->is_unsettled && stub_device_settle(handle->device, error)) return 1;
+  handle->is_unsettled = 0;
+  return 0;
+}
+
+int stub_require_idle(stub_handle* handle, stub_error* error) {
   if (require_handle(handle, error)) return 1;
-  return handle->is_running ? stub_fail(error, "a run has started, so stub_wait must come next")
-                            : 0;
+  if (handle->is_running) return stub_fail(error, "a run has started, so stub_wait must come next");
+  return settle(handle, error);
+}
+
+static int start_device(stub_handle* handle, int subgraph, stub_error* error) {
+  return handle->is_unsettled = stub_device_start(handle->device, subgraph, error);
+}
+
+static int wait_for_device(stub_handle* handle, int subgraph, stub_error* error) {
+  return handle->is_unsettled = stub_device_wait(handle->device, subgraph, error);
 }
 
 int stub_join_path(char path[STUB_PATH_BYTES], const char* directory, const char* file,
@@ -122,8 +137,9 @@ int stub_create(const char* directory, const stub_options* options, stub_handle*
 void stub_destroy(stub_handle* handle) {
   if (!handle) return;
   if (handle->device && !is_parents(handle)) {
-    if (handle->is_running) stub_device_wait(handle->device, stub_subgraph_count - 1, NULL);
-    stub_device_close(handle->device);
+    if (handle->is_running) wait_for_device(handle, stub_subgraph_count - 1, NULL);
+    /* A leak does less harm than a late write to memory that has a new owner. */
+    if (settle(handle, NULL) == 0) stub_device_close(handle->device);
   }
   stub_unmap_weights(&handle->weights);
   for (int i = 0; i < kPorts; ++i) {
@@ -216,10 +232,10 @@ static int is_copied(const stub_handle* handle, int port) {
 }
 
 int stub_start_filled(stub_handle* handle, stub_error* error) {
-  if (stub_require_idle(handle, error) || stub_device_start(handle->device, 0, error)) return 1;
+  if (stub_require_idle(handle, error) || start_device(handle, 0, error)) return 1;
   for (int i = 1; i < stub_subgraph_count; ++i) {
-    if (stub_device_wait(handle->device, i - 1, error) || run_segment(handle, i, error) ||
-        stub_device_start(handle->device, i, error)) {
+    if (wait_for_device(handle, i - 1, error) || run_segment(handle, i, error) ||
+        start_device(handle, i, error)) {
       return 1;
     }
   }
@@ -239,7 +255,7 @@ int stub_wait(stub_handle* handle, stub_error* error) {
   if (require_handle(handle, error)) return 1;
   if (!handle->is_running) return stub_fail(error, "no run has started");
   handle->is_running = 0;
-  if (stub_device_wait(handle->device, stub_subgraph_count - 1, error) ||
+  if (wait_for_device(handle, stub_subgraph_count - 1, error) ||
       run_segment(handle, stub_subgraph_count, error)) {
     return 1;
   }

@@ -45,7 +45,8 @@ int stub_run(stub_handle* handle, stub_error* error);
 int stub_start(stub_handle* handle, stub_error* error);
 int stub_wait(stub_handle* handle, stub_error* error);
 
-/* Waits for any run, and releases everything. `handle` may be null. */
+/* Waits for any run, and releases everything, except what a device that has hung may still use.
+   `handle` may be null. */
 void stub_destroy(stub_handle* handle);
 
 #ifdef __cplusplus

@@ -64,9 +64,13 @@ int stub_device_open(const char* directory, const stub_options* options,
                      const stub_weights* weights, stub_mapping mappings[], stub_device** opened,
                      stub_error* error);
 /* The CPU has written the subgraph's inputs. A start that succeeds is followed by one wait, before
-   any other call. Once that has succeeded, the CPU reads the outputs. Neither allocates. */
+   any other call. Once that has succeeded, the CPU reads the outputs. Neither allocates, and
+   neither waits for ever. */
 int stub_device_start(stub_device* device, int subgraph, stub_error* error);
 int stub_device_wait(stub_device* device, int subgraph, stub_error* error);
+/* After either has failed, the device may still be using its buffers. This waits for it once more,
+   and must succeed before the next start, or the close. */
+int stub_device_settle(stub_device* device, stub_error* error);
 void stub_device_close(stub_device* device);
 
 /* For the functions that a runtime adds to the interface. */
@@ -74,8 +78,8 @@ stub_device* stub_device_of(const stub_handle* handle);
 /* The edge that is an input's or an output's own buffer, or -1. */
 int stub_input_edge(int index);
 int stub_output_edge(int index);
-/* Fails between stub_start and stub_wait. */
-int stub_require_idle(const stub_handle* handle, stub_error* error);
+/* Fails between stub_start and stub_wait, and while the device is busy with a run that failed. */
+int stub_require_idle(stub_handle* handle, stub_error* error);
 /* stub_start, where the first subgraph's inputs are filled already. */
 int stub_start_filled(stub_handle* handle, stub_error* error);
 

@@ -12,6 +12,9 @@ struct stub_options {
   unsigned timeout_ms;
   /* Fail where HailoRT would convert each frame on the host. */
   int no_copies;
+  /* The device to take, as `hailortcli scan` prints it, such as "0000:01:00.0". By default it is
+     the first that is free. */
+  const char* device_id;
 };
 
 #endif

@@ -19,6 +19,18 @@ void require_frame_size(const Buffer& buffer, size_t received) {
        buffer.stream.name.c_str(), buffer.layout.bytes);
 }
 
+// This status is all that HailoRT says of a device that is full.
+template <typename T>
+T take_configured(hailort::Expected<T> expected, const char* call) {
+  if (expected.status() == HAILO_INVALID_OPERATION) {
+    fail(
+        "%s failed with HAILO_INVALID_OPERATION; a device takes 32 networks in HailoRT 4 and 26 "
+        "in 5, which counts those of every handle that has shared its group_id",
+        call);
+  }
+  return take(std::move(expected), call);
+}
+
 // Both InferModel and Bindings have this pair of methods.
 template <typename Owner>
 auto port_of(Owner& owner, const Stream& stream) {
@@ -41,15 +53,15 @@ class InferModelQueue final : public Queue {
       }
     }
   }
-  ~InferModelQueue() override { static_cast<void>(configured_.shutdown()); }
+  void shut_down() override { static_cast<void>(configured_.shutdown()); }
 
   void submit(size_t frame, Timeout timeout) override {
     const auto done = [completion = &completion_](const hailort::AsyncInferCompletionInfo& info) {
       completion->report(info.status);
     };
     check(configured_.wait_for_async_ready(timeout), "wait_for_async_ready");
-    completion_.expect();
-    take(configured_.run_async(bindings_[frame], done), "run_async").detach();
+    completion_.expect(
+        [&] { take(configured_.run_async(bindings_[frame], done), "run_async").detach(); });
   }
 
  private:
@@ -63,7 +75,7 @@ class InferModelQueue final : public Queue {
       require_frame_size(*buffer, port.get_frame_size());
     }
     model.set_batch_size(burst_of(request.frames));
-    return take(model.configure(), "InferModel::configure");
+    return take_configured(model.configure(), "InferModel::configure");
   }
 
   Completion& completion_;
@@ -85,34 +97,41 @@ class RawQueue final : public Queue {
       }
     }
   }
-  ~RawQueue() override { static_cast<void>(group_->shutdown()); }
+  void shut_down() override { static_cast<void>(group_->shutdown()); }
 
   // The scheduler takes a frame once every stream has a buffer for it.
   void submit(size_t frame, Timeout timeout) override {
     const auto done = [completion = &completion_](const auto& info) {
       completion->report(info.status);
     };
-    for (const auto& [stream, buffer] : outputs_) {
-      check(stream->wait_for_async_ready(buffer->layout.bytes, timeout), "wait_for_async_ready");
-      completion_.expect();
-      check(stream->read_async(buffer->frame(frame), done), "read_async");
+    for (const auto& link : outputs_) {
+      check(link.stream->wait_for_async_ready(link.buffer->layout.bytes, timeout),
+            "wait_for_async_ready");
+      completion_.expect(
+          [&] { check(link.stream->read_async(link.buffer->frame(frame), done), "read_async"); });
     }
-    for (const auto& [stream, buffer] : inputs_) {
-      check(stream->wait_for_async_ready(buffer->layout.bytes, timeout), "wait_for_async_ready");
-      completion_.expect();
-      check(stream->write_async(buffer->frame(frame), done), "write_async");
+    for (const auto& link : inputs_) {
+      check(link.stream->wait_for_async_ready(link.buffer->layout.bytes, timeout),
+            "wait_for_async_ready");
+      completion_.expect(
+          [&] { check(link.stream->write_async(link.buffer->frame(frame), done), "write_async"); });
     }
   }
 
  private:
   template <typename Raw>
-  using Links = std::vector<std::pair<Raw*, const Buffer*>>;
+  struct Link {
+    Raw* stream;
+    const Buffer* buffer;
+  };
+  template <typename Raw>
+  using Links = std::vector<Link<Raw>>;
 
   template <typename Raw>
   static void add(Links<Raw>& links, const Buffer& buffer, hailort::ExpectedRef<Raw> found) {
     Raw& stream = take(std::move(found), "finding a raw stream");
     require_frame_size(buffer, stream.get_frame_size());
-    links.emplace_back(&stream, &buffer);
+    links.push_back({&stream, &buffer});
   }
 
   static std::shared_ptr<hailort::ConfiguredNetworkGroup> configure(const QueueRequest& request) {
@@ -126,7 +145,8 @@ class RawQueue final : public Queue {
         network.second.batch_size = burst_of(request.frames);
       }
     }
-    return take(request.vdevice.configure(request.hef, groups), "VDevice::configure").at(0);
+    return take_configured(request.vdevice.configure(request.hef, groups), "VDevice::configure")
+        .at(0);
   }
 
   Completion& completion_;
@@ -181,9 +201,9 @@ hailo_dma_buffer_direction_t Buffer::direction() const {
   return stream.is_output() ? HAILO_DMA_BUFFER_DIRECTION_D2H : HAILO_DMA_BUFFER_DIRECTION_H2D;
 }
 
-void Completion::expect() {
+void Completion::count(int callbacks) {
   const std::lock_guard<std::mutex> lock(mutex_);
-  ++pending_;
+  pending_ += callbacks;
 }
 
 void Completion::report(hailo_status status) {
@@ -199,6 +219,14 @@ void Completion::wait(Timeout timeout) {
     fail("the device did not finish within %lld ms", static_cast<long long>(timeout.count()));
   }
   check(first_failure_, "a transfer");
+}
+
+void Completion::drain(Timeout timeout) {
+  std::unique_lock<std::mutex> lock(mutex_);
+  // A run_async that fails half way may call back all the same.
+  if (changed_.wait_for(lock, timeout, [&] { return pending_ <= 0; })) return;
+  fail("the device did not give up a failed run within %lld ms",
+       static_cast<long long>(timeout.count()));
 }
 
 std::unique_ptr<Queue> open_infer_model(const QueueRequest& request) {

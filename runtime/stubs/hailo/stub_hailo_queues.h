@@ -43,23 +43,40 @@ using Buffers = std::vector<std::unique_ptr<Buffer>>;
 // even if the frame failed.
 class Completion {
  public:
-  void expect();
+  // Counts the callback of the transfer that `queue` makes, unless it throws.
+  template <typename Action>
+  void expect(const Action& queue) {
+    count(1);
+    try {
+      queue();
+    } catch (...) {
+      count(-1);
+      throw;
+    }
+  }
   void report(hailo_status status);
+  // Until all have come, or one has failed.
   void wait(Timeout timeout);
+  // Until all have come.
+  void drain(Timeout timeout);
 
  private:
+  void count(int callbacks);
+
   std::mutex mutex_;
   std::condition_variable changed_;
-  size_t pending_ = 0;
+  int pending_ = 0;
   hailo_status first_failure_ = HAILO_SUCCESS;
 };
 
-// Destroying one cancels what is in flight, after which HailoRT has let go of the buffers.
+// It must outlive its callbacks, as must the buffers: HailoRT's own part of each uses the model.
 class Queue {
  public:
   virtual ~Queue() = default;
   // Waits only for room in the queue.
   virtual void submit(size_t frame, Timeout timeout) = 0;
+  // Cancels what is in flight. By remote calls, the callbacks may come after this has returned.
+  virtual void shut_down() = 0;
 };
 
 // All of these but the path outlive the queue.

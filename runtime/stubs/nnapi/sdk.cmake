@@ -7,5 +7,6 @@ if(NOT NNAPI_INCLUDE_DIR OR NOT NNAPI_ANDROID_LIBRARY)
     "android/NeuralNetworks.h or libandroid was not found. Configure with "
     "-DCMAKE_TOOLCHAIN_FILE=NDK/build/cmake/android.toolchain.cmake -DANDROID_PLATFORM=26.")
 endif()
+find_package(Threads REQUIRED)
 target_include_directories(stub_model SYSTEM PRIVATE ${NNAPI_INCLUDE_DIR})
-target_link_libraries(stub_model PUBLIC ${NNAPI_ANDROID_LIBRARY} ${CMAKE_DL_LIBS})
+target_link_libraries(stub_model PUBLIC ${NNAPI_ANDROID_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)

@@ -15,8 +15,9 @@
 #include "stub_device.h"
 #include "stub_nnapi_compile.h"
 #include "stub_nnapi_tables.h"
+#include "stub_nnapi_worker.h"
 
-enum { kCacheLineBytes = 64 };
+enum { kCacheLineBytes = 64, kDefaultTimeoutMs = 60000 };
 
 struct part {
   ANeuralNetworksModel* model;
@@ -38,7 +39,8 @@ struct stub_device {
   char* block;
   size_t block_bytes;
   struct region* regions;
-  ANeuralNetworksEvent* event;
+  stub_nnapi_worker* worker;
+  int running; /* The subgraph that the worker was last given. */
   struct part parts[];
 };
 
@@ -112,12 +114,16 @@ static int share_block(stub_device* device, stub_error* error) {
   return failed;
 }
 
-static int bind_execution(stub_device* device, int subgraph, stub_error* error) {
+/* `deadline_ms`, unless it is 0, tells the driver when it may give up. */
+static int bind_execution(stub_device* device, int subgraph, unsigned deadline_ms,
+                          stub_error* error) {
   const stub_nnapi* nnapi = &device->nnapi;
   const stub_subgraph* edges = &stub_subgraphs[subgraph];
   struct part* part = &device->parts[subgraph];
   if (STUB_NNAPI_CALL(Execution_create, part->compilation, &part->execution) ||
       STUB_NNAPI_CALL(Execution_setReusable, part->execution, true) ||
+      (deadline_ms &&
+       STUB_NNAPI_CALL(Execution_setTimeout, part->execution, deadline_ms * UINT64_C(1000000))) ||
       STUB_NNAPI_CALL(Execution_enableInputAndOutputPadding, part->execution, true)) {
     return 1;
   }
@@ -138,7 +144,15 @@ static int bind_execution(stub_device* device, int subgraph, stub_error* error) 
   return 0;
 }
 
-/* Each run that needs a thread starts its own. */
+static int compute(void* state, stub_error* error) {
+  const stub_device* device = state;
+  const stub_nnapi* nnapi = &device->nnapi;
+  const struct part* part = &device->parts[device->running];
+  return part->burst ? STUB_NNAPI_CALL(Execution_burstCompute, part->execution, part->burst)
+                     : STUB_NNAPI_CALL(Execution_compute, part->execution);
+}
+
+/* A forked child starts a worker of its own. */
 const int stub_device_has_threads = 0;
 
 int stub_device_open(const char* directory, const stub_options* options,
@@ -169,39 +183,36 @@ int stub_device_open(const char* directory, const stub_options* options,
     }
   }
   if (lay_out_edges(device, error) || share_block(device, error)) return 1;
+  const unsigned timeout_ms = options->timeout_ms ? options->timeout_ms : kDefaultTimeoutMs;
   for (int i = 0; i < stub_subgraph_count; ++i) {
-    if (bind_execution(device, i, error)) return 1;
+    /* NNAPI takes a deadline only for a single, chosen device. */
+    if (bind_execution(device, i, options->device_count == 1 ? timeout_ms : 0, error)) return 1;
   }
   for (int i = 0; i < stub_edge_count; ++i) {
     mappings[i].data = device->block + device->regions[i].offset;
     mappings[i].bytes = stub_edges[i].bytes;
   }
-  return 0;
+  return stub_nnapi_open_worker(compute, device, timeout_ms, &device->worker, error);
 }
 
 int stub_device_start(stub_device* device, int subgraph, stub_error* error) {
-  const stub_nnapi* nnapi = &device->nnapi;
-  const struct part* part = &device->parts[subgraph];
-  if (part->burst) return STUB_NNAPI_CALL(Execution_burstCompute, part->execution, part->burst);
-  /* An asynchronous run costs NNAPI a thread, and the caller can overlap only the last. */
-  if (subgraph + 1 < stub_subgraph_count)
-    return STUB_NNAPI_CALL(Execution_compute, part->execution);
-  return STUB_NNAPI_CALL(Execution_startCompute, part->execution, &device->event);
+  device->running = subgraph;
+  return stub_nnapi_start_job(device->worker, error);
 }
 
 int stub_device_wait(stub_device* device, int subgraph, stub_error* error) {
-  const stub_nnapi* nnapi = &device->nnapi;
   (void)subgraph;
-  if (!device->event) return 0;
-  const int failed = STUB_NNAPI_CALL(Event_wait, device->event);
-  nnapi->Event_free(device->event);
-  device->event = NULL;
-  return failed;
+  return stub_nnapi_finish_job(device->worker, error);
+}
+
+int stub_device_settle(stub_device* device, stub_error* error) {
+  return stub_nnapi_await_job(device->worker, error);
 }
 
 /* Each object goes before those that it refers to. */
 void stub_device_close(stub_device* device) {
   if (!device) return;
+  stub_nnapi_close_worker(device->worker);
   const stub_nnapi* nnapi = &device->nnapi;
   for (int i = 0; i < stub_subgraph_count; ++i) {
     const struct part* part = &device->parts[i];

@@ -17,11 +17,12 @@ struct stub_options {
   int device_count;
   /* A device may compute float32 operations with the range and precision of float16. */
   int allows_float16;
-  /* Spend less time on each call to a driver. stub_start then returns only once the device has
-     finished. */
+  /* Spend less time on each call to a driver. */
   int uses_bursts;
   /* Where drivers may keep what they compile, so that the next stub_create is quicker. */
   const char* cache_directory;
+  /* How long to wait for each subgraph. The default is a minute. */
+  unsigned timeout_ms;
 };
 
 #endif

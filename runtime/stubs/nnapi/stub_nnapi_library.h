@@ -55,6 +55,7 @@
   X(void, Burst_free, (ANeuralNetworksBurst*)) \
   X(int, Execution_create, (ANeuralNetworksCompilation*, ANeuralNetworksExecution**)) \
   X(int, Execution_setReusable, (ANeuralNetworksExecution*, bool)) \
+  X(int, Execution_setTimeout, (ANeuralNetworksExecution*, uint64_t)) \
   X(int, Execution_enableInputAndOutputPadding, (ANeuralNetworksExecution*, bool)) \
   X(int, Execution_setInputFromMemory, (ANeuralNetworksExecution*, int32_t, \
     const ANeuralNetworksOperandType*, const ANeuralNetworksMemory*, size_t, size_t)) \
@@ -62,10 +63,7 @@
     const ANeuralNetworksOperandType*, const ANeuralNetworksMemory*, size_t, size_t)) \
   X(int, Execution_compute, (ANeuralNetworksExecution*)) \
   X(int, Execution_burstCompute, (ANeuralNetworksExecution*, ANeuralNetworksBurst*)) \
-  X(int, Execution_startCompute, (ANeuralNetworksExecution*, ANeuralNetworksEvent**)) \
-  X(void, Execution_free, (ANeuralNetworksExecution*)) \
-  X(int, Event_wait, (ANeuralNetworksEvent*)) \
-  X(void, Event_free, (ANeuralNetworksEvent*))
+  X(void, Execution_free, (ANeuralNetworksExecution*))
 /* clang-format on */
 
 typedef struct stub_nnapi {

@@ -22,6 +22,7 @@ using namespace stub_sophon;
 struct stub_device {
   std::unique_ptr<std::remove_pointer_t<bm_handle_t>, void (*)(bm_handle_t)> own_handle{
       nullptr, bm_dev_free};
+  bm_handle_t handle = nullptr;  // That one, or the caller's.
   std::unique_ptr<void, void (*)(void*)> runtime{nullptr, bmrt_destroy};
   std::deque<Network> networks;
 #ifdef STUB_BMCV
@@ -63,6 +64,7 @@ bool is_read_by_cpu(size_t edge) {
 
 void open_device(stub_device& device, const char* directory, const stub_options& options) {
   const Card card = open_card(device, options);
+  device.handle = card.handle;
   device.runtime.reset(naming("bmrt_create", [&] { return bmrt_create(card.handle); }));
   if (!device.runtime) fail("bmrt_create failed");
   for (int subgraph = 0; subgraph < stub_subgraph_count; ++subgraph) {
@@ -123,6 +125,15 @@ int stub_device_start(stub_device* device, int subgraph, stub_error* error) {
 
 int stub_device_wait(stub_device* device, int subgraph, stub_error* error) {
   return guarded(error, [&] { device->networks[subgraph].receive(); });
+}
+
+// The driver ends each wait after 20 s, and the launch goes on. bm_set_sync_timeout would change
+// that for every process on the device, so the stub leaves it alone.
+int stub_device_settle(stub_device* device, stub_error* error) {
+  return guarded(error, [&] {
+    check(bm_handle_sync(device->handle), "bm_handle_sync",
+          ": the device has not finished a run that failed");
+  });
 }
 
 void stub_device_close(stub_device* device) { delete device; }

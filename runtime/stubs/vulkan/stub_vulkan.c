@@ -48,6 +48,7 @@ typedef struct opening {
 static int open_all(void* state, stub_error* error) {
   const opening* job = state;
   return stub_vulkan_open_context(job->vk, job->options, error) ||
+         stub_vulkan_check_limits(job->vk, error) ||
          stub_vulkan_open_edges(job->vk, job->options, job->mappings, error) ||
          stub_vulkan_open_graphs(job->vk, job->weights, error);
 }
@@ -65,12 +66,27 @@ int stub_device_open(const char* directory, const stub_options* options,
   return stub_vulkan_guard(open_all, &job, error);
 }
 
-static int finish(void* state, stub_error* error) {
+static int submit(stub_device* vk, VkQueue queue, VkCommandBuffer commands, stub_error* error) {
+  const VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                             .commandBufferCount = 1,
+                             .pCommandBuffers = &commands};
+  STUB_VULKAN_CALL(ResetFences, vk->context.device, 1, &vk->fence);
+  STUB_VULKAN_CALL(QueueSubmit, queue, 1, &info, vk->fence);
+  vk->is_submitted = 1;
+  return 0;
+}
+
+static int await_fence(void* state, stub_error* error) {
   stub_device* vk = state;
   if (!vk->is_submitted) return 0;
-  STUB_VULKAN_CALL(WaitForFences, vk->context.device, 1, &vk->fence, VK_TRUE, UINT64_MAX);
-  vk->is_submitted = 0;
-  return 0;
+  const VkResult status = vk->WaitForFences(vk->context.device, 1, &vk->fence, VK_TRUE,
+                                            vk->timeout_ms * UINT64_C(1000000));
+  /* A lost device uses nothing any more, and must still be released. */
+  if (status == VK_SUCCESS || status == VK_ERROR_DEVICE_LOST) vk->is_submitted = 0;
+  if (status == VK_TIMEOUT) {
+    return stub_fail(error, "the device did not finish within %u ms", vk->timeout_ms);
+  }
+  return status == VK_SUCCESS ? 0 : stub_vulkan_fail("vkWaitForFences", status, error);
 }
 
 typedef struct submission {
@@ -78,27 +94,30 @@ typedef struct submission {
   int subgraph;
 } submission;
 
-static int submit(void* state, stub_error* error) {
+static int start(void* state, stub_error* error) {
   const submission* job = state;
-  stub_device* vk = job->vk;
-  const VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                             .commandBufferCount = 1,
-                             .pCommandBuffers = &vk->graphs[job->subgraph].commands};
-  if (finish(vk, error)) return 1; /* The last wait may have failed. */
-  STUB_VULKAN_CALL(ResetFences, vk->context.device, 1, &vk->fence);
-  STUB_VULKAN_CALL(QueueSubmit, vk->context.queue, 1, &info, vk->fence);
-  vk->is_submitted = 1;
-  return 0;
+  return submit(job->vk, job->vk->context.queue, job->vk->graphs[job->subgraph].commands, error);
+}
+
+static int finish(void* state, stub_error* error) {
+  stub_device* vk = state;
+  if (await_fence(vk, error)) return 1;
+  if (!vk->helper.queue) return 0;
+  return submit(vk, vk->helper.queue, vk->helper.commands, error) || await_fence(vk, error);
 }
 
 int stub_device_start(stub_device* device, int subgraph, stub_error* error) {
   submission job = {device, subgraph};
-  return stub_vulkan_guard(submit, &job, error);
+  return stub_vulkan_guard(start, &job, error);
 }
 
 int stub_device_wait(stub_device* device, int subgraph, stub_error* error) {
   (void)subgraph;
   return stub_vulkan_guard(finish, device, error);
+}
+
+int stub_device_settle(stub_device* device, stub_error* error) {
+  return stub_vulkan_guard(await_fence, device, error) && device->is_submitted;
 }
 
 static int close_all(void* state, stub_error* error) {
@@ -111,8 +130,7 @@ static int close_all(void* state, stub_error* error) {
 
 void stub_device_close(stub_device* device) {
   if (!device) return;
-  /* Nobody is left to hear of a failure, and a lost device must still be released. */
-  (void)stub_vulkan_guard(finish, device, NULL);
+  /* Nobody is left to hear of a failure. */
   (void)stub_vulkan_guard(close_all, device, NULL);
   free(device->scratch);
   free(device);

@@ -38,12 +38,18 @@ struct stub_options {
   /* Layers to enable, with colons between them. The default is $PLAIT_VULKAN_LAYERS. If no device
      then has data graphs, Arm's emulation layers are added, where they are installed. */
   const char* layers;
-  /* Your own device, in place of the two above. It must outlive the handle, and no other thread
-     may use the queue during stub_start or stub_run. */
+  /* Your own device, in place of `loader`, `layers` and `device`. It must outlive the handle, and
+     no other thread may use the queue during stub_start or stub_run. */
   stub_vulkan_context context;
   /* With your own device: null, or an entry for each input, and for each output. Where `memory` is
      not null, that port's tensor is bound to it. The port must be ON_DEVICE. */
   const stub_vulkan_memory *inputs, *outputs;
+  /* The device to take: its number in the loader's list, or else a part of its name. The default
+     is $PLAIT_VULKAN_DEVICE, or else the first that will do, with a driver for the CPU last. */
+  const char* device;
+  /* How long to wait for each subgraph. The default is $PLAIT_VULKAN_TIMEOUT_MS, or else a minute,
+     and ten on a driver for the CPU. */
+  unsigned timeout_ms;
 };
 
 /* Linear and packed. Shaders, transfers and data graphs may use it. Its format is R32_SFLOAT, or
@@ -58,7 +64,8 @@ typedef struct stub_vulkan_tensor {
 stub_vulkan_context stub_vulkan_context_of(const stub_handle* handle);
 
 /* The tensor of a port that is ON_DEVICE. A run has barriers at both ends, so it sees all that was
-   submitted to the queue before stub_start, and what is submitted afterwards sees its results. */
+   submitted to the queue before stub_start, and what is submitted afterwards sees its results.
+   A queue that has only data graphs takes no barriers, so there you must wait on the host. */
 int stub_vulkan_input(const stub_handle* handle, int index, stub_vulkan_tensor* tensor,
                       stub_error* error);
 int stub_vulkan_output(const stub_handle* handle, int index, stub_vulkan_tensor* tensor,

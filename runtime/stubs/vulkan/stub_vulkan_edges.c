@@ -45,26 +45,6 @@ int stub_vulkan_allocate(stub_device* vk, const VkMemoryRequirements* needs,
   return 0;
 }
 
-static int check_limits(const stub_device* vk, const stub_edge* edge, stub_error* error) {
-  VkPhysicalDeviceTensorPropertiesARM limits = {
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_TENSOR_PROPERTIES_ARM};
-  VkPhysicalDeviceProperties2 properties = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
-                                            .pNext = &limits};
-  vk->GetPhysicalDeviceProperties2(vk->context.physical_device, &properties);
-#define LIMIT(value, unit, most)                                                             \
-  if ((uint64_t)(value) > (most)) {                                                          \
-    return stub_fail(error, "'%s' has %llu " unit ", and the device takes %llu", edge->name, \
-                     (unsigned long long)(value), (unsigned long long)(most));               \
-  }
-  LIMIT(edge->rank, "axes", limits.maxTensorDimensionCount)
-  LIMIT(edge->bytes, "bytes", limits.maxTensorSize)
-  for (int d = 0; d < edge->rank; ++d) {
-    LIMIT(edge->shape[d], "elements along an axis", limits.maxPerDimensionTensorElements)
-  }
-#undef LIMIT
-  return 0;
-}
-
 static int check_memory(const stub_device* vk, const char* name, const stub_vulkan_memory* given,
                         const VkMemoryRequirements* needs, stub_error* error) {
   const uint32_t types = types_with(vk, needs->memoryTypeBits, coherent);
@@ -124,7 +104,6 @@ static int open_edge(stub_device* vk, int index, stub_error* error) {
   const VkTensorDescriptionARM description = stub_vulkan_describe(&stub_edges[index]);
   const VkTensorCreateInfoARM info = {.sType = VK_STRUCTURE_TYPE_TENSOR_CREATE_INFO_ARM,
                                       .pDescription = &description};
-  if (check_limits(vk, &stub_edges[index], error)) return 1;
   STUB_VULKAN_CREATE(VkTensorARM, tensor->tensor, CreateTensorARM, device, &info, NULL);
   if (find_memory(vk, index, error)) return 1;
 

@@ -205,14 +205,44 @@ static void record_barrier(const stub_device* vk, VkCommandBuffer commands,
   vk->CmdPipelineBarrier2(commands, &dependency);
 }
 
-static int record(stub_device* vk, stub_vulkan_graph* graph, stub_error* error) {
+static int create_pool(stub_device* vk, uint32_t family, VkCommandPool* pool, stub_error* error) {
+  const VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                        .queueFamilyIndex = family};
+  STUB_VULKAN_CREATE(VkCommandPool, *pool, CreateCommandPool, vk->context.device, &info, NULL);
+  return 0;
+}
+
+static int begin_commands(stub_device* vk, VkCommandPool pool, VkCommandBuffer* commands,
+                          stub_error* error) {
   const VkCommandBufferAllocateInfo buffer = {
       .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-      .commandPool = vk->command_pool,
+      .commandPool = pool,
       .commandBufferCount = 1};
-  STUB_VULKAN_CREATE(VkCommandBuffer, graph->commands, AllocateCommandBuffers, vk->context.device,
+  STUB_VULKAN_CREATE(VkCommandBuffer, *commands, AllocateCommandBuffers, vk->context.device,
                      &buffer);
+  const VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  STUB_VULKAN_CALL(BeginCommandBuffer, *commands, &begin);
+  return 0;
+}
 
+/* The graph's fence makes its writes available to the whole device. This takes them to the CPU. */
+static int record_helper(stub_device* vk, stub_error* error) {
+  const VkMemoryBarrier2 to_host = {
+      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER_2,
+      .srcStageMask = VK_PIPELINE_STAGE_2_ALL_COMMANDS_BIT,
+      .srcAccessMask = VK_ACCESS_2_MEMORY_WRITE_BIT,
+      .dstStageMask = VK_PIPELINE_STAGE_2_HOST_BIT,
+      .dstAccessMask = VK_ACCESS_2_HOST_READ_BIT | VK_ACCESS_2_HOST_WRITE_BIT};
+  if (create_pool(vk, vk->helper.family, &vk->helper.pool, error) ||
+      begin_commands(vk, vk->helper.pool, &vk->helper.commands, error)) {
+    return 1;
+  }
+  record_barrier(vk, vk->helper.commands, &to_host);
+  STUB_VULKAN_CALL(EndCommandBuffer, vk->helper.commands);
+  return 0;
+}
+
+static int record(stub_device* vk, stub_vulkan_graph* graph, stub_error* error) {
   /* The caller's work may write the inputs before, and read or overwrite the outputs on either
      side. Submitting makes the CPU's writes visible, but a fence does not do so for its reads. */
   const VkMemoryBarrier2 before = {
@@ -228,15 +258,14 @@ static int record(stub_device* vk, stub_vulkan_graph* graph, stub_error* error) 
       .dstStageMask = VK_PIPELINE_STAGE_2_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_2_HOST_BIT,
       .dstAccessMask = VK_ACCESS_2_MEMORY_READ_BIT | VK_ACCESS_2_MEMORY_WRITE_BIT};
 
+  if (begin_commands(vk, vk->command_pool, &graph->commands, error)) return 1;
   const VkCommandBuffer commands = graph->commands;
-  const VkCommandBufferBeginInfo begin = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  STUB_VULKAN_CALL(BeginCommandBuffer, commands, &begin);
-  record_barrier(vk, commands, &before);
+  if (vk->has_barriers) record_barrier(vk, commands, &before);
   vk->CmdBindPipeline(commands, VK_PIPELINE_BIND_POINT_DATA_GRAPH_ARM, graph->pipeline);
   vk->CmdBindDescriptorSets(commands, VK_PIPELINE_BIND_POINT_DATA_GRAPH_ARM, graph->layout, 0, 1,
                             &graph->set, 0, NULL);
   vk->CmdDispatchDataGraphARM(commands, graph->session, NULL);
-  record_barrier(vk, commands, &after);
+  if (vk->has_barriers) record_barrier(vk, commands, &after);
   STUB_VULKAN_CALL(EndCommandBuffer, commands);
   return 0;
 }
@@ -245,9 +274,8 @@ int stub_vulkan_open_graphs(stub_device* vk, const stub_weights* weights, stub_e
   const VkDevice device = vk->context.device;
   vk->graphs = calloc((size_t)stub_subgraph_count + 1, sizeof *vk->graphs);
   if (!vk->graphs) return stub_fail(error, "out of memory");
-  const VkCommandPoolCreateInfo pool = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                        .queueFamilyIndex = vk->context.queue_family};
-  STUB_VULKAN_CREATE(VkCommandPool, vk->command_pool, CreateCommandPool, device, &pool, NULL);
+  if (create_pool(vk, vk->context.queue_family, &vk->command_pool, error)) return 1;
+  if (vk->helper.queue && record_helper(vk, error)) return 1;
   const VkFenceCreateInfo fence = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
   STUB_VULKAN_CREATE(VkFence, vk->fence, CreateFence, device, &fence, NULL);
   for (int index = 0; index < stub_subgraph_count; ++index) {
@@ -265,6 +293,7 @@ void stub_vulkan_close_graphs(stub_device* vk) {
   const VkDevice device = vk->context.device;
   if (vk->fence) vk->DestroyFence(device, vk->fence, NULL);
   if (vk->command_pool) vk->DestroyCommandPool(device, vk->command_pool, NULL);
+  if (vk->helper.pool) vk->DestroyCommandPool(device, vk->helper.pool, NULL);
   for (int index = 0; vk->graphs && index < stub_subgraph_count; ++index) {
     const stub_vulkan_graph* graph = &vk->graphs[index];
     if (graph->descriptor_pool) vk->DestroyDescriptorPool(device, graph->descriptor_pool, NULL);

@@ -110,6 +110,16 @@ struct stub_device {
   STUB_VULKAN_INSTANCE_FUNCTIONS(STUB_VULKAN_FIELD)
   STUB_VULKAN_DEVICE_FUNCTIONS(STUB_VULKAN_FIELD)
 #undef STUB_VULKAN_FIELD
+  /* The context's queue takes barriers. One that has only data graphs does not. */
+  int has_barriers;
+  /* Where it does not: another queue, if there is one, and its barrier for the CPU's reads. */
+  struct {
+    VkQueue queue;
+    uint32_t family;
+    VkCommandPool pool;
+    VkCommandBuffer commands;
+  } helper;
+  unsigned timeout_ms;
   stub_vulkan_edge* edges;
   stub_vulkan_graph* graphs;
   VkCommandPool command_pool;
@@ -141,6 +151,9 @@ void* stub_vulkan_scratch(stub_device* vk, size_t bytes, stub_error* error);
 
 int stub_vulkan_open_context(stub_device* vk, const stub_options* options, stub_error* error);
 void stub_vulkan_close_context(stub_device* vk);
+
+/* Fails if a tensor, or a subgraph's number of them, is more than the device takes. */
+int stub_vulkan_check_limits(const stub_device* vk, stub_error* error);
 
 VkTensorDescriptionARM stub_vulkan_describe(const stub_edge* edge);
 /* From the first type that is `required` and `preferred`, or else that is only `required`. */

@@ -58,6 +58,13 @@ Session::Session(Chip& chip, std::shared_ptr<Network> network, std::vector<Form>
 }
 
 Session::~Session() {
+  if (late_.joinable()) {
+    {
+      const std::lock_guard lock(chip_.mutex_);
+      require(!has_frame(), "a model outlives its callbacks");
+    }
+    late_.join();
+  }
   shut_down();
   const std::lock_guard lock(chip_.mutex_);
   chip_.sessions_.erase(std::find(chip_.sessions_.begin(), chip_.sessions_.end(), this));
@@ -105,6 +112,14 @@ void Session::shut_down() {
   }
 }
 
+void Session::shut_down_after(std::chrono::milliseconds delay) {
+  require(!late_.joinable(), "a model is shut down once");
+  late_ = std::thread([this, delay] {
+    std::this_thread::sleep_for(delay);
+    shut_down();
+  });
+}
+
 bool Session::has_frame() const {
   return std::none_of(queues_.begin(), queues_.end(), [](auto& queue) { return queue.empty(); });
 }
@@ -136,12 +151,28 @@ void Session::finish(size_t port, hailo_status status) {
   queues_[port].pop_front();
 }
 
-std::shared_ptr<Chip> Chip::acquire(const std::string& group) {
-  static std::weak_ptr<Chip> only;
-  std::shared_ptr<Chip> chip = only.lock();
-  if (chip) return chip->group_ == group && group != "UNIQUE" ? chip : nullptr;
-  only = chip = std::make_shared<Chip>(group);
-  return chip;
+hailort::Expected<std::shared_ptr<Chip>> Chip::acquire(const std::string& group, const char* id) {
+  const char* count = std::getenv("HAILO_DEVICES");
+  static std::vector<std::weak_ptr<Chip>> all(count ? std::atoi(count) : 1);
+  const auto is_wanted = [&](size_t i) {
+    return !id || id == "0000:0" + std::to_string(i + 1) + ":00.0";
+  };
+  for (size_t i = 0; i < all.size(); ++i) {
+    const std::shared_ptr<Chip> chip = all[i].lock();
+    if (!chip || chip->group_ != group || group == "UNIQUE") continue;
+    if (!is_wanted(i)) return HAILO_INVALID_OPERATION;
+    return chip;
+  }
+  hailo_status refusal = HAILO_INVALID_ARGUMENT;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (!is_wanted(i)) continue;
+    refusal = HAILO_OUT_OF_PHYSICAL_DEVICES;
+    if (!all[i].expired()) continue;
+    const auto chip = std::make_shared<Chip>(group);
+    all[i] = chip;
+    return chip;
+  }
+  return refusal;
 }
 
 Chip::Chip(std::string group) : group_(std::move(group)), worker_([this] { work(); }) {}

@@ -1,4 +1,4 @@
-// The machine's one device. A thread of its own runs frames, as a real one would.
+// The machine's devices, which $HAILO_DEVICES counts. A thread of each one's own runs frames.
 #pragma once
 
 #include <condition_variable>
@@ -38,6 +38,8 @@ class Session {
   hailo_status enqueue(size_t port, Transfer transfer);
   void drain();
   void shut_down();
+  // The frames stay in flight, and their callbacks use the session.
+  void shut_down_after(std::chrono::milliseconds delay);
 
   const std::shared_ptr<Network> network;
   const std::vector<Form> forms;
@@ -55,15 +57,18 @@ class Session {
   bool is_shut_down_ = false;
   std::vector<std::deque<Transfer>> queues_;
   std::vector<bool> has_waited_;
+  std::thread late_;
 };
 
 class Chip {
  public:
-  // Null if it is held under another group_id.
-  static std::shared_ptr<Chip> acquire(const std::string& group);
+  // `id` may be null. The devices are 0000:01:00.0, 0000:02:00.0 and so on.
+  static hailort::Expected<std::shared_ptr<Chip>> acquire(const std::string& group, const char* id);
   explicit Chip(std::string group);
   ~Chip();
 
+  // As in HailoRT 5.2. A network that is destroyed still counts.
+  bool admit_network() { return ++networks_ <= 26; }
   void map(uint8_t* address, size_t size, hailo_dma_buffer_direction_t direction);
   void unmap(uint8_t* address, size_t size, hailo_dma_buffer_direction_t direction);
 
@@ -83,6 +88,7 @@ class Chip {
   std::map<uint8_t*, Mapping> mappings_;
   std::set<uint64_t> inodes_;  // Of all that was ever mapped. LeakSanitizer does not see it.
   std::vector<Session*> sessions_;
+  int networks_ = 0;
   bool is_closing_ = false;
   std::thread worker_;
 };

@@ -1,4 +1,5 @@
 // HailoRT's calls. Each that returns a status can be made to fail, but for those that clean up.
+#include <cstdlib>
 #include <fstream>
 #include <stdexcept>
 #include <utility>
@@ -75,7 +76,7 @@ const char* hailo_get_status_message(hailo_status status) {
 
 hailo_status hailo_init_vdevice_params(hailo_vdevice_params_t* params) {
   MAY_FAIL("hailo_init_vdevice_params");
-  *params = {"UNIQUE"};
+  *params = {1, nullptr, "UNIQUE"};
   return HAILO_SUCCESS;
 }
 
@@ -174,7 +175,13 @@ Expected<AsyncInferJob> ConfiguredInferModel::run_async(const Bindings& bindings
 }
 
 hailo_status ConfiguredInferModel::shutdown() {
-  session->shut_down();
+  // By remote calls, HailoRT 5 does not wait for the callbacks. A test says when they come.
+  const char* delay = std::getenv("HAILO_CALLS_BACK_AFTER_MS");
+  if (delay) {
+    session->shut_down_after(std::chrono::milliseconds(std::atoi(delay)));
+  } else {
+    session->shut_down();
+  }
   return HAILO_SUCCESS;
 }
 
@@ -192,6 +199,7 @@ Expected<InferModel::InferStream> InferModel::output(const std::string& name) {
 
 Expected<ConfiguredInferModel> InferModel::configure() {
   MAY_FAIL("InferModel::configure");
+  if (!chip->admit_network()) return HAILO_INVALID_OPERATION;
   std::vector<standin::Form> forms;
   std::vector<size_t> copied;
   for (const Port& port : hef.network->ports) {
@@ -247,9 +255,11 @@ hailo_status ConfiguredNetworkGroup::shutdown() {
 Expected<std::unique_ptr<VDevice>> VDevice::create(const hailo_vdevice_params_t& params) {
   MAY_FAIL("VDevice::create");
   if (has_quirk("no_driver")) return HAILO_DRIVER_NOT_INSTALLED;
-  const auto chip = standin::Chip::acquire(params.group_id);
-  if (!chip) return HAILO_OUT_OF_PHYSICAL_DEVICES;
-  return std::make_unique<VDevice>(VDevice{chip});
+  require(params.device_count == 1, "a VDevice has one device");
+  auto chip =
+      standin::Chip::acquire(params.group_id, params.device_ids ? params.device_ids->id : nullptr);
+  if (chip.status() != HAILO_SUCCESS) return chip.status();
+  return std::make_unique<VDevice>(VDevice{chip.release()});
 }
 
 Expected<std::shared_ptr<InferModel>> VDevice::create_infer_model(const std::string& path) {
@@ -280,6 +290,7 @@ Expected<NetworkGroupsParamsMap> VDevice::create_configure_params(Hef& hef) cons
 Expected<std::vector<std::shared_ptr<ConfiguredNetworkGroup>>> VDevice::configure(
     Hef& hef, const NetworkGroupsParamsMap& params) {
   MAY_FAIL("VDevice::configure");
+  if (!chip->admit_network()) return HAILO_INVALID_OPERATION;
   const ConfigureNetworkParams& own = params.at(hef.network->name);
   const std::vector<Port>& ports = hef.network->ports;
   std::vector<standin::Form> forms;

@@ -12,7 +12,7 @@ extern "C" const void* harness_options() {
   const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
 
   Hef hef = Hef::create(std::getenv("HEF")).release();
-  const auto device = VDevice::create({"UNIQUE"}).release();
+  const auto device = VDevice::create({1, nullptr, "UNIQUE"}).release();
   const auto model = device->create_infer_model(std::getenv("HEF")).release();
   const std::string input = hef.get_input_vstream_infos().release()[0].name;
   const std::string output = hef.get_output_vstream_infos().release()[0].name;

@@ -12,11 +12,24 @@ const net_options* harness_options(void) {
   const char* timeout = getenv("TIMEOUT_MS");
   options.timeout_ms = timeout ? (unsigned)atoi(timeout) : 0;
   options.no_copies = getenv("NO_COPIES") != NULL;
-  return timeout || options.no_copies ? &options : NULL;
+  options.device_id = getenv("DEVICE_ID");
+  options.group_id = getenv("GROUP_ID");
+  return timeout || options.no_copies || options.device_id || options.group_id ? &options : NULL;
+}
+
+/* With $SECOND_DEVICE_ID, a second handle asks for that device, in the same group. */
+static int open_second(net_error* error) {
+  const net_options options = {.group_id = getenv("GROUP_ID"),
+                               .device_id = getenv("SECOND_DEVICE_ID")};
+  net_handle* second;
+  const int status = net_create(getenv("FOLDER"), &options, &second, error);
+  net_destroy(second);
+  return status;
 }
 
 /* With $FORKS, a child tries the handle before each run. */
 int harness_start(net_handle* handle, net_error* error) {
+  if (getenv("SECOND_DEVICE_ID") && open_second(error)) return 1;
   if (!getenv("FORKS")) return net_start(handle, error);
   const pid_t child = fork();
   if (child == 0) {

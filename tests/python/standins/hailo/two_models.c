@@ -19,8 +19,8 @@ void standin_enter(void) {}
 void standin_leave(void) {}
 
 int main(int count, char** folders) {
-  const net_options net_shared = {"cameras", 0, 0};
-  const other_options other_shared = {"cameras", 0, 0};
+  const net_options net_shared = {.group_id = "cameras"};
+  const other_options other_shared = {.group_id = "cameras"};
   net_handle* net = NULL;
   other_handle* other;
   net_error error;

@@ -1,6 +1,8 @@
-/* Executions, bursts and events. */
+/* Executions and bursts. A computation takes $NNAPI_STANDIN_MS, or else a millisecond. */
+#define _POSIX_C_SOURCE 200809L
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "internal.h"
 
@@ -13,11 +15,6 @@ struct ANeuralNetworksExecution {
   enum { kPreparing, kComputing, kCompleted } state;
   bool is_reusable, takes_padding, is_bound;
   Region ports[]; /* As in the model. */
-};
-
-struct ANeuralNetworksEvent {
-  ANeuralNetworksExecution* execution; /* Until it has been waited for. */
-  uint64_t inputs_digest;
 };
 
 int ANeuralNetworksBurst_create(ANeuralNetworksCompilation* compilation,
@@ -56,6 +53,16 @@ int ANeuralNetworksExecution_setReusable(ANeuralNetworksExecution* execution, bo
   MAY_FAIL();
   require_preparing(execution);
   execution->is_reusable = reusable;
+  return NN(NO_ERROR);
+}
+
+/* Like many drivers, this one takes no notice. */
+int ANeuralNetworksExecution_setTimeout(ANeuralNetworksExecution* execution, uint64_t nanoseconds) {
+  MAY_FAIL();
+  require_preparing(execution);
+  const char* devices = execution->compilation->devices;
+  standin_require(*devices && !strchr(devices, ','), "a timeout is for one chosen device");
+  log_line("timeout %g s\n", (double)nanoseconds / 1e9);
   return NN(NO_ERROR);
 }
 
@@ -142,8 +149,18 @@ static uint64_t digest_of_inputs(const ANeuralNetworksExecution* execution) {
   return digest;
 }
 
+/* If it is set, each computation calls this, as another thread might. */
+void (*meanwhile)(void);
+
 static int complete(ANeuralNetworksExecution* execution, const char* function) {
   const ANeuralNetworksModel* model = execution->compilation->model;
+  const uint64_t digest = digest_of_inputs(execution);
+  const char* setting = getenv("NNAPI_STANDIN_MS");
+  const long ms = setting ? atol(setting) : 1;
+  nanosleep(&(struct timespec){ms / 1000, ms % 1000 * 1000000}, NULL);
+  if (meanwhile) meanwhile();
+  standin_require(digest_of_inputs(execution) == digest,
+                  "inputs do not change during a computation");
   execution->state = kCompleted;
   if (standin_fails(function)) return NN(OP_FAILED);
   standin_enter();
@@ -175,32 +192,6 @@ int ANeuralNetworksExecution_burstCompute(ANeuralNetworksExecution* execution,
   standin_require(burst->compilation == execution->compilation, "a burst serves one compilation");
   begin(execution, "burstCompute");
   return complete(execution, __func__);
-}
-
-/* The work is put off until the wait, which is the latest that a driver could do it. */
-int ANeuralNetworksExecution_startCompute(ANeuralNetworksExecution* execution,
-                                          ANeuralNetworksEvent** event) {
-  *event = NULL;
-  MAY_FAIL();
-  begin(execution, "startCompute");
-  *event = new_object(sizeof **event);
-  **event = (ANeuralNetworksEvent){execution, digest_of_inputs(execution)};
-  return NN(NO_ERROR);
-}
-
-int ANeuralNetworksEvent_wait(ANeuralNetworksEvent* event) {
-  ANeuralNetworksExecution* execution = event->execution;
-  if (!execution) return NN(NO_ERROR);
-  event->execution = NULL;
-  standin_require(digest_of_inputs(execution) == event->inputs_digest,
-                  "inputs do not change during a computation");
-  return complete(execution, __func__);
-}
-
-void ANeuralNetworksEvent_free(ANeuralNetworksEvent* event) {
-  if (!event) return;
-  standin_require(!event->execution, "an event is waited for before it is freed");
-  free_object(event);
 }
 
 void ANeuralNetworksExecution_free(ANeuralNetworksExecution* execution) {

@@ -83,10 +83,20 @@ static ANeuralNetworksExecution* bind(ANeuralNetworksCompilation* compilation,
   return execution;
 }
 
+extern void (*meanwhile)(void);
+static int8_t* block;
+static ANeuralNetworksExecution* execution;
+
+static void interfere(void) {
+  if (is("started twice")) ANeuralNetworksExecution_compute(execution);
+  if (is("input written")) ++block[kInput];
+  if (is("execution freed")) ANeuralNetworksExecution_free(execution);
+}
+
 int main(int count, char** arguments) {
   mistake = count > 1 ? arguments[1] : "";
   const int descriptor = ASharedMemory_create("misuse", kBytes);
-  int8_t* block = mmap(NULL, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  block = mmap(NULL, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
   memcpy(block + kFilter, (int8_t[]){10, 1}, 2);
   memcpy(block + kBias, (int32_t[]){-100}, 4);
   memcpy(block + kInput, (int8_t[]){1, 2, 3, 4}, 4);
@@ -99,16 +109,12 @@ int main(int count, char** arguments) {
   ANeuralNetworksCompilation* compilation;
   ANeuralNetworksCompilation_create(model, &compilation);
   ANeuralNetworksCompilation_finish(compilation);
-  ANeuralNetworksExecution* execution = bind(compilation, memory);
+  execution = bind(compilation, memory);
+  if (is("timeout")) ANeuralNetworksExecution_setTimeout(execution, 1);
 
-  ANeuralNetworksEvent* event;
   ANeuralNetworksExecution_compute(execution);
-  ANeuralNetworksExecution_startCompute(execution, &event);
-  if (is("started twice")) ANeuralNetworksExecution_compute(execution);
-  if (is("input written")) ++block[kInput];
-  if (is("execution freed")) ANeuralNetworksExecution_free(execution);
-  if (!is("no wait")) ANeuralNetworksEvent_wait(event);
-  ANeuralNetworksEvent_free(event);
+  meanwhile = interfere;
+  ANeuralNetworksExecution_compute(execution);
   printf("%d %d, %zu copied", block[kOutput], block[kOutput + 1], copied);
 
   if (is("memory freed")) ANeuralNetworksMemory_free(memory);

@@ -102,6 +102,8 @@ bm_status_t reconcile(const char* call, bm_handle_t handle, Range range, bool is
 bm_status_t wait(const char* call, bm_handle_t handle, bool is_for_all_threads) {
   Inside inside;
   require_handle(handle);
+  static int stalls = std::atoi(setting("SOPHON_STALLS").c_str());
+  if (stalls-- > 0) return BM_ERR_FAILURE;
   const bool fails = standin_fails(call);
   for (auto launch = launches.begin(); launch != launches.end();) {
     if (launch->handle != handle ||

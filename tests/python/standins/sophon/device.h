@@ -3,6 +3,7 @@
 //   SOPHON_CHIP   bm1684 or bm1684x
 //   SOPHON_MODE   soc, pcie, or absent for a machine without the driver
 //   SOPHON_THROWS if set, a BMRuntime call that is made to fail throws
+//   SOPHON_STALLS how many waits the driver gives up on, while the launch goes on
 //   SOPHON_NO_VPP if set, the process could not open /dev/bm-vpp
 //
 // The CPU's view of mapped memory and the device's meet only at a flush or an invalidation, and a

@@ -12,6 +12,7 @@
 
 enum hailo_status {
   HAILO_SUCCESS = 0,
+  HAILO_INVALID_ARGUMENT = 2,
   HAILO_TIMEOUT = 4,
   HAILO_INVALID_OPERATION = 6,
   HAILO_NOT_IMPLEMENTED = 7,
@@ -72,7 +73,12 @@ struct hailo_vstream_info_t {
   hailo_format_t format;
   hailo_quant_info_t quant_info;
 };
+struct hailo_device_id_t {
+  char id[32];
+};
 struct hailo_vdevice_params_t {
+  uint32_t device_count;
+  hailo_device_id_t* device_ids;
   const char* group_id;
 };
 struct hailo_stream_parameters_t {

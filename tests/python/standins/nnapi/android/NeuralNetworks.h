@@ -95,7 +95,6 @@ typedef struct ANeuralNetworksDevice ANeuralNetworksDevice;
 typedef struct ANeuralNetworksCompilation ANeuralNetworksCompilation;
 typedef struct ANeuralNetworksBurst ANeuralNetworksBurst;
 typedef struct ANeuralNetworksExecution ANeuralNetworksExecution;
-typedef struct ANeuralNetworksEvent ANeuralNetworksEvent;
 typedef int32_t ANeuralNetworksOperationType;
 
 typedef struct ANeuralNetworksOperandType {
