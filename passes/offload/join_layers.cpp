@@ -3,7 +3,8 @@
 //   a = extern(x);  b = extern(a);  y = extern(a, b)   =>   y = extern(x)
 //
 // The layers are put in order, and any stretch of them may be a run. What one costs does not depend
-// on the others, so the cheapest plan is a shortest path, as for the RAM of chains.
+// on the others, so the cheapest plan is a shortest path, as for the RAM of chains. Each of
+// its runs is then cut so that the most transfers have a call to run beside.
 #include <algorithm>
 #include <map>
 
@@ -138,7 +139,9 @@ class Joiner {
     return results;
   }
 
-  std::optional<Run> cheapest_run(size_t first, size_t end) const {
+  // More bands cost more bytes, but may hide more of them.
+  std::optional<Run> cheapest_run(size_t first, size_t end,
+                                  int64_t (Traffic::*price)() const = &Traffic::cost) const {
     const std::span<const DeviceLayer> layers = std::span(layers_).subspan(first, end - first);
     std::unordered_set<Buffer> stored;
     for (const Tensor& result : results_of(first, end)) {
@@ -153,14 +156,16 @@ class Joiner {
     int tried = 0;
     for (const int64_t bands : kBands) {
       bool fits = false;
-      for (const RunShape& shape : {RunShape{bands, INT64_MAX, true}, RunShape{bands, room / 4},
-                                    RunShape{bands, room / 8}, RunShape{bands, room / 16}}) {
+      for (const RunShape& shape :
+           {RunShape{bands, INT64_MAX, true}, RunShape{bands, room / 4}, RunShape{bands, room / 8},
+            RunShape{bands, room / 16}, RunShape{bands, room / 16, true}}) {
         std::optional<RunSteps> steps = list_steps(layers, stored, shape);
         std::optional<Run> run = steps ? place_blocks(std::move(*steps)) : std::nullopt;
         fits |= run.has_value();
-        if (run && (!best || run->traffic.cost() < best->traffic.cost())) best = std::move(run);
+        if (run && (!best || (run->traffic.*price)() < (best->traffic.*price)()))
+          best = std::move(run);
       }
-      if (fits && (bands == 1 || ++tried == kBandCountsTried)) break;
+      if (price == &Traffic::cost && fits && (bands == 1 || ++tried == kBandCountsTried)) break;
     }
     return best;
   }
@@ -190,6 +195,13 @@ class Joiner {
     for (size_t end = layers_.size(); end > 0; end = ending[end].first)
       stretches.push_back(ending[end]);
     std::ranges::reverse(stretches);
+    for (Stretch& stretch : stretches) {
+      if (!can_run(stretch.first, stretch.end)) continue;
+      const Match& match = layers_[stretch.first].match;
+      const Traffic before = stretch.run ? stretch.run->traffic : traffic_of(match, match.tile);
+      std::optional<Run> quickest = cheapest_run(stretch.first, stretch.end, &Traffic::delay);
+      if (quickest && quickest->traffic.delay() < before.delay()) stretch.run = std::move(quickest);
+    }
     return stretches;
   }
 

@@ -8,6 +8,7 @@
 #include "plait/ir/rewrite.h"
 #include "plait/ops/rescale.h"
 #include "quantized/shifted_input.h"
+#include "quantized/value_range.h"
 
 namespace plait::accelerator {
 namespace {
@@ -30,16 +31,21 @@ Expr padded_with_zero_point(const ShiftedInput& input) {
 }
 
 bool fold_zero_point(Candidate& candidate, const Evaluator& evaluate) {
-  const std::optional<Product> product = match_product(candidate.value);
+  std::optional<Product> product = match_product(candidate.value);
+  // A pool has no weights.
+  if (const Expr pool = find_reduction(candidate.value); !product && pool && pool->op == Op::Add)
+    product = {pool, pool->operands[0], {}};
   const auto input = product && is_integer(product->sum->dtype)
                          ? match_shifted_input(product->input)
                          : std::nullopt;
   if (!product || !input || !input->is_shifted() || input->zero_point->kind != ExprKind::Literal)
     return false;
   const Expr& sum = product->sum;
-  const Expr raw = reduce(Op::Add, sum->axes,
-                          cast(sum->dtype, padded_with_zero_point(*input)) * product->weights);
-  const Expr total = reduce(Op::Add, sum->axes, product->weights * -input->zero_point);
+  const auto weighted_sum = [&](const Expr& term) {
+    return reduce(Op::Add, sum->axes, product->weights ? term * product->weights : term);
+  };
+  const Expr raw = weighted_sum(cast(sum->dtype, padded_with_zero_point(*input)));
+  const Expr total = weighted_sum(-input->zero_point);
   const Array table = evaluate({.outputs = {{"bias", compute("bias", total->vars, total)}}})[0];
   const Expr addend = read(constant("bias", table), as_indices(total->vars));
   if (candidate.value == sum) {
@@ -147,11 +153,15 @@ Expr general_formula(const Tensor& tensor, const Evaluator& evaluate) {
   if (inputs.size() != (is_mean ? 1 : 2) || !std::ranges::all_of(inputs, suits)) return {};
 
   // Passes may have changed the body since it was tagged, so the formula is tried on every pair of
-  // bytes, or on as many sums.
+  // bytes, or on as many sums from their whole range.
   const Var pair("pair", int64_t{1} << 16);
+  const ValueRange sums = value_range(inputs[0]);
+  const auto least = static_cast<int64_t>(sums.min);
+  const auto most = static_cast<int64_t>(sums.max);
   const auto at_each = [&](Expr value) {
-    const Expr last = is_mean ? index_value(Index(pair) - (pair.extent() / 2))
-                              : index_value(floor_div(pair, 256));
+    const Expr last =
+        is_mean ? index_value(floor_div(Index(pair) * (most - least), pair.extent() - 1) + least)
+                : index_value(floor_div(pair, 256));
     value = replaced(value, inputs.back(), cast(inputs.back()->dtype, last));
     return cast(DType::Int32,
                 replaced(value, inputs[0], cast(inputs[0]->dtype, index_value(pair))));
@@ -162,10 +172,10 @@ Expr general_formula(const Tensor& tensor, const Evaluator& evaluate) {
     for (const auto& order : {inputs, std::vector(inputs.rbegin(), inputs.rend())}) {
       Expr general = formula_of(tensor, order, shift);
       const Expr error = reduce(Op::Max, {pair}, apply(Op::Abs, at_each(general) - expected));
-      const Array most =
+      const Array worst =
           evaluate({.outputs = {{"error", compute("error", std::vector<Var>(), error)}}})[0];
       // TFLite's results are exact, and those that came from floats keep their own tag.
-      if (most.get(0).as_int() <= (tensor->tag.op == "requantize" ? 1 : 0)) return general;
+      if (worst.get(0).as_int() <= (tensor->tag.op == "requantize" ? 1 : 0)) return general;
     }
   }
   return {};

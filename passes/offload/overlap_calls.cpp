@@ -30,7 +30,7 @@ bool is_sure_cpu_work(const Kernel& kernel) {
   return is_sure;
 }
 
-bool can_run_beside(const Program& program, const Call& work, const Call& device) {
+bool are_independent(const Program& program, const Call& work, const Call& device) {
   const auto writes = [&](const Call& call, size_t i) {
     return program.kernels[call.kernel].parameters[i]->space == Space::Output;
   };
@@ -41,7 +41,23 @@ bool can_run_beside(const Program& program, const Call& work, const Call& device
         return false;
     }
   }
-  return is_sure_cpu_work(program.kernels[work.kernel]);
+  return true;
+}
+
+// Moves next to `device` each call from there towards `end` that needs neither it nor a call that
+// stays behind. Returns the end of those.
+template <class Iterator>
+Iterator gather(const Program& program, Iterator device, Iterator end) {
+  Iterator gathered = device + 1;
+  for (Iterator call = gathered; call != end && is_sure_cpu_work(program.kernels[call->kernel]);
+       ++call) {
+    const auto is_free_of = [&](const Call& other) {
+      return are_independent(program, *call, other);
+    };
+    if (is_free_of(*device) && std::all_of(gathered, call, is_free_of))
+      std::rotate(gathered++, call, call + 1);
+  }
+  return gathered;
 }
 
 size_t add_part(Program& program, Kernel kernel, const char* suffix,
@@ -59,10 +75,8 @@ Program overlap_calls(Program program) {
   for (auto call = calls.begin(); call != calls.end(); ++call) {
     const Kernel kernel = program.kernels[call->kernel];
     if (!ends_with_wait(kernel)) continue;
-    const auto is_beside = [&](const Call& other) { return can_run_beside(program, other, *call); };
-    const auto first =
-        std::find_if_not(std::make_reverse_iterator(call), calls.rend(), is_beside).base();
-    const auto end = std::find_if_not(call + 1, calls.end(), is_beside);
+    const auto first = gather(program, std::make_reverse_iterator(call + 1), calls.rend()).base();
+    const auto end = gather(program, call, calls.end());
     if (end - first == 1) continue;
     const std::vector<Stmt>& stmts = kernel.body->children;
     Call wait = *call;

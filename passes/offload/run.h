@@ -42,8 +42,12 @@ struct Block {
     Home home;
     std::vector<Tile::Range> box;
   };
-  std::optional<Move> load, store;
-  size_t finished = 0;  // The step after which it can be stored.
+  struct Store {
+    Move move;
+    size_t finished = 0;  // The step after which this part can go.
+  };
+  std::optional<Move> load;
+  std::vector<Store> stores;
 };
 
 struct RunStep {
@@ -55,6 +59,7 @@ struct RunStep {
   const Match* match;
   Substitution sizes;
   std::vector<Use> uses;
+  int64_t macs = 0;
 };
 
 struct RunSteps {

@@ -22,12 +22,13 @@ size_t step_to_load(const RunSteps& work, const Block& block) {
   return block.first;
 }
 
-size_t step_to_store(const Run& run, const Block& block) {
-  return std::min(block.finished + (run.overlaps ? 1 : 0), run.work.steps.size() - 1);
+size_t step_to_store(const Run& run, const Block::Store& store) {
+  return std::min(store.finished + (run.overlaps ? 1 : 0), run.work.steps.size() - 1);
 }
 
 size_t last_step(const Run& run, const Block& block) {
-  return block.store ? std::max(block.last, step_to_store(run, block)) : block.last;
+  return block.stores.empty() ? block.last
+                              : std::max(block.last, step_to_store(run, block.stores.back()));
 }
 
 bool place(Run& run) {
@@ -55,21 +56,25 @@ bool place(Run& run) {
 }
 
 void count_traffic(Run& run) {
+  const std::vector<RunStep>& steps = run.work.steps;
   Traffic& traffic =
-      run.traffic = {.calls = std::ssize(run.work.steps), .repeated_macs = run.work.repeated_macs};
-  const auto add = [&](const std::optional<Block::Move>& move, bool is_exposed) {
-    if (!move) return;
+      run.traffic = {.calls = std::ssize(steps), .repeated_macs = run.work.repeated_macs};
+  std::vector<int64_t> beside(steps.size());
+  const auto add = [&](const Block::Move& move, size_t step, bool is_exposed) {
     Shape part;
-    for (const Tile::Range& range : move->box) part.push_back(range.count.constant());
+    for (const Tile::Range& range : move.box) part.push_back(range.count.constant());
     const int64_t before = traffic.bytes;
-    traffic.move(part, move->home.shape, move->home.start.buffer->dtype);
-    if (is_exposed) traffic.exposed_bytes += traffic.bytes - before;
+    traffic.move(part, move.home.shape, move.home.start.buffer->dtype);
+    (is_exposed ? traffic.exposed_bytes : beside[step]) += traffic.bytes - before;
   };
   for (size_t i = 0; i < run.work.blocks.size(); ++i) {
     const Block& block = run.work.blocks[i];
-    add(block.load, run.loaded[i] == block.first);
-    add(block.store, step_to_store(run, block) == block.finished);
+    if (block.load) add(*block.load, run.loaded[i], run.loaded[i] == block.first);
+    for (const Block::Store& store : block.stores)
+      add(store.move, step_to_store(run, store), step_to_store(run, store) == store.finished);
   }
+  for (size_t step = 0; step < steps.size(); ++step)
+    traffic.overlap(beside[step], steps[step].macs);
 }
 
 class RunWriter {
@@ -105,20 +110,22 @@ class RunWriter {
     if (std::ranges::any_of(moving_, conflicts)) wait(blocks_[i].memory, stmts);
   }
 
-  void move(size_t i, bool is_load, std::vector<Stmt>& stmts) {
+  void load(size_t i, std::vector<Stmt>& stmts) {
+    if (const std::optional<Block::Move>& part = blocks_[i].load) move(i, *part, true, stmts);
+  }
+
+  void move(size_t i, const Block::Move& part, bool is_load, std::vector<Stmt>& stmts) {
     const Block& block = blocks_[i];
-    const std::optional<Block::Move>& part = is_load ? block.load : block.store;
-    if (!part) return;
     touch(i, is_load, stmts);
     stmts.push_back(transfer(is_load ? block.memory->load_function : block.memory->store_function,
-                             part->home, part->box, run_.offsets[i]));
+                             part.home, part.box, run_.offsets[i]));
     moving_.push_back({i, is_load});
   }
 
   void write_step(size_t now, std::vector<Stmt>& stmts) {
     const RunStep& step = run_.work.steps[now];
     for (size_t i = 0; i < blocks_.size(); ++i) {
-      if (run_.loaded[i] == now && blocks_[i].first == now) move(i, true, stmts);
+      if (run_.loaded[i] == now && blocks_[i].first == now) load(i, stmts);
     }
     std::map<std::string, InvokeArgument> arguments;
     for (const auto& [operand, i, offset] : step.uses) {
@@ -127,7 +134,7 @@ class RunWriter {
     }
     std::vector<Stmt> beside;
     for (size_t i = 0; i < blocks_.size(); ++i) {
-      if (run_.loaded[i] == now && blocks_[i].first > now) move(i, true, beside);
+      if (run_.loaded[i] == now && blocks_[i].first > now) load(i, beside);
     }
     store_results(now, false, beside);
     stmts.push_back(call(*step.match, step.sizes, 0, std::move(arguments), block(beside)));
@@ -136,9 +143,10 @@ class RunWriter {
 
   void store_results(size_t now, bool are_of_this_step, std::vector<Stmt>& stmts) {
     for (size_t i = 0; i < blocks_.size(); ++i) {
-      if (step_to_store(run_, blocks_[i]) == now &&
-          (blocks_[i].finished == now) == are_of_this_step)
-        move(i, false, stmts);
+      for (const Block::Store& store : blocks_[i].stores) {
+        if (step_to_store(run_, store) == now && (store.finished == now) == are_of_this_step)
+          move(i, store.move, false, stmts);
+      }
     }
   }
 

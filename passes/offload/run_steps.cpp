@@ -165,7 +165,9 @@ class StepLister {
 
   Rows share_of(const Held& held, int64_t band) const {
     require(held.planes.rows >= shape_.bands);
-    return {held.planes.rows * band / shape_.bands, held.planes.rows * (band + 1) / shape_.bands};
+    // The first band is among the longest, since the constants load beside it.
+    return {ceil_div(held.planes.rows * band, shape_.bands),
+            ceil_div(held.planes.rows * (band + 1), shape_.bands)};
   }
 
   static std::vector<Range> box_of(const Match& match, std::optional<size_t> row_axis,
@@ -355,13 +357,29 @@ class StepLister {
     return {axis, tile[axis]};
   }
 
-  void add_slabs(const DeviceLayer& layer, std::optional<size_t> row_axis) {
+  // Stores `count` elements of the latest step's block from `first`, which are whole planes.
+  void add_store(const DeviceLayer& layer, int64_t band, int64_t first = 0,
+                 int64_t count = INT64_MAX) {
+    if (!stored_.contains(layer.result())) return;
+    const Held& made = held_.at(layer.result());
+    Block::Move move = move_of(layer.result(), made, share_of(made, band));
+    const int64_t unit = shape_.bands > 1 ? made.rows.count() * made.planes.row_size : 1;
+    Range& part = shape_.bands > 1 ? move.box.front() : move.box.back();
+    part.first = part.skipped = first / unit;
+    part.count = part.most = std::min(count / unit, part.most - (first / unit));
+    result_.blocks[made.block.value_or(0)].stores.push_back({move, result_.steps.size() - 1});
+  }
+
+  void add_slabs(const DeviceLayer& layer, std::optional<size_t> row_axis, int64_t band) {
     Rows& made = held_.at(layer.result()).rows;
     const std::optional<Range> taken =
         row_axis ? take_all_rows(layer, *row_axis, made) : std::nullopt;
     std::vector<Range> box = box_of(layer.match, row_axis, made);
     const auto [axis, length] = slab_of(layer, row_axis, !taken && has_other_rows(layer));
     const int64_t whole = layer.match.axes[axis].extent();
+    // Nothing comes after the last store to hide it, so it is kept small.
+    const bool stores_each_slab =
+        length < whole && &layer == &layers_.back() && band == shape_.bands - 1;
     for (int64_t first = 0; first < whole; first += length) {
       if (length < whole) box[axis] = Range::of(first, std::min(length, whole - first));
       Tile tile(layer.match, box);
@@ -370,20 +388,26 @@ class StepLister {
                [&](const Operand& operand) { return start_of(layer, operand, tile, row_axis); });
       Shape extents;
       for (const Range& range : box) extents.push_back(range.most);
-      result_.repeated_macs += macs_of(layer.match, extents);
+      result_.repeated_macs += result_.steps.back().macs = macs_of(layer.match, extents);
+      if (!stores_each_slab) continue;
+      const Operand& result = layer.match.primitive->result();
+      int64_t count = 1;
+      for (const Range& range : tile.ranges(result)) count *= range.most;
+      add_store(layer, band, start_of(layer, result, tile, row_axis), count);
     }
+    if (!stores_each_slab) add_store(layer, band);
   }
 
   void add_layer(const DeviceLayer& layer, std::optional<size_t> row_axis, int64_t band) {
-    shape_.bands > 1 && !row_axis ? add_flat_steps(layer) : add_slabs(layer, row_axis);
+    if (shape_.bands > 1 && !row_axis) {
+      add_flat_steps(layer);
+      add_store(layer, band);
+    } else {
+      add_slabs(layer, row_axis, band);
+    }
     std::erase_if(constants_, [&](const auto& entry) {
       return !shape_.keeps_constants || std::get<1>(entry.first)->role == Role::Workspace;
     });
-    const Held& made = held_.at(layer.result());
-    if (!stored_.contains(layer.result())) return;
-    Block& block = result_.blocks[made.block.value_or(0)];
-    block.store = move_of(layer.result(), made, share_of(made, band));
-    block.finished = result_.steps.size() - 1;
   }
 
   std::span<const DeviceLayer> layers_;

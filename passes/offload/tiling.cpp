@@ -193,6 +193,8 @@ Traffic traffic_of(const Match& match, const Shape& tile) {
                  traffic.calls / period_of(match, operand, counts));
     traffic.exposed_bytes += element_count(part) * byte_size(operand.symbol->dtype);
   }
+  traffic.overlap(traffic.bytes - traffic.exposed_bytes,
+                  element_count(extents_of(match.axes)) * match.repeats());
   return traffic;
 }
 

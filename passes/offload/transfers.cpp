@@ -74,6 +74,16 @@ void Traffic::move(const Shape& part, const Shape& whole, DType type, int64_t ti
   transfers += times * (run > 0 ? runs / part[run - 1] : 1);
 }
 
+void Traffic::overlap(int64_t moved, int64_t macs) {
+  constexpr int64_t kMacsToHideByte = 16;
+  overrun_bytes += std::max<int64_t>(moved - (macs / kMacsToHideByte), 0);
+}
+
+int64_t Traffic::delay() const {
+  constexpr int64_t kWaitingWeight = 6;
+  return cost() + (kWaitingWeight * (exposed_bytes + overrun_bytes));
+}
+
 int64_t Traffic::cost() const {
   return bytes + (exposed_bytes / 2) + (calls * kCallBytes) + (transfers * kTransferBytes) +
          (rows * kRowBytes) + (repeated_macs / kMacsForByte);

@@ -22,12 +22,17 @@ Stmt transfer(const ExternFunction& function, const Home& home, const std::vecto
 struct Traffic {
   int64_t bytes = 0, transfers = 0, rows = 0, calls = 0;
   int64_t exposed_bytes = 0;  // That no call runs beside.
+  int64_t overrun_bytes = 0;  // That outlast the call which they run beside.
   int64_t repeated_macs = 0;
 
   /// Adds so many moves of a `part` of `whole`.
   void move(const Shape& part, const Shape& whole, DType type, int64_t times = 1);
+  /// Notes that so many of the bytes move beside so much work.
+  void overlap(int64_t moved, int64_t macs);
   /// In bytes that would take as long.
   int64_t cost() const;
+  /// The same, where a byte that the device waits for counts far more than one that a call hides.
+  int64_t delay() const;
 };
 
 }  // namespace plait::accelerator

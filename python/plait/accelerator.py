@@ -13,8 +13,23 @@ The manual's page on accelerators is the reference.
 """
 
 from plait._accelerator.device import Accelerator
-from plait._accelerator.meanings import quantized_add, quantized_multiply, quantized_softmax, requantize, rounded_average
+from plait._accelerator.meanings import (
+    quantized_add,
+    quantized_multiply,
+    quantized_softmax,
+    requantize,
+    rounded_average,
+)
 from plait._accelerator.memory import Memory
 from plait._accelerator.primitive import Primitive
 
-__all__ = ["Accelerator", "Memory", "Primitive", "quantized_add", "quantized_multiply", "quantized_softmax", "requantize", "rounded_average"]
+__all__ = [
+    "Accelerator",
+    "Memory",
+    "Primitive",
+    "quantized_add",
+    "quantized_multiply",
+    "quantized_softmax",
+    "requantize",
+    "rounded_average",
+]

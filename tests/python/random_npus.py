@@ -10,7 +10,7 @@ from offloaded import MODELS
 from tflite_builder import model_of, serialize
 
 COUNTERS = ("cycles", "dma_cycles", "compute_cycles", "dma_bytes")
-TRACED_WAIT = "if (npu_wait_dma()) return 1; note(\\\"totals {}\\\", {});".format(
+TRACED_WAIT = 'if (npu_wait_dma()) return 1; note(\\"totals {}\\", {});'.format(
     " ".join(f"{name}=%ld" for name in COUNTERS),
     ", ".join(f"(long)npu_totals.{name}" for name in COUNTERS),
 )
@@ -36,7 +36,9 @@ class Npu(NamedTuple):
             text = text.replace(old, new)
 
         replace('"if (npu_wait_dma()) return 1;"', f'"{TRACED_WAIT}"')
-        replace('["npu.h"]', f'["npu.h", "trace.h"], "include_dirs": {[str(TUTORIAL), str(MODELS)]}')
+        replace(
+            '["npu.h"]', f'["npu.h", "trace.h"], "include_dirs": {[str(TUTORIAL), str(MODELS)]}'
+        )
         if self.weight_bytes:
             memory = text[text.index("spad = ") : text.index("IMAGE = ")]
             second = memory.replace("spad", "filters").replace("32 * 1024", str(self.weight_bytes))
@@ -137,6 +139,8 @@ def random_network(random):
             network.add(layers.add(random, shapes=(y.shape, y.shape), activation="relu"), y, skip)
     if random.random() < 0.4:
         shape = network.last.shape
-        network.add(layers.average_pool(random, shape=shape, kernel=shape[1:3], padding=layers.VALID))
+        network.add(
+            layers.average_pool(random, shape=shape, kernel=shape[1:3], padding=layers.VALID)
+        )
         network.add(layers.dense(random, shape=network.last.shape, units=10, keep=True))
     return network

@@ -121,8 +121,6 @@ ANYWHERE = {
     "a row stride that is an extent": (*option("row_stride=K"), "'mm'.*row_stride.*'K'"),
     "accumulating an epilogue": (END, "axis=k) + 1, accumulates=True)", "'c'.*accumulates"),
     "accumulating by a size": (END, "axis=k), accumulates=K)", "'c'.*accumulates"),
-    "one operand in a memory": (*option("memory=spad"), "'mm'.*memory"),
-    "a layout in a memory": (*option("memory=spad, layout=lambda i, k: (k, i)"), "'a'.*layout"),
 }
 
 

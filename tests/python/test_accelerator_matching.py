@@ -324,19 +324,17 @@ def test_a_guard_that_the_weights_need_too_is_not_padding(toy):
     assert not any(call["PH"] or call["PW"] for call in done.calls("toy"))
 
 
-def test_overlapping_windows_are_not_unfolded():
+def test_overlapping_windows_are_unfolded_for_a_matmul():
     done = run(layer, [X], Y, npu(primitives.matmul()))
-    assert (done.events, done.report["copied_bytes"]) == ([], 0)
-    assert re.search("window|pad", done.reasons)
+    assert sizes(done) == [(20, 4, 27)]
+    assert done.report["copied_bytes"] + done.report["packed_bytes"] > 0
 
 
 def test_a_limit_is_inclusive():
     accelerator = npu(primitives.matmul(most=8))
-    for depth, calls in [(8, 1), (9, 0)]:
+    for depth, calls in [(8, 1), (9, 2)]:
         a, b = samples((8, depth), (depth, 8))
-        done = run(ops.matmul, [a, b], a @ b, accelerator)
-        assert len(done.events) == calls
-    assert "no side may exceed 8" in done.reasons
+        assert len(run(ops.matmul, [a, b], a @ b, accelerator).events) == calls
 
 
 # Matmuls

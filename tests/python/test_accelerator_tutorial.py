@@ -31,23 +31,26 @@ def test_the_tutorials_description_is_short():
     assert len((TUTORIAL / "toy.py").read_text().splitlines()) < 60
 
 
-@pytest.mark.parametrize(("name", "language"), [("toy.h", "c"), ("toy.py", "python")])
+@pytest.mark.parametrize(
+    ("name", "language"), [("toy.h", "c"), ("toy.py", "python"), ("npu.py", "python")]
+)
 def test_the_tutorial_lists_its_files(name, language):
     assert (TUTORIAL / name).read_text() in listings(language)
 
 
 def test_the_tutorials_commands_print_what_it_shows(tmp_path):
-    shutil.copytree(TUTORIAL, tmp_path, dirs_exist_ok=True)
+    shutil.copy(TUTORIAL.parent / "model.tflite", tmp_path)
+    folder = shutil.copytree(TUTORIAL, tmp_path / "accelerator")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n|\n)*)", "".join(listings("console")), re.MULTILINE)
     assert len(steps) >= 4
     for command, shown in steps:
         printed = subprocess.check_output(
-            shlex.split(command), cwd=tmp_path, env=os.environ | {"PATH": path}, text=True
+            shlex.split(command), cwd=folder, env=os.environ | {"PATH": path}, text=True
         )
         assert words(printed) == words(shown), command
     (excerpt,) = [text for text in listings("c") if "toy_conv2d(&layer" in text]
-    source = "".join((tmp_path / "out" / "net.c").read_text().split())
+    source = "".join((folder / "out" / "net.c").read_text().split())
     for part in excerpt.split("/* ... */"):
         assert "".join(part.split()) in source
 

@@ -1,16 +1,9 @@
 """An int8 NPU: a convolution, pools, an add and a 16x16 matmul, in 32 KiB behind DMA."""
 
+from plait import accelerator as pa
 from plait import te
-from plait.accelerator import (
-    Accelerator,
-    Memory,
-    Primitive,
-    quantized_add,
-    requantize,
-    rounded_average,
-)
 
-spad = Memory(
+spad = pa.Memory(
     "spad",
     32 * 1024,
     load="if (npu_load($offset, $stride, $host, $host_stride, $rows, $row_bytes)) return 1;",
@@ -46,7 +39,7 @@ def window(p, padding):
 
 
 def conv():
-    p = Primitive("conv")
+    p = pa.Primitive("conv")
     x_zero, (F,) = p.scalar("x_zero", "int8"), p.sizes("F")
     size, C, kernel, taps, tap = window(p, x_zero)
     w = p.operand("w", (F, *kernel, C), "int8", **FILTERS)
@@ -58,14 +51,14 @@ def conv():
     def element(i, j, f):
         centred = tap(i, j, c).astype("int32") - x_zero.astype("int32")
         total = te.sum(centred * w[f, *taps, c].astype("int32"), axis=[*taps, c])
-        return to_byte(p, requantize(total + bias[f], m[f], shift[f]))
+        return to_byte(p, pa.requantize(total + bias[f], m[f], shift[f]))
 
     p.result("y", (*size, F), element, **IMAGE)
     return start(p, f"npu_conv({WINDOW}, $F, $x, $x_zero, $w, $bias, $m, $shift, {OUTPUT}, $y)")
 
 
 def max_pool():
-    p = Primitive("max_pool")
+    p = pa.Primitive("max_pool")
     size, C, _, taps, tap = window(p, -128)
     p.result("y", (*size, C), lambda *at: te.max(tap(*at), axis=taps), **IMAGE)
     plain = "(npu_scale){0, 0}, (npu_output){0, -128, 127}"
@@ -73,13 +66,13 @@ def max_pool():
 
 
 def average_pool():
-    p = Primitive("average_pool")
+    p = pa.Primitive("average_pool")
     size, C, (KH, KW), taps, tap = window(p, 0)
     divides, (addend, m, shift) = p.scalar("divides", "bool"), scalars(p, "addend m shift")
 
     def element(*at):
         total = te.sum(tap(*at).astype("int32"), axis=taps)
-        mean, rescaled = rounded_average(total, KH * KW), requantize(total + addend, m, shift)
+        mean, rescaled = pa.rounded_average(total, KH * KW), pa.requantize(total + addend, m, shift)
         return to_byte(p, te.if_then_else(divides, mean, rescaled))
 
     p.result("y", (*size, C), element, **IMAGE)
@@ -90,7 +83,7 @@ def average_pool():
 
 
 def add():
-    p = Primitive("add")
+    p = pa.Primitive("add")
     shape = p.sizes("L")
     a, b = (p.operand(name, shape, "int8", memory=spad) for name in "ab")
     a_zero, b_zero = scalars(p, "a_zero b_zero")
@@ -98,7 +91,7 @@ def add():
 
     def element(i):
         left, right = a[i].astype("int32") - a_zero, b[i].astype("int32") - b_zero
-        return to_byte(p, quantized_add(left, right, *scales))
+        return to_byte(p, pa.quantized_add(left, right, *scales))
 
     p.result("y", shape, element, memory=spad)
     sa, sb, sy = (f"(npu_scale){{${name}_m, ${name}_shift}}" for name in "aby")
@@ -106,7 +99,7 @@ def add():
 
 
 def matmul():
-    p = Primitive("matmul")
+    p = pa.Primitive("matmul")
     a, b = (p.operand(name, (16, 16), "int8", memory=spad) for name in "ab")
     k = p.reduce_axis(16, "k")
 
@@ -118,5 +111,5 @@ def matmul():
 
 
 FILES = {"headers": ["npu.h"], "sources": ["npu.c"]}
-accelerator = Accelerator("npu", [conv(), max_pool(), average_pool(), add(), matmul()], **FILES)
-only_matmul = Accelerator("npu", [matmul()], **FILES)
+accelerator = pa.Accelerator("npu", [conv(), max_pool(), average_pool(), add(), matmul()], **FILES)
+only_matmul = pa.Accelerator("npu", [matmul()], **FILES)

@@ -120,7 +120,12 @@ class Primitive:
         return Operand(operand.symbol)
 
     def table(
-        self, name: str, dtype: npt.DTypeLike, *, align: int | None = None, memory: Memory | None = None
+        self,
+        name: str,
+        dtype: npt.DTypeLike,
+        *,
+        align: int | None = None,
+        memory: Memory | None = None,
     ) -> Table:
         """256 constants, of which `table[x]` is the one for the bits of the int8 or uint8 `x`.
 
@@ -184,7 +189,9 @@ class Primitive:
         self._place(op, operand, align=align, memory=memory)
         self._add(op, operand)
 
-    def workspace(self, name: str, nbytes: Size, *, align: int | None = None, memory: Memory | None = None) -> None:
+    def workspace(
+        self, name: str, nbytes: Size, *, align: int | None = None, memory: Memory | None = None
+    ) -> None:
         """Bytes of the arena, or of a memory, that the function may use during a call."""
         op = self._op("workspace", name)
         operand = native.Operand(

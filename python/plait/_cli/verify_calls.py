@@ -18,7 +18,10 @@ from plait._options import make_options
 
 
 def verify_calls(
-    graph: Graph, accelerator: AcceleratorLike, disable: list[str], inputs: Mapping[str, NDArray[Any]]
+    graph: Graph,
+    accelerator: AcceleratorLike,
+    disable: list[str],
+    inputs: Mapping[str, NDArray[Any]],
 ) -> None:
     """Each meaning is computed from the operands that its call got, so errors do not add up."""
     options = make_options("verify", "llvm", "native", 1, disable, [], False, accelerator, None)

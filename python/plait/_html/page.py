@@ -164,7 +164,12 @@ def _scratchpad(explanation: Explanation) -> Markup:
         element(
             "figure",
             element("figcaption", name(memory)),
-            element("div", draw_scratchpad(memory, uses, explanation.scratchpad_hues), class_="pane", tabindex=0),
+            element(
+                "div",
+                draw_scratchpad(memory, uses, explanation.scratchpad_hues),
+                class_="pane",
+                tabindex=0,
+            ),
         )
         for memory in dict.fromkeys(use.memory for use in uses)
     )

@@ -117,7 +117,7 @@ def _window(p, suffix):
     return extent, output, kernel, tap, lambda i: i * stride + tap * dilation - before
 
 
-def conv(*, block=None, padding=0, memory=None):
+def conv(*, block=None, padding=0, memory=None, most_rows=None):
     """One image, with its channels last or in blocks. `padding` may be "scalar", or None."""
     p = Primitive("conv")
     C, F = p.sizes("C F")
@@ -134,6 +134,8 @@ def conv(*, block=None, padding=0, memory=None):
         return te.sum(x[row(i), column(j), c] * w[f, r, s, c], axis=[r, s, c]) + bias[f]
 
     p.result("y", (OH, OW, F), element, layout=layout, memory=memory)
+    if most_rows:
+        p.limit(most_rows >= OH, "rows")
     arguments = f"$x, $w, $bias, $y, {ROWS}, {COLUMNS}, $C, $F"
     if memory:
         return _calls(p, f"spad_conv({arguments})")
