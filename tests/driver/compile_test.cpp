@@ -213,7 +213,8 @@ TEST(Pipeline, LeavesNoTestOrDivisionInAnInnerLoop) {
     for (const auto& [name, result] : results) {
       SCOPED_TRACE(name + " on " + cpu);
       const Program program =
-          run_pipeline(graph_of(result), {.cpu = cpu, .threads = 1, .disable = {"winograd", "pack_operands"}})
+          run_pipeline(graph_of(result),
+                       {.cpu = cpu, .threads = 1, .disable = {"winograd", "pack_operands"}})
               .program;
       ASSERT_THAT(program.kernels, SizeIs(1));
       EXPECT_TRUE(expect_plain_inner_loops(program.kernels[0].body));
