@@ -491,6 +491,13 @@ def test_a_fixed_primitive_is_tiled_over_longer_loops(accumulates):
     assert len(done.calls("matmul")) == 24
 
 
+def test_loops_beyond_a_limit_are_cut_to_fit_it():
+    done = tensorized((20, 300, 100), [INLINED, CALL], npu(most=64))
+    sides = [(call["M"], call["N"], call["K"]) for call in done.calls("matmul")]
+    assert np.max(sides) <= 64
+    assert done.report["offloaded_macs"] == 20 * 300 * 100
+
+
 def test_blocks_with_a_row_stride_are_passed_where_they_are():
     accelerator = npu(tile=BLOCK, accumulates=True, strided=True)
     done = tensorized((32, 64, 48), [INLINED, TILED, CUT, CALL], accelerator)
@@ -562,7 +569,6 @@ def test_only_the_tensorized_nest_counts_as_offloaded():
         (f"unroll(acc, i1) {CALL}", {}, "i1 is not a plain loop"),
         (f"compute_at(lhs, acc, i0) {CALL}", {}, "a stage is computed in it"),
         (f"reorder(acc, r0, i0, i1) {CALL}", {}, "none of the loops reduces"),
-        (CALL, {"most": 64}, "no side may exceed 64"),
         ("tensorize(out, i0, matmul)", {}, "reduc"),
         (
             "split(acc, i0, a, b, 3) fuse(acc, b, i1, c) tensorize(acc, c, matmul)",
