@@ -22,7 +22,7 @@ from models import PUBLISHED_FOLDER, ROOT
 
 MODELS = ["kws", "vww", "resnet8", "ad"]
 
-# The fastest builds that were found, measured as Plait is: see docs/bare-metal.md.
+# The fastest builds that were found, measured as Plait is: see docs/benchmarks.md.
 PEER = "TFLite Micro 90b983c2 with CMSIS-NN 99f736a6"
 PEER_INSTRUCTIONS = {
     "cortex-m4": {"kws": 7_229_100, "vww": 22_609_000, "resnet8": 28_506_800, "ad": 573_200},

@@ -1,5 +1,5 @@
 // Weighs each store by the operations in it: once for the code, and each time that it runs for the
-// cycles. docs/bare-metal.md says how near that comes.
+// cycles. docs/benchmarks.md says how near that comes.
 #include <algorithm>
 #include <cmath>
 
