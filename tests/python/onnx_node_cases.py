@@ -138,6 +138,29 @@ def formal_names(model, inputs):
     }
 
 
+def _supported_lists(supported, tried, passed):
+    whole = [name for name in supported if 0 < tried[name] == passed[name]]
+    partly = [f"{n} ({passed[n]} of {tried[n]})" for n in supported if passed[n] < tried[n]]
+    return [
+        "## Supported",
+        "",
+        f"These pass all of their own tests: {', '.join(whole)}.",
+        "",
+        f"These pass some: {', '.join(partly)}.",
+        "",
+        f"ONNX has no such tests for these: {', '.join(n for n in supported if not tried[n])}.",
+    ]
+
+
+def _constants_table(supported, constants):
+    operators = defaultdict(list)
+    for name in supported:
+        if constants[name]:
+            operators[", ".join(f"`{formal}`" for formal in sorted(constants[name]))].append(name)
+    rows = (f"| {', '.join(names)} | {formals} |" for formals, names in operators.items())
+    return ["| Operator | Must be constant |", "|---|---|", *rows]
+
+
 def page_for(cases, verdicts):
     """An operator's own tests are those of one node."""
     verdicts = [
@@ -174,22 +197,17 @@ def page_for(cases, verdicts):
         "",
         f"Not supported: {', '.join(sorted(tried.keys() - supported))}.",
         "",
+        *_supported_lists(supported, tried, passed),
+        "",
         "## What `plait.compile` refuses",
         "",
-        "The tests run on `plait.onnx_backend`, which compiles again for each value of an input "
-        "that must be",
-        f"known when compiling. {sum(bool(v.deciding) for v in verdicts)} of them pass only in "
-        "that way. `plait.compile` refuses a node if an input in the last column",
-        "depends on the values of the model's inputs. In real models these are nearly always "
-        "constants.",
+        "Some inputs must be known when compiling, and in real models they nearly always are. "
+        "`plait.compile` refuses a node if one",
+        "of those below depends on the values of the model's inputs. The tests run on "
+        "`plait.onnx_backend`, which instead compiles again",
+        f"for each value. {sum(bool(v.deciding) for v in verdicts)} of them pass only in that way.",
         "",
-        "| Operator | Its own tests that pass | Refused unless these are constant |",
-        "|---|--:|---|",
-        *(
-            f"| {name} | {f'{passed[name]} of {tried[name]}' if tried[name] else 'It has none'} | "
-            f"{', '.join(f'`{formal}`' for formal in sorted(constants[name]))} |"
-            for name in supported
-        ),
+        *_constants_table(supported, constants),
     ]
     return "\n".join(lines) + "\n"
 
