@@ -31,11 +31,16 @@ def test_the_tutorials_description_is_short():
     assert len((TUTORIAL / "toy.py").read_text().splitlines()) < 60
 
 
-@pytest.mark.parametrize(
-    ("name", "language"), [("toy.h", "c"), ("toy.py", "python"), ("npu.py", "python")]
-)
+@pytest.mark.parametrize(("name", "language"), [("toy.h", "c"), ("toy.py", "python")])
 def test_the_tutorial_lists_its_files(name, language):
     assert (TUTORIAL / name).read_text() in listings(language)
+
+
+def test_the_tutorials_other_listings_are_parts_of_the_npu():
+    _, *excerpts = listings("python")
+    assert excerpts
+    for excerpt in excerpts:
+        assert excerpt in (TUTORIAL / "npu.py").read_text()
 
 
 def test_the_tutorials_commands_print_what_it_shows(tmp_path):
