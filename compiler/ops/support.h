@@ -11,6 +11,7 @@
 #include "plait/ir/graph.h"
 #include "plait/ops/elementwise.h"
 #include "plait/ops/reduction.h"
+#include "plait/ops/sized.h"
 
 namespace plait::ops {
 
@@ -27,8 +28,6 @@ inline int64_t fixed_size(const Tensor& x) { return element_count(fixed_shape(x)
 inline bool is_empty(const Dims& dims) { return std::ranges::count(dims, Index(0)) > 0; }
 inline bool is_empty(const Tensor& x) { return is_empty(x->dims); }
 
-/// `x`, which a run may need only if its sizes meet `conditions`.
-Tensor requiring(std::string_view op, const Tensor& x, const Conditions& conditions);
 /// Whether some sizes could make them equal, and which of the two to go on with.
 bool may_equal(const Index& left, const Index& right);
 bool may_equal(const Dims& left, const Dims& right);

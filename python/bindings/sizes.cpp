@@ -77,6 +77,9 @@ void bind_operators(py::module_& module) {
   using namespace ops;
   module.def("computed_size", &computed_size).def("from_lengths", &from_lengths);
   module.def("known_values", &known_values).def("nonzero", &nonzero).def("choose", &choose);
+  module.def("requiring", [](const std::string& op, const Tensor& x, const Index& condition) {
+    return requiring(op, x, {condition});
+  });
   module.def(
       "unique",
       fields_of<&unique, &Unique::values, &Unique::first, &Unique::inverse, &Unique::counts>());

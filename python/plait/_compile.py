@@ -16,7 +16,7 @@ from plait._free.module import Build, FreeModule
 from plait._free.sources import GraphSource, OnnxSource
 from plait._graph import Graph
 from plait._importing import Shapes, blaming_file
-from plait._load import is_tflite, open_onnx, use_integer_io, with_state_shapes
+from plait._load import Source, graph_with_state, open_model, use_integer_io, with_state_shapes
 from plait._module import Module
 from plait._options import (
     Recipe,
@@ -27,11 +27,13 @@ from plait._options import (
     make_options,
     portable,
     set_sizes,
+    within,
 )
-from plait._state import checked_state, hiding_state
+from plait._state import checked_state
 
 if TYPE_CHECKING:
-    import onnx
+    from plait._onnx.source import OnnxModel
+    from plait._tflite.source import TFLiteModel
 
 
 def passes() -> tuple[str, ...]:
@@ -40,7 +42,7 @@ def passes() -> tuple[str, ...]:
 
 
 def compile(
-    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    model: Graph | Source,
     target: str = "llvm",
     *,
     cpu: str = "native",
@@ -90,46 +92,52 @@ def compile(
         secrets.randbits(64) if seed is None else checked_seed("compile", seed),
     )
     build, patterns = builder(settings), checked_state("compile", state)
-    if isinstance(model, Graph) or is_tflite(model):
-        graph = as_graph("compile", model, shapes, patterns, integer_io)
-        module = compile_graph(graph._node, portable(settings), build)
-        del graph
+    if isinstance(model, Graph):
+        source: Graph | OnnxSource = as_graph("compile", model, shapes, patterns, integer_io)
     else:
         integer_io = check.flag("compile", "integer_io", integer_io)
-        module = compile_onnx(model, shapes, patterns, portable(settings), build, integer_io)
-    _core.release_freed_memory()  # The model's own copy of the weights is gone by now.
+        source = _imported(model, shapes, patterns, integer_io)
+        _core.release_freed_memory()  # The model, which held the weights once more.
+    if isinstance(source, Graph) and source._bounds:
+        settings = settings._replace(bounds=within(source._bounds, settings.bounds))
+        build = builder(settings)
+    module = compile_source(source, portable(settings), build)
+    del source
+    _core.release_freed_memory()  # The graph's own copy of the weights is gone by now.
     return module
 
 
-def compile_graph(graph: _core.Graph, settings: Settings, build: Build) -> Module:
-    if all(name in settings.bounds or not is_open for name, _, is_open in _core.sizes_in(graph)):
-        return build(graph, None)
-    return FreeModule(GraphSource(graph), settings, build).prepared()
-
-
-def compile_onnx(
-    source: object,
-    shapes: Shapes | None,
-    patterns: Mapping[str, str],
-    settings: Settings,
-    build: Build,
-    integer_io: bool = False,
-) -> Module:
-    model = open_onnx(source)
+def _imported(
+    source: object, shapes: Shapes | None, patterns: Mapping[str, str], integer_io: bool
+) -> Graph | OnnxSource:
+    model = open_model(source)
     with blaming_file(source):
         if integer_io:
             use_integer_io(model, None, patterns)
-        given = with_state_shapes(model, shapes, patterns)
+        return source_of(model, shapes, patterns)
+
+
+def source_of(
+    model: OnnxModel | TFLiteModel, shapes: Shapes | None, patterns: Mapping[str, str]
+) -> Graph | OnnxSource:
+    """An ONNX model with free dimensions is kept, in case some cannot stay free."""
+    if onnx := model.as_plain_onnx():
+        given = with_state_shapes(onnx, shapes, patterns)
         if any(
             not is_fixed(*given[port.name]) if port.name in given else port.is_free
-            for port in model.inputs()
+            for port in onnx.inputs()
         ):
-            kept = OnnxSource.taking(model, given, patterns)
-            return FreeModule(kept, settings, build).prepared()
-        graph = model.graph(given, None)
-    del model  # It holds the weights once more.
-    _core.release_freed_memory()
-    return compile_graph(hiding_state(graph, patterns)._node, settings, build)
+            return OnnxSource.taking(onnx, given, patterns)
+    return graph_with_state(model, shapes, patterns)
+
+
+def compile_source(source: Graph | OnnxSource, settings: Settings, build: Build) -> Module:
+    if isinstance(source, OnnxSource):
+        return FreeModule(source, settings, build).prepared()
+    graph = source._node
+    if all(name in settings.bounds or not is_open for name, _, is_open in _core.sizes_in(graph)):
+        return build(graph, None)
+    return FreeModule(GraphSource(graph), settings, build).prepared()
 
 
 def builder(settings: Settings) -> Build:

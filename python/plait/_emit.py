@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy.typing as npt
 
@@ -14,6 +13,7 @@ from plait import _core
 from plait._accelerator.load import AcceleratorLike
 from plait._errors import InvalidValueError
 from plait._graph import Graph
+from plait._load import Source
 from plait._options import (
     as_graph,
     checked_bounds,
@@ -22,11 +22,9 @@ from plait._options import (
     set_device_dtype,
     set_memory,
     set_sizes,
+    within,
 )
 from plait._state import checked_state
-
-if TYPE_CHECKING:
-    import onnx
 
 
 def _write_onnx(subgraph: _core.subgraph.Subgraph) -> bytes:
@@ -37,7 +35,7 @@ def _write_onnx(subgraph: _core.subgraph.Subgraph) -> bytes:
 
 
 def emit(
-    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    model: Graph | Source,
     directory: str | os.PathLike[str],
     *,
     target: str = "c",
@@ -106,7 +104,8 @@ def emit(
     options.weights_file = check.flag(op, "weights_file", weights_file)
     options.self_test = check.flag(op, "self_test", self_test)
     options.write_onnx = _write_onnx
-    set_sizes(options, checked_bounds(op, bounds), checked_seed(op, seed))
+    bounds, seed = checked_bounds(op, bounds), checked_seed(op, seed)
     set_memory(op, options, io_in_arena, ram_limit, input_by_rows)
     graph = as_graph(op, model, shapes, checked_state(op, state), integer_io)
+    set_sizes(options, within(graph._bounds, bounds), seed)
     return _core.emit(graph._node, options, path, name)

@@ -16,7 +16,11 @@ _OTHER_KINDS = (
     (rb"\xfd7zXZ\0", "compressed with xz", _UNPACK),
     (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _UNPACK),
     (rb".{257}ustar", "a tar archive", _UNPACK),
-    (rb"PK\x03\x04", "a zip archive", f"{_UNPACK}, or if PyTorch or Keras wrote it, {_EXPORT}"),
+    (
+        rb"PK\x03\x04",
+        "a zip archive",
+        f"{_UNPACK}; name it .pt2 if torch.export.save wrote it and you trust it; or {_EXPORT}",
+    ),
     (rb"\x89HDF", "an HDF5 file, such as Keras writes", _EXPORT),
     (rb"\x80[\x02-\x05]", "a pickle", _EXPORT),
     (rb"GGUF", "a GGUF file", _EXPORT),

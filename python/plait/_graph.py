@@ -77,6 +77,8 @@ class Graph:
             raise InvalidValueError("Graph: received no outputs, expected at least one")
 
         self._state: tuple[Variable, ...] = ()
+        # Those that its model declares for its free dimensions.
+        self._bounds: dict[str, int] = {}
         self._node = _core.Graph(
             [tensor._node for tensor in self._inputs],
             [(name, tensor._node) for name, tensor in self._outputs.items()],
@@ -123,8 +125,11 @@ def may_follow(before: Sequence[Any], after: Sequence[Any]) -> bool:
     )
 
 
-def with_state(graph: Graph, state: Iterable[Variable]) -> Graph:
-    """A graph with the inputs and outputs of `graph`, which may read the variables."""
+def with_state(graph: Graph, state: Iterable[Variable], bounds: Mapping[str, int] = {}) -> Graph:
+    """A graph with the inputs and outputs of `graph`, which may read the variables.
+
+    It keeps those of `bounds` that it has dimensions for.
+    """
     result = Graph(graph.inputs, graph.outputs)
     result._state = tuple(state)
     for current, following, initial in result._state:
@@ -134,4 +139,7 @@ def with_state(graph: Graph, state: Iterable[Variable]) -> Graph:
                 f"{following.shape}, expected {current.dtype} of shape {current.shape}"
             )
         result._node.add_variable(current._node, following._node, initial)
+    if bounds:
+        names = {name for name, _, _ in _core.sizes_in(result._node)}
+        result._bounds = {name: most for name, most in bounds.items() if name in names}
     return result

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,6 +27,7 @@ from plait._tensor import Tensor
 Shapes: TypeAlias = Mapping[str, Sequence[Any]]  # A string or a Dim is a free dimension.
 # A free dimension is its name, or "?". A shape of unknown rank is None.
 DeclaredShapes: TypeAlias = dict[str, tuple[int | str, ...] | None]
+File: TypeAlias = str | bytes  # Its path, or its content.
 
 _UNNAMED = re.compile(r"\s*(\?|\*|-?\d*|None|#.*)\s*")
 
@@ -62,9 +63,22 @@ def named_shape(port: str, shape: Sequence[int | str]) -> tuple[int | str, ...]:
     )
 
 
+def as_file(source: object) -> File | None:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+
+
+def label_of(file: File) -> str:
+    return repr(file) if isinstance(file, str) else "the buffer"
+
+
 @contextmanager
-def opened(path: str) -> Iterator[BufferedReader]:
+def opened(path: File) -> Iterator[BufferedReader]:
     """A file of a model. Git LFS leaves a note in the place of one that it has not fetched."""
+    if isinstance(path, bytes):
+        yield BufferedReader(BytesIO(path))
+        return
     if "\0" in path:
         raise InvalidValueError(f"received the path {path!r}, expected one without a null")
     try:

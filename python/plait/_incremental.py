@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from plait import _arguments as check
 from plait import _core
 from plait._graph import Graph, Variable, with_state
+from plait._load import Source
 from plait._options import as_graph
 from plait._tensor import Tensor
-
-if TYPE_CHECKING:
-    import onnx
 
 _OP = "incremental"
 
 
-def incremental(
-    model: Graph | str | os.PathLike[str] | onnx.ModelProto, axis: int, step: int = 1
-) -> Graph:
+def incremental(model: Graph | Source, axis: int, step: int = 1) -> Graph:
     """`model`, with an input that is `step` frames long on `axis`, and hidden state for the rest.
 
     Once a window has been fed, each run gives what `model` gives for the latest window. An output

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, TypeAlias
 
 from plait import _arguments as check
 from plait._dim import Length
@@ -13,7 +13,9 @@ from plait._errors import InvalidValueError
 from plait._file_kinds import starts_as_onnx, starts_as_tflite
 from plait._graph import Graph
 from plait._importing import (
+    File,
     Shapes,
+    as_file,
     asking_for_shapes,
     blaming_file,
     checked_shapes,
@@ -23,25 +25,42 @@ from plait._importing import (
 )
 from plait._integer_io import Plan
 from plait._state import hiding_state, paired
+from plait._torch import is_from_pytorch, open_program
 
 if TYPE_CHECKING:
     import onnx
+    from torch.export import ExportedProgram
 
     from plait._onnx.source import OnnxModel
     from plait._tflite.source import TFLiteModel
 
+Source: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto | ExportedProgram"
 
-def is_tflite(source: object) -> TypeGuard[str | os.PathLike[str]]:
+
+def is_tflite(file: File) -> bool:
     """The contents decide. Where they are neither format's, the name picks who refuses them."""
-    if not isinstance(source, str | os.PathLike):
-        return False
-    path, start = os.fsdecode(source), b""
+    start = _start_of(file)
+    return starts_as_tflite(start) or (_suffix_of(file) == ".tflite" and not starts_as_onnx(start))
+
+
+def is_pytorch(file: File) -> bool:
+    """Opening one can run code, so the contents alone never decide."""
+    start = _start_of(file)
+    is_other = starts_as_tflite(start) or starts_as_onnx(start)
+    return _suffix_of(file) in (".pt2", ".pt", ".pth") and not is_other
+
+
+def _start_of(file: File) -> bytes:
     # Looking into a pipe would take its bytes from the reader.
-    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-        with opened(path) as file:
-            start = file.read(8)
-    is_so_named = Path(path).suffix.lower() == ".tflite"
-    return starts_as_tflite(start) or (is_so_named and not starts_as_onnx(start))
+    # Path.is_file raises for a name that is too long.
+    if isinstance(file, str) and not os.path.isfile(file):  # noqa: PTH113
+        return b""
+    with opened(file) as stream:
+        return stream.read(8)
+
+
+def _suffix_of(file: File) -> str:
+    return Path(file).suffix.lower() if isinstance(file, str) else ""
 
 
 # Importing onnx or tflite takes longer than compiling a small graph, so each waits for its use.
@@ -54,14 +73,18 @@ def open_onnx(source: object) -> OnnxModel:
 def open_model(source: object, signature: str | None = None) -> OnnxModel | TFLiteModel:
     """The first half of `load`, for a caller whose shapes depend on what the model declares."""
     name = None if signature is None else check.text("load", "signature", signature)
-    if is_tflite(source):
+    file = as_file(source)
+    if file is not None and is_tflite(file):
         from plait._tflite.source import TFLiteModel
 
-        return TFLiteModel(os.fsdecode(source), name)
-    model = open_onnx(source)
+        return TFLiteModel(file, name)
+    if is_from_pytorch(source) or (file is not None and is_pytorch(file)):
+        model, kind = open_program(file or source), "a PyTorch program"
+    else:
+        model, kind = open_onnx(source), "an ONNX model"
     if name is not None:
         raise InvalidValueError(
-            f"load: received the signature {name!r} for an ONNX model, expected one only for TFLite"
+            f"load: received the signature {name!r} for {kind}, expected one only for TFLite"
         )
     return model
 
@@ -97,26 +120,24 @@ def use_integer_io(
     return model.use_integer_io(outputs, {*pairs, *pairs.values()})
 
 
-def load_with_state(
-    source: object, shapes: Shapes | None, state: Mapping[str, str], integer_io: bool
+def graph_with_state(
+    model: OnnxModel | TFLiteModel, shapes: Shapes | None, state: Mapping[str, str]
 ) -> Graph:
-    model = open_model(source)
-    with blaming_file(source), asking_for_shapes():
-        if integer_io:
-            use_integer_io(model, None, state)
+    with asking_for_shapes():
         graph = model.graph(with_state_shapes(model, shapes, state), None)
     return hiding_state(graph, state)
 
 
 def load(
-    source: str | os.PathLike[str] | onnx.ModelProto,
+    source: Source,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     outputs: Sequence[str] | None = None,
     *,
     signature: str | None = None,
     integer_io: bool = False,
 ) -> Graph:
-    """Reads an ONNX or a TFLite file, whatever its extension, or an ONNX model in memory.
+    """Reads a model: an ONNX or a TFLite file, whatever its extension, or the bytes of one; an
+    `onnx.ModelProto`; or a `torch.export.ExportedProgram` or its `.pt2` file.
 
     `shapes` gives the whole shape of an input that has free dimensions: a number fixes one, and a
     string names it. `outputs` cuts the graph at the named tensors, and drops the nodes and inputs

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy.typing as npt
 
@@ -14,11 +14,9 @@ from plait import _core
 from plait._accelerator.load import AcceleratorLike, load_accelerator
 from plait._errors import InvalidValueError
 from plait._graph import Graph
-from plait._load import load_with_state
+from plait._importing import blaming_file
+from plait._load import Source, graph_with_state, open_model, use_integer_io
 from plait._state import hiding_state
-
-if TYPE_CHECKING:
-    import onnx
 
 _MAX_THREADS = 256
 MAX_BOUND = 2**31 - 2
@@ -50,14 +48,18 @@ class Recipe(NamedTuple):
 
 def as_graph(
     op: str,
-    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    model: Graph | Source,
     shapes: Mapping[str, Sequence[int | str]] | None,
     state: Mapping[str, str],
     integer_io: bool = False,
 ) -> Graph:
     integer_io = check.flag(op, "integer_io", integer_io)
     if not isinstance(model, Graph):
-        return load_with_state(model, shapes, state, integer_io)
+        opened = open_model(model)
+        with blaming_file(model):
+            if integer_io:
+                use_integer_io(opened, None, state)
+            return graph_with_state(opened, shapes, state)
     if integer_io:
         raise InvalidValueError(
             f"{op}: received integer_io with a Graph, expected it with a model's file; "
@@ -147,6 +149,11 @@ def checked_bounds(op: str, bounds: object) -> dict[str, int]:
                 f"{op}: received the bound {most} for {name!r}, expected 1 to {MAX_BOUND}"
             )
     return checked
+
+
+def within(own: Mapping[str, int], given: Mapping[str, int]) -> dict[str, int]:
+    """A caller's bounds can only lower those that a model declares."""
+    return {**own} | {name: min(most, own.get(name, most)) for name, most in given.items()}
 
 
 def checked_seed(op: str, seed: object) -> int:

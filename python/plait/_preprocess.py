@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from plait import _arguments as check
 from plait import _core
 from plait._errors import InvalidValueError
 from plait._graph import Graph, Variable, with_state
+from plait._load import Source
 from plait._options import as_graph
 from plait._tensor import Tensor
-
-if TYPE_CHECKING:
-    import onnx
 
 _OP = "preprocess"
 FORMATS = dict(_core.PixelFormat.__members__) | {"gray": _core.PixelFormat.grey}
 
 
 def preprocess(
-    model: Graph | str | os.PathLike[str] | onnx.ModelProto,
+    model: Graph | Source,
     *,
     width: int,
     height: int,
@@ -80,7 +77,7 @@ def preprocess(
         for variable, following in zip(graph._state, results[len(graph.outputs) :], strict=True)
     ]
     named = dict(zip(graph.outputs, results, strict=False))
-    return with_state(Graph(sources[: len(sources) - len(state)], named), state)
+    return with_state(Graph(sources[: len(sources) - len(state)], named), state, graph._bounds)
 
 
 def _rectangle(crop: object) -> _core.Rectangle:

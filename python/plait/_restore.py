@@ -6,11 +6,11 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plait import _arguments as check
 from plait import _core
-from plait._compile import builder, compile_onnx
+from plait._compile import builder, compile_source, source_of
 from plait._errors import Error, UnsupportedError, blaming
 from plait._free.module import Build, FreeModule
 from plait._free.sources import GraphSource, OnnxSource
@@ -20,6 +20,9 @@ from plait._module import Module
 from plait._options import Settings
 from plait._saved.container import Container
 from plait._saved.fetch import copying_bytes, copying_file, mapping_file
+
+if TYPE_CHECKING:
+    from plait._onnx.source import OnnxModel
 
 _log = logging.getLogger("plait")
 
@@ -125,10 +128,8 @@ def _lenient_builder(label: str, settings: Settings) -> Build:
     return build
 
 
-def _onnx_model(saved: Container) -> object:
-    import onnx  # It is slow to import.
-
-    return onnx.load_model_from_string(saved.blobs("onnx")[0].tobytes())
+def _onnx_model(saved: Container) -> "OnnxModel":
+    return open_onnx(saved.blobs("onnx")[0].tobytes())
 
 
 def _from_source(
@@ -138,7 +139,7 @@ def _from_source(
         settings = settings._replace(cpu="native")
     build, about = _lenient_builder(label, settings), saved.about
     if "graph" not in saved:  # Format 1 holds a model with free dimensions whole.
-        return compile_onnx(_onnx_model(saved), about["shapes"], {}, settings, build)
+        return compile_source(source_of(_onnx_model(saved), about["shapes"], {}), settings, build)
     if compiled is None:
         saved.check("graph weights")  # Compiling reads them all anyway.
     (text,) = saved.blobs("graph")
@@ -147,6 +148,6 @@ def _from_source(
         return build(_core.unpack_weights(graph), None)
     source: GraphSource | OnnxSource = GraphSource(graph)
     if "onnx" in saved:
-        source = OnnxSource(open_onnx(_onnx_model(saved)), graph, about["shapes"], about["state"])
+        source = OnnxSource(_onnx_model(saved), graph, about["shapes"], about["state"])
     program = None if compiled is None else Module(compiled)
     return FreeModule(source, settings, build).restore(saved, program)

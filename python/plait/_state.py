@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from plait import _arguments as check
 from plait._dim import is_fixed
@@ -47,8 +48,10 @@ def paired(inputs: Collection[str], patterns: Mapping[str, str]) -> dict[str, st
     return pairs
 
 
-def _variable(current: Tensor, output: str, following: Tensor) -> Variable:
-    """It starts as zeros, which a quantized tensor holds as its zero point."""
+def _variable(
+    current: Tensor, output: str, following: Tensor, initial: NDArray[Any] | None
+) -> Variable:
+    """By default it starts as zeros, which a quantized tensor holds as its zero point."""
     before: Any
     after: Any
     for what, before, after in [
@@ -61,22 +64,29 @@ def _variable(current: Tensor, output: str, following: Tensor) -> Variable:
                 f"state: input {current.name!r} has {what} {before}, and output {output!r} has "
                 f"{after}; expected a state that keeps its {what}"
             )
-    _, zero = current._node.quantization or (1, 0)
-    initial = np.full(current.shape if is_fixed(*current.shape) else (), zero, current.dtype)
+    if initial is None:
+        _, zero = current._node.quantization or (1, 0)
+        initial = np.full(current.shape if is_fixed(*current.shape) else (), zero, current.dtype)
     return Variable(current, library.fresh(following), initial)
 
 
 def hiding_state(graph: Graph, patterns: Mapping[str, str]) -> Graph:
-    if not patterns:
+    return hiding(graph, paired([tensor.name for tensor in graph.inputs], patterns))
+
+
+def hiding(
+    graph: Graph, pairs: Mapping[str, str], initial: Mapping[str, NDArray[Any]] = {}
+) -> Graph:
+    if not pairs:
         return graph
     inputs, outputs = {tensor.name: tensor for tensor in graph.inputs}, graph.outputs
-    pairs, variables = paired(inputs, patterns), list(graph._state)
+    variables = list(graph._state)
     for before, after in pairs.items():
         if after not in outputs:
             raise InvalidValueError(
                 f"state: input {before!r} needs the output {after!r}; they are {list(outputs)}"
             )
-        variables.append(_variable(inputs[before], after, outputs[after]))
+        variables.append(_variable(inputs[before], after, outputs[after], initial.get(before)))
     shown = {name: tensor for name, tensor in outputs.items() if name not in pairs.values()}
     if not shown:
         raise InvalidValueError("state: it takes every output; expected at least one to be left")
@@ -85,4 +95,4 @@ def hiding_state(graph: Graph, patterns: Mapping[str, str]) -> Graph:
         # The next run overwrites the state, so no output may be a view of it.
         if pairs.keys() >= {source.name for source in inputs_of(tensor)}:
             shown[name] = library.fresh(tensor)
-    return with_state(Graph(given, shown), variables)
+    return with_state(Graph(given, shown), variables, graph._bounds)

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "plait/ir/graph.h"
@@ -14,6 +15,8 @@ Tensor from_lengths(const Dims& values, const Shape& shape, DType dtype);
 /// The inverse, for a small tensor of a fixed shape. It follows exact arithmetic on sizes and
 /// constants, and gives nothing for an element that anything else decides.
 std::vector<std::optional<Index>> known_values(const Tensor& x);
+/// `x`, which a run may need only if its sizes meet `conditions`.
+Tensor requiring(std::string_view op, const Tensor& x, const Conditions& conditions);
 
 /// int64 of shape (rank, count): the position of each element that is not zero, in row-major order.
 /// `name` is that of the count.

@@ -18,7 +18,7 @@ from plait._options import GENERATORS, RUNTIMES
 
 def _add_shared_options(parser: ArgumentParser, is_portable: bool) -> None:
     cpu = "generic" if is_portable else "native"
-    parser.add_argument("model", metavar="MODEL", type=Path, help="an ONNX or a TFLite file")
+    parser.add_argument("model", metavar="MODEL", type=Path, help="an ONNX, TFLite or .pt2 file")
     parser.add_argument(
         "--shape",
         metavar="NAME=1x3x224x224",

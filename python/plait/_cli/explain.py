@@ -14,7 +14,14 @@ from plait._formats import PACKING_REASON, format_bytes, format_shape
 from plait._graph import Graph
 from plait._html.explanation import Explanation
 from plait._html.page import render_page
-from plait._options import checked_bounds, make_options, set_device_dtype, set_memory, set_sizes
+from plait._options import (
+    checked_bounds,
+    make_options,
+    set_device_dtype,
+    set_memory,
+    set_sizes,
+    within,
+)
 
 _WIDTH = 120
 _NAME_WIDTH = 36
@@ -28,7 +35,8 @@ def explain(arguments: Namespace) -> None:
     job = Job(arguments)
     with progress_bar() as bar:
         bar.add_task("Compiling", total=None)
-        graph, options = job.graph(), _options(arguments, job)
+        graph = job.graph()
+        options = _options(arguments, job, graph)
         if arguments.html:
             inputs, outputs, report, intermediates, schedule = _write_page(
                 arguments, graph, options
@@ -155,7 +163,7 @@ def _fill_in_defaults(arguments: Namespace) -> None:
     arguments.threads = arguments.threads or (1 if is_emitted else None)
 
 
-def _options(arguments: Namespace, job: Job) -> _core.Options:
+def _options(arguments: Namespace, job: Job, graph: Graph) -> _core.Options:
     options = make_options(
         "explain",
         arguments.target,
@@ -168,7 +176,7 @@ def _options(arguments: Namespace, job: Job) -> _core.Options:
         job.schedule,
         arguments.generator,
     )
-    set_sizes(options, checked_bounds("--bound", job.bounds), 0)
+    set_sizes(options, within(graph._bounds, checked_bounds("--bound", job.bounds)), 0)
     set_device_dtype("explain", options, arguments.device_dtype)
     set_memory(
         "explain", options, arguments.io_in_arena, arguments.ram_limit, arguments.input_by_rows

@@ -18,7 +18,7 @@ from plait._comparison import TOLERANCE, Arrays, Reference, relative_error
 from plait._dtypes import is_float
 from plait._errors import Error
 from plait._formats import format_shape
-from plait._load import is_tflite
+from plait._load import is_pytorch, is_tflite
 
 
 def _reference(path: str, signature: str | None) -> Reference:
@@ -27,13 +27,17 @@ def _reference(path: str, signature: str | None) -> Reference:
         from plait._tflite.reference import LiteRT
 
         return LiteRT(path, signature)
+    if is_pytorch(path):
+        from plait._torch.reference import PyTorch
+
+        return PyTorch(path)
     from plait._onnx.reference import OnnxRuntime
 
     return OnnxRuntime(path)
 
 
 def verify(arguments: Namespace) -> None:
-    """Compare a model with ONNX Runtime or LiteRT, and name the first tensor that differs."""
+    """Compare a model with its format's own runtime, and name the first tensor that differs."""
     job = Job(arguments)
     module = job.compile()
     inputs = job.inputs(module)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from plait._dtypes import BFLOAT16
 from plait._errors import InvalidTypeError, InvalidValueError, UnsupportedError, blaming
 from plait._file_kinds import SAVED_MODULE_MAGIC, START_BYTES, other_kind, starts_as_onnx
-from plait._importing import opened
+from plait._importing import File, as_file, label_of, opened
 from plait._onnx.external_data import load_external_data
 from plait._onnx.nesting import TOO_DEEP, Body, check_size, subgraphs
 from plait._onnx.wiring import in_order
@@ -35,44 +35,47 @@ def read_model(source: object) -> onnx.ModelProto:
     """The model at a path or in memory, with its nodes in order and its weights loaded."""
     if isinstance(source, onnx.ModelProto):
         return _prepared(source, "the ModelProto")
-    if not isinstance(source, str | os.PathLike):
+    if (file := as_file(source)) is None:
         raise InvalidTypeError(
-            f"expected a model's path or an onnx.ModelProto, received {type(source).__name__}"
+            "expected a model's path or bytes, an onnx.ModelProto or a "
+            f"torch.export.ExportedProgram, received {type(source).__name__}"
         )
-    path = os.fsdecode(source)
-    model = _prepared(_parse_file(path), repr(path))
-    with blaming(repr(path)):
-        load_external_data(model, path)
+    model = _prepared(_parse(file), label_of(file))
+    if isinstance(file, str):
+        with blaming(label_of(file)):
+            load_external_data(model, file)
     return model
 
 
-def _parse_file(path: str) -> onnx.ModelProto:
-    with opened(path) as file:
-        if (size := os.fstat(file.fileno()).st_size) >= 1 << 31:
-            cause = other_kind(file.read(START_BYTES))
+def _parse(file: File) -> onnx.ModelProto:
+    label = label_of(file)
+    with opened(file) as stream:
+        size = len(file) if isinstance(file, bytes) else os.fstat(stream.fileno()).st_size
+        if size >= 1 << 31:
+            cause = other_kind(stream.read(START_BYTES))
             cause = cause or f"it has {size:,} bytes, expected under 2 GiB"
-            raise InvalidValueError(f"{path!r} is not an ONNX model: {cause}")
-        content = file.read()
+            raise InvalidValueError(f"{label} is not an ONNX model: {cause}")
+        content = stream.read()
     try:
         model = onnx.load_model_from_string(content)
     except DecodeError as error:
         if "depth" in str(error).lower() and starts_as_onnx(content):
-            raise UnsupportedError(f"{path!r}: {TOO_DEEP}") from None
-        raise _no_model(path, content) from None
+            raise UnsupportedError(f"{label}: {TOO_DEEP}") from None
+        raise _no_model(label, content) from None
     # Protobuf skips the fields that it does not know, so much else parses as a blank model.
     if not model.HasField("graph"):
-        raise _no_model(path, content)
+        raise _no_model(label, content)
     return model
 
 
-def _no_model(path: str, content: bytes) -> InvalidValueError:
+def _no_model(label: str, content: bytes) -> InvalidValueError:
     if content.startswith(SAVED_MODULE_MAGIC):
-        return InvalidValueError(f"{path!r} is a saved module, not a model; `load_module` opens it")
+        return InvalidValueError(f"{label} is a saved module, not a model; `load_module` opens it")
     if cause := other_kind(content):
-        return InvalidValueError(f"{path!r} is not an ONNX model: {cause}")
+        return InvalidValueError(f"{label} is not an ONNX model: {cause}")
     if starts_as_onnx(content):
-        return InvalidValueError(f"{path!r} is cut short, or is not an ONNX model")
-    return InvalidValueError(f"{path!r} is not an ONNX model: it starts with {content[:8]!r}")
+        return InvalidValueError(f"{label} is cut short, or is not an ONNX model")
+    return InvalidValueError(f"{label} is not an ONNX model: it starts with {content[:8]!r}")
 
 
 def _prepared(model: onnx.ModelProto, label: str) -> onnx.ModelProto:

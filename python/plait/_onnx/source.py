@@ -20,7 +20,7 @@ from plait._onnx.ports import declared_input, declared_output, shape_of, true_in
 from plait._tensor import Tensor
 
 # Smaller weights stay in the model.
-_LEAST_SHARED = 1024
+LEAST_SHARED = 1024
 
 
 def _without_values(model: onnx.ModelProto, names: Collection[str]) -> onnx.ModelProto:
@@ -38,8 +38,10 @@ def _without_values(model: onnx.ModelProto, names: Collection[str]) -> onnx.Mode
 
 
 class OnnxModel:
-    def __init__(self, source: object) -> None:
+    def __init__(self, source: object, weights: Mapping[str, Tensor] = {}) -> None:
+        """`weights` are for the initializers that have only a name."""
         self._model = read_model(source)
+        self._weights = dict(weights)
         self._plan = Plan()
         self._steps: dict[str, Steps] = {}
 
@@ -51,6 +53,10 @@ class OnnxModel:
 
     def outputs(self) -> list[Declared]:
         return list(map(declared_output, self._model.graph.output))
+
+    def as_plain_onnx(self) -> "OnnxModel | None":
+        """Itself, if its ONNX and its weights say all that there is to it."""
+        return self
 
     def use_integer_io(self, outputs: Sequence[str] | None, hidden: Collection[str]) -> Plan:
         """From now on, the inputs and these outputs are integers, except the `hidden` ones."""
@@ -71,18 +77,19 @@ class OnnxModel:
         weights: Mapping[str, Tensor] | None = None,
     ) -> Graph:
         """`weights` are those that were taken from it."""
-        graph = import_model(self._model, shapes, outputs, weights, pinned, self._steps)
+        known = {**self._weights, **(weights or {})}
+        graph = import_model(self._model, shapes, outputs, known, pinned, self._steps)
         self._plan.refuse_floats((name, tensor.dtype) for name, tensor in graph.outputs.items())
         return graph
 
     def take_weights(self) -> dict[str, Tensor]:
         """Leaves it small, and its own, so that it can be kept and imported again."""
         check_operators(self._model)
-        weights = {}
+        weights, self._weights = self._weights, {}
         for weight in self._model.graph.initializer:
             # One that cannot be read is refused if a node needs it.
             with suppress(Error):
-                if math.prod(weight.dims) >= _LEAST_SHARED:
+                if math.prod(weight.dims) >= LEAST_SHARED:
                     weights[weight.name] = ops.constant(array_of(weight), name=weight.name)
         self._model = _without_values(self._model, weights)
         return weights

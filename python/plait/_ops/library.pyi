@@ -121,6 +121,7 @@ class Suppression:
 computed_size: Callable[[str, Tensor, Length | None], Length]
 from_lengths: Callable[[_Lengths, _Ints, str], Tensor]
 known_values: Callable[[Tensor], list[Length | None]]
+requiring: Callable[[str, Tensor, Length], Tensor]
 nonzero: Callable[[Tensor, str], Tensor]
 unique: Callable[[Tensor, int | None, bool, str], tuple[Tensor, Tensor, Tensor, Tensor]]
 non_max_suppression: Callable[[Tensor, Tensor, Suppression, str], Tensor]

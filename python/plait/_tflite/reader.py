@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from plait._errors import Error, InvalidValueError, UnsupportedError, blaming
 from plait._file_kinds import START_BYTES, other_kind, starts_as_tflite
-from plait._importing import check_node_count, opened
+from plait._importing import File, check_node_count, label_of, opened
 from plait._tflite.model import Declaration, Model, Operator
 from plait._tflite.sparse import Level, Sparsity
 
@@ -41,13 +41,14 @@ _CALLED = {"IF": ("Then", "Else"), "WHILE": ("Cond", "Body")}
 _MAX_NESTING = 30
 
 
-def read_model(path: str, signature: str | None = None) -> Model:
-    with opened(path) as file:
+def read_model(source: File, signature: str | None = None) -> Model:
+    label = label_of(source)
+    with opened(source) as file:
         start = file.read(START_BYTES)
         if not starts_as_tflite(start):
             cause = other_kind(start) or f"it starts with {start[:8]!r}"
             raise InvalidValueError(
-                f"{path!r} is not a TFLite model: {cause}; expected b'TFL3' at byte 4"
+                f"{label} is not a TFLite model: {cause}; expected b'TFL3' at byte 4"
             )
         file.seek(0)
         content = file.read()
@@ -55,16 +56,16 @@ def read_model(path: str, signature: str | None = None) -> Model:
         root = tflite.Model.GetRootAs(content)
         if root.Version() != SCHEMA_VERSION:
             raise UnsupportedError(
-                f"{path!r} has schema version {root.Version()}; expected {SCHEMA_VERSION}"
+                f"{label} has schema version {root.Version()}; expected {SCHEMA_VERSION}"
             )
-        with blaming(repr(path)):
+        with blaming(label):
             return _model(root, content, signature)
     except Error:
         raise
     # FlatBuffers' reader checks nothing, so a bad offset fails in whichever way Python notices.
     except (struct.error, AttributeError, LookupError, OverflowError, TypeError, ValueError):
         raise InvalidValueError(
-            f"{path!r} is cut short or damaged: its {len(content)} bytes are not a whole "
+            f"{label} is cut short or damaged: its {len(content)} bytes are not a whole "
             "TFLite model"
         ) from None
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from plait._errors import blaming
 from plait._graph import Graph
-from plait._importing import DeclaredShapes, Shapes
+from plait._importing import DeclaredShapes, File, Shapes, label_of
 from plait._integer_io import Plan
 from plait._tflite import integer_io
 from plait._tflite.importer import import_model, output_tensors
@@ -13,9 +13,9 @@ from plait._tflite.variables import with_explicit_variables
 
 
 class TFLiteModel:
-    def __init__(self, path: str, signature: str | None) -> None:
-        written = read_model(path, signature)
-        with blaming(repr(path)):
+    def __init__(self, file: File, signature: str | None) -> None:
+        written = read_model(file, signature)
+        with blaming(label_of(file)):
             self.model = with_explicit_variables(written)
 
     def declared_shapes(self) -> DeclaredShapes:
@@ -24,6 +24,9 @@ class TFLiteModel:
             name: tuple("?" if extent < 0 else extent for extent in signature)
             for name, signature in signatures.items()
         }
+
+    def as_plain_onnx(self) -> None:
+        return None
 
     def use_integer_io(self, outputs: Sequence[str] | None, hidden: Collection[str]) -> Plan:
         """From now on, the inputs and these outputs are integers, except the `hidden` ones."""

@@ -1,0 +1,180 @@
+"""Translates a function of tensors, which changes none of them, to ONNX.
+
+Weights are inputs like any other here, so that one translation serves all their values.
+"""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import onnx
+import sympy
+import torch
+from onnxscript import ir
+from torch.export import Dim, ExportedProgram
+from torch.fx import Graph
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._python_dispatch import _disable_current_modes
+
+from plait._dim import Length
+from plait._errors import UnsupportedError
+from plait._torch.arrays import check_tensor
+from plait._torch.decompositions import Decomposing
+from plait._torch.guards import margin
+from plait._torch.operators import OPSET, translations
+
+_NO_BOUND = 2**31 - 1
+
+
+class Example(NamedTuple):
+    """An input, which is contiguous."""
+
+    name: str
+    shape: Sequence[int]
+    dtype: torch.dtype
+    free_axes: Sequence[int] = ()
+
+
+class Translation(NamedTuple):
+    model: onnx.ModelProto
+    # The input and the axis whose length each symbol is, and the most that it may be, if said.
+    places: Mapping[sympy.Symbol, tuple[str, int]]
+    bounds: Mapping[sympy.Symbol, int]
+    # Tracing takes one way at each branch on a size. The model is right only where these hold.
+    guards: Sequence[sympy.Basic]
+
+    def sizes(self, shapes: Mapping[str, Sequence[Length]]) -> dict[sympy.Symbol, Length]:
+        places = self.places.items()
+        return {symbol: shapes[name][axis] for symbol, (name, axis) in places if name in shapes}
+
+    def margins(self, shapes: Mapping[str, Sequence[Length]]) -> list[Length]:
+        """The inputs' shapes suit it if none is negative."""
+        sizes = self.sizes(shapes)
+        guards = [*self.guards, *(symbol <= most for symbol, most in self.bounds.items())]
+        return [margin(guard, sizes) for guard in guards if guard.free_symbols <= sizes.keys()]
+
+
+class _Function(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
+        super().__init__()
+        self._call = lambda tensors: tuple(function(*tensors))
+
+    def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
+        with Decomposing():
+            return self._call(tensors)
+
+
+@contextmanager
+def refusing(action: str) -> Iterator[None]:
+    """PyTorch's failure becomes one line with its first cause. Its warnings are of its own code."""
+    logs = [logging.getLogger(name) for name in ("torch.export", "torch.onnx", "onnxscript")]
+    levels = [log.level for log in logs]
+    try:
+        for log in logs:
+            log.setLevel(logging.ERROR)
+        # A compiled function's first call runs in a mode that would spoil tracing.
+        with warnings.catch_warnings(action="ignore"), _disable_current_modes():
+            yield
+    except (MemoryError, UnsupportedError):
+        raise
+    except Exception as error:  # Its exceptions have no other base.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
+        raise UnsupportedError(f"PyTorch cannot {action}: {reason}") from error
+    finally:
+        for log, level in zip(logs, levels, strict=True):
+            log.setLevel(level)
+
+
+def refuse_strides(graph: Graph) -> None:
+    """ONNX has no strides, so these are translated as if their operand were contiguous."""
+    for node in graph.nodes:
+        if node.op == "call_function" and "as_strided" in str(node.target):
+            source = node.args[0].meta["val"]
+            if not source.is_contiguous() or source.storage_offset() != 0:
+                raise UnsupportedError(f"it has {node.target} of a tensor that is not contiguous")
+
+
+def translate(
+    function: Callable[..., Sequence[Any]], inputs: Sequence[Example], outputs: Sequence[str]
+) -> Translation:
+    tensors = [torch.empty(tuple(each.shape), dtype=each.dtype) for each in inputs]
+    free = [dict.fromkeys(each.free_axes, Dim.AUTO) for each in inputs]
+    with refusing("trace it"), torch.no_grad():
+        program = torch.export.export(_Function(function), (tensors,), dynamic_shapes=(free,))
+    for name, node in zip(outputs, program.graph.output_node().args[0], strict=True):
+        if isinstance(value := node.meta["val"], torch.Tensor):
+            check_tensor(name, value)
+    with refusing("translate it to ONNX"):
+        translated = torch.onnx.export(
+            program,
+            opset_version=OPSET,
+            custom_translation_table=translations(),
+            optimize=False,
+            verbose=False,
+        )
+    refuse_strides(translated.exported_program.graph)
+    _name_ports(translated.model, [each.name for each in inputs], outputs)
+    return _with_sizes(translated.model_proto, program, inputs)
+
+
+def _name_ports(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """An output may be an input, or another output, so each gets a value of its own."""
+    graph = model.graph
+    for value, name in zip(graph.inputs, inputs, strict=True):
+        value.name = name
+    for index, (value, name) in enumerate(zip(graph.outputs, outputs, strict=True)):
+        own = ir.Value(name=name, type=value.type, shape=value.shape)
+        graph.append(ir.node("Identity", [value], outputs=[own]))
+        graph.outputs[index] = own
+    ir.passes.common.NameFixPass()(model)
+
+
+def _with_sizes(
+    model: onnx.ModelProto, program: ExportedProgram, inputs: Sequence[Example]
+) -> Translation:
+    """Names each free dimension for the first place that has it, as those of any model are."""
+    values = {node.name: node.meta["val"] for node in program.graph.find_nodes(op="placeholder")}
+    given = [values[name] for name in program.graph_signature.user_inputs]
+    places: dict[sympy.Symbol, tuple[str, int]] = {}
+    guards: list[sympy.Basic] = []
+    for example, value, port in zip(inputs, given, model.graph.input, strict=True):
+        for axis, dim in enumerate(port.type.tensor_type.shape.dim):
+            length = sympy.sympify(value.shape[axis])
+            if length.is_Integer:
+                dim.dim_value = int(length)
+                continue
+            if not length.is_Symbol:
+                guards.append(sympy.Eq(own := sympy.Dummy(integer=True), length))
+                length = own
+            dim.dim_param = _name_of(places.setdefault(length, (example.name, axis)))
+    names = {str(symbol): _name_of(place) for symbol, place in places.items()}
+    for dim in (x for port in model.graph.output for x in port.type.tensor_type.shape.dim):
+        if dim.dim_param:
+            dim.dim_param = names.get(dim.dim_param, "?")
+    del model.graph.value_info[:]
+    if not places:
+        return Translation(model, {}, {}, [])
+    bounds, traced = _conditions(given[0].fake_mode.shape_env, places.keys())
+    return Translation(model, places, bounds, [*guards, *traced])
+
+
+def _name_of(place: tuple[str, int]) -> str:
+    return "{}[{}]".format(*place)
+
+
+def _conditions(
+    environment: ShapeEnv, symbols: Set[sympy.Symbol]
+) -> tuple[dict[sympy.Symbol, int], list[sympy.Basic]]:
+    """The bounds and the guards that tracing left on these symbols."""
+    asserted = (x for each in environment.deferred_runtime_asserts.values() for x in each)
+    guards = [environment.replace(guard.expr) for guard in (*environment.guards, *asserted)]
+    spans = {x: span for x, span in environment.var_to_range.items() if x in symbols}
+    # As in PyTorch, what was traced at 2 or more is taken to hold for 0 and 1.
+    guards += [symbol >= span.lower for symbol, span in spans.items() if span.lower > 2]
+    bounds = {symbol: int(span.upper) for symbol, span in spans.items() if span.upper < _NO_BOUND}
+    return bounds, [x for x in dict.fromkeys(guards) if set() < x.free_symbols <= symbols]

@@ -1,0 +1,56 @@
+"""Tells whether a weight still has the values that were packed, mostly without reading them.
+
+PyTorch's version counter misses a change through `.data`, which is how adapters are merged. But a
+storage stops being copy-on-write at any access that could write. So each is marked as that, and its
+digest holds for as long as the mark does. One that others can write to is read on every call.
+"""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+
+from plait import _ops as ops
+from plait import _te as te
+from plait._compile import compile
+from plait._graph import Graph
+from plait._module import Module
+
+_WORD = 8
+_marked: WeakKeyDictionary[torch.UntypedStorage, Hashable] = WeakKeyDictionary()
+_is_marked = torch._C._is_cow_tensor
+
+
+@cache
+def _hasher() -> Module:
+    """Sums the words, each scrambled together with its place. It runs at the speed of memory."""
+    words = te.placeholder(("count",), "uint64", name="words")
+    places = ops.arange(words.shape[0]).astype("uint64")
+    mixed = words + places * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> 32)) * np.uint64(0xD6E8FEB86659FD93)
+    return compile(Graph([words], [ops.sum(mixed ^ (mixed >> 29))]), threads=1)
+
+
+def _digest(whole: torch.Tensor) -> Hashable:
+    content = np.from_dlpack(whole)
+    end = len(content) // _WORD * _WORD
+    return int(_hasher()(content[:end].view(np.uint64))), content[end:].tobytes()
+
+
+def fingerprint(tensor: torch.Tensor) -> Hashable:
+    """Two tensors of one shape and strides have the same one only if they have the same values."""
+    storage = tensor.untyped_storage()
+    digest = _marked.get(storage) if _is_marked(tensor) else None
+    if digest is None:
+        _marked.pop(storage, None)
+        whole = torch.empty(0, dtype=torch.uint8).set_(storage)
+        digest = _digest(whole)
+        # One that NumPy has a view of cannot be resized, and a mapped one cannot be marked.
+        if storage.resizable() and not storage.is_shared():
+            with suppress(RuntimeError):
+                torch._lazy_clone(whole)
+                _marked[storage] = digest
+    return digest, tensor.storage_offset()
