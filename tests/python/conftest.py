@@ -34,6 +34,13 @@ def require_tools(*names):
         give_up(f"{', '.join(missing)} not found; ./dev setup installs them")
 
 
+def torch_python():
+    python = ROOT / ".venv" / "torch" / "bin" / "python"
+    if not python.exists():
+        give_up("PyTorch is missing; ./dev test installs it, with micromamba")
+    return python
+
+
 @pytest.fixture(scope="session")
 def published_model():
     """Finds a model that is not part of the repository."""

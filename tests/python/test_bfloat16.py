@@ -12,7 +12,7 @@ from onnx import TensorProto
 import plait
 import test_neighbours
 import tflite_builder as tflite
-from conftest import ROOT, give_up
+from conftest import torch_python
 from emitted import Program, graph_of
 from onnx_models import Builder
 from plait import ops, te
@@ -171,9 +171,7 @@ def test_state_and_free_dimensions(target):
 
 
 def test_pytorch_s_tensors_go_in_and_out_without_a_copy():
-    python = ROOT / ".venv" / "torch" / "bin" / "python"
-    if not python.exists():
-        give_up("PyTorch is missing; ./dev test installs it, with micromamba")
+    python = torch_python()
     program = """
 import torch
 x, w = torch.randn(2, 64, 64).bfloat16()

@@ -12,7 +12,7 @@ import pytest
 
 import sample_models
 from board import TOOLS
-from conftest import ROOT, require_tools
+from conftest import ROOT, require_tools, torch_python
 from manual import PAGES, blocks, commands
 from vulkan_support import PREFIX, require_vulkan
 
@@ -55,6 +55,8 @@ COMMANDS_RUN_ELSEWHERE = {
 # These take minutes, or change the machine. test_docs_reference.py checks their words.
 NEVER_RUN = ("./dev ", "sudo apt install ", ".venv/bin/python tools/check_install.py ")
 
+# PyTorch has an environment of its own.
+PYTORCH_PAGES = ("pytorch.md", "pytorch-firmware.md")
 RUN_FROM_THE_ROOT = {"README.md", "cpp.md", "install.md"}
 REQUIREMENTS = {
     "README.md": lambda: require_tools(*TOOLS),
@@ -126,7 +128,17 @@ def examples_of(page):
     ]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples_of(page)])
+@pytest.mark.parametrize("page", PYTORCH_PAGES)
+def test_the_pytorch_examples_run(page, checkout, monkeypatch):
+    require_tools(*TOOLS)
+    monkeypatch.chdir(checkout / "docs" / "examples")
+    monkeypatch.setenv("PATH", str(torch_python().parent), prepend=os.pathsep)
+    python, shell = ([x for x in blocks(page) if x.language == name] for name in ("python", "sh"))
+    Path("page.py").write_text("".join(block.text for block in python))
+    run_in_shell("\n".join(["python page.py", *(x for block in shell for x in commands(block))]))
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if examples_of(x) and x not in PYTORCH_PAGES])
 def test_the_examples_run(page, checkout, monkeypatch):
     if page in REQUIREMENTS:
         REQUIREMENTS[page]()

@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from conftest import ROOT, give_up
+from conftest import ROOT, torch_python
 
 PRELUDE = """
 import numpy as np
@@ -40,9 +40,7 @@ def run(program, first="", python=sys.executable):
 
 @pytest.mark.parametrize("first", ["import torch", ""])
 def test_pytorch_s_tensors_go_in_and_out_without_a_copy(first):
-    python = ROOT / ".venv" / "torch" / "bin" / "python"
-    if not python.exists():
-        give_up("PyTorch is missing; ./dev test installs it, with micromamba")
+    python = torch_python()
     program = """
 module = layers(threads=2)
 import torch

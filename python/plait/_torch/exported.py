@@ -7,7 +7,7 @@ from dataclasses import astuple
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
+from torch.export import ExportedProgram, default_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
@@ -19,6 +19,10 @@ from plait._torch.arrays import as_array, check_tensor
 from plait._torch.source import Buffer, TorchModel
 from plait._torch.translate import Example, refusing, translate
 
+_WHOLE = (
+    *("group_norm", "gru", "instance_norm", "linear", "lstm", "matmul", "rms_norm"),
+    "scaled_dot_product_attention",
+)
 _EXPORT = "torch.export.export(model, example_inputs)"
 
 
@@ -76,13 +80,23 @@ def _checker(program: ExportedProgram) -> Callable[..., object]:
     return checker or (lambda *_: None)
 
 
+def _decompositions() -> dict[Any, Callable[..., Any]]:
+    """Those that torch.compile applies too, but for the layers that ONNX has whole."""
+    return {x: y for x, y in default_decompositions().items() if _is_composite(x)}
+
+
+def _is_composite(operator: Any) -> bool:
+    name = getattr(operator, "_opname", None)
+    return name is not None and name not in _WHOLE and operator._can_decompose()
+
+
 def model_of(source: object) -> TorchModel:
     original = read_program(source)
     with blaming_file(source):
         with refusing("trace it"):
             check = _checker(original)
             # This turns each change of a tensor into an output.
-            program = original.run_decompositions({})
+            program = original.run_decompositions(_decompositions())
         return _translated(program, check)
 
 

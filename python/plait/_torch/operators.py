@@ -137,7 +137,8 @@ def _quantize(
 ) -> _Value:
     """PyTorch's own ignores a range that is narrower than the type's."""
     step, zero = _parameter(scale, ir.DataType.FLOAT), _parameter(zero_point, dtype)
-    steps = op.QuantizeLinear(op.Cast(input, to=ir.DataType.FLOAT), step, zero)
+    wide = input if input.dtype == ir.DataType.FLOAT else op.Cast(input, to=ir.DataType.FLOAT)
+    steps = op.QuantizeLinear(wide, step, zero)
     limits = np.iinfo(ir.DataType(dtype).numpy())
     if (quant_min, quant_max) == (limits.min, limits.max):
         return steps

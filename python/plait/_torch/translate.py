@@ -4,6 +4,7 @@ Weights are inputs like any other here, so that one translation serves all their
 """
 
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from plait._dim import Length
 from plait._errors import UnsupportedError
 from plait._torch.arrays import check_tensor
-from plait._torch.decompositions import Decomposing
+from plait._torch.spellings import Respelling
 from plait._torch.guards import margin
 from plait._torch.operators import OPSET, translations
 
@@ -62,7 +63,7 @@ class _Function(torch.nn.Module):  # type: ignore[misc]
         self._call = lambda tensors: tuple(function(*tensors))
 
     def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        with Decomposing():
+        with Respelling():
             return self._call(tensors)
 
 
@@ -84,6 +85,8 @@ def refusing(action: str) -> Iterator[None]:
         while cause.__cause__:
             cause = cause.__cause__
         reason = next(iter(str(cause).strip().splitlines()), type(cause).__name__)
+        if missing := re.match(r"No ONNX function found for .*?op='(.*?)'", reason):
+            reason = f"it has no translation of the operator {missing[1]}"
         raise UnsupportedError(f"PyTorch cannot {action}: {reason}") from error
     finally:
         for log, level in zip(logs, levels, strict=True):

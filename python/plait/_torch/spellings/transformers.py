@@ -1,14 +1,11 @@
-"""Operators that PyTorch does not translate, or not rightly, spelled with others that it does."""
+"""The fused kernels that `nn.MultiheadAttention` and `nn.TransformerEncoderLayer` infer with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
-
-aten = torch.ops.aten
 
 # How the fused layers say what their mask is of.
 _PADDING_MASK = 1
@@ -83,25 +80,7 @@ def _encoder_layer(
     return src
 
 
-def _lstm(input: Tensor, hx: Sequence[Tensor], *rest: Any) -> Any:
-    """ONNX's has no projection, so that is unrolled."""
-    has_projection = hx[0].shape[-1] != hx[1].shape[-1]
-    return (aten.lstm.input.decompose if has_projection else aten.lstm.input)(input, hx, *rest)
-
-
-_SPELLINGS: dict[Any, Callable[..., Any]] = {
-    aten._native_multi_head_attention.default: _heads_attention,
-    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
-    aten.lstm.input: _lstm,
+SPELLINGS: dict[str, Callable[..., Any]] = {
+    "aten._native_multi_head_attention.default": _heads_attention,
+    "aten._transformer_encoder_layer_fwd.default": _encoder_layer,
 }
-
-
-class Decomposing(TorchFunctionMode):  # type: ignore[misc]
-    def __torch_function__(
-        self,
-        function: Callable[..., Any],
-        _types: object,
-        arguments: Sequence[Any] = (),
-        keywords: Mapping[str, Any] | None = None,
-    ) -> Any:
-        return _SPELLINGS.get(function, function)(*arguments, **keywords or {})
