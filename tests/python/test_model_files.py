@@ -5,6 +5,7 @@ import gzip
 import lzma
 import pickle
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +42,27 @@ def test_every_way_in_takes_tflite_by_another_extension(capsys):
         assert plain.read_bytes() == other.read_bytes() == Path("command", plain.name).read_bytes()
     assert main(["verify", "net.bin"]) == 0
     assert "LiteRT" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kind", [bytes, bytearray, memoryview])
+@pytest.mark.parametrize("original", [ONNX, TFLITE], ids=["onnx", "tflite"])
+def test_a_model_s_bytes_are_as_good_as_its_file(original, kind):
+    content = kind(original.read_bytes())
+    assert str(plait.load(content)) == str(plait.load(original))
+    module = plait.compile(original)
+    x = np.ones(module.inputs[0].shape, module.inputs[0].dtype)
+    np.testing.assert_array_equal(plait.compile(content)(x), module(x))
+    for plain, other in zip(plait.emit(original, "a"), plait.emit(content, "b"), strict=True):
+        assert plain.read_bytes() == other.read_bytes()
+    with pytest.raises(ValueError, match=r"^the buffer is .*cut short"):
+        plait.load(content[:600])
+
+
+def test_a_pytorch_file_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    Path("net.pt2").write_bytes(as_archive("zip"))
+    with pytest.raises(NotImplementedError, match="pip install torch"):
+        plait.load("net.pt2")
 
 
 def as_ort():

@@ -30,6 +30,7 @@ CHANGES = {
 def test_a_change_is_noticed(change):
     tensor = (layer := nn.Linear(40, 64)).weight
     before = fingerprint(tensor)
+    assert torch._C._is_cow_tensor(tensor)  # So the next call reads nothing.
     assert fingerprint(tensor) == before == fingerprint(tensor.clone())
     change(layer)
     assert fingerprint(layer.weight) != before

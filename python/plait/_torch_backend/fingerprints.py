@@ -5,6 +5,7 @@ storage stops being copy-on-write at any access that could write. So each is mar
 digest holds for as long as the mark does. One that others can write to is read on every call.
 """
 
+import ctypes
 from collections.abc import Hashable
 from contextlib import suppress
 from functools import cache
@@ -19,7 +20,7 @@ from plait._compile import compile
 from plait._graph import Graph
 from plait._module import Module
 
-_WORD = 8
+_BLOCK = 8192
 _marked: WeakKeyDictionary[torch.UntypedStorage, Hashable] = WeakKeyDictionary()
 _is_marked = torch._C._is_cow_tensor
 
@@ -34,10 +35,14 @@ def _hasher() -> Module:
     return compile(Graph([words], [ops.sum(mixed ^ (mixed >> 29))]), threads=1)
 
 
-def _digest(whole: torch.Tensor) -> Hashable:
-    content = np.from_dlpack(whole)
-    end = len(content) // _WORD * _WORD
-    return int(_hasher()(content[:end].view(np.uint64))), content[end:].tobytes()
+def _digest(storage: torch.UntypedStorage) -> Hashable:
+    """What is left after the last whole block is its own digest, as are most biases."""
+    address, (blocks, rest) = storage.data_ptr(), divmod(storage.nbytes(), _BLOCK)
+    tail = ctypes.string_at(address + blocks * _BLOCK, rest)
+    if not blocks:
+        return tail
+    head = (ctypes.c_char * (blocks * _BLOCK)).from_address(address)
+    return int(_hasher()(np.frombuffer(head, np.uint64))), tail
 
 
 def fingerprint(tensor: torch.Tensor) -> Hashable:
@@ -46,11 +51,10 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
     digest = _marked.get(storage) if _is_marked(tensor) else None
     if digest is None:
         _marked.pop(storage, None)
-        whole = torch.empty(0, dtype=torch.uint8).set_(storage)
-        digest = _digest(whole)
+        digest = _digest(storage)
         # One that NumPy has a view of cannot be resized, and a mapped one cannot be marked.
         if storage.resizable() and not storage.is_shared():
             with suppress(RuntimeError):
-                torch._lazy_clone(whole)
+                torch._lazy_clone(tensor.detach())
                 _marked[storage] = digest
     return digest, tensor.storage_offset()
