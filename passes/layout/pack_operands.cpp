@@ -27,9 +27,9 @@ constexpr double kMinGain = 1.05;
 
 // The reduction of a layer that is worth a thought, or null.
 Expr product_in(const Tensor& tensor) {
-  const Expr sum = tensor->kind == TensorKind::Compute && tensor->sizes.empty()
-                       ? find_reduction(tensor->body)
-                       : Expr();
+  Expr sum = tensor->kind == TensorKind::Compute && tensor->sizes.empty()
+                 ? find_reduction(tensor->body)
+                 : Expr();
   if (!sum || is_transform(sum)) return sum;
   const bool is_large = tensor->size() * element_count(extents_of(sum->axes)) >= kMinProducts;
   return is_large && is_contraction(sum) && !sum->operands[0]->has_reduce &&
