@@ -30,7 +30,9 @@ struct Job {
   Goal goal() const {
     return options.ram_limit || options.input_by_rows ? Goal::Ram : machine().goal;
   }
-  OffloadOptions offloading() const { return {is_on("fold_scales"), !options.ram_limit}; }
+  OffloadOptions offloading() const {
+    return {is_on("fold_scales"), !options.ram_limit, goal() == Goal::Ram};
+  }
   bool is_on(std::string_view pass) const;
 };
 

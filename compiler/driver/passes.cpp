@@ -110,6 +110,11 @@ void run_rescaling(Job& job) {
   job.graph = job.is_on("compose_views") ? compose_views(integers) : integers;
 }
 
+void run_make_signed(Job& job) {
+  const auto& device = job.options.accelerator;
+  fold_into(job, device ? make_signed(job.graph, *device) : make_signed(job.graph));
+}
+
 void run_offload(Job& job) {
   Offloaded offloaded =
       offload(job.graph, *job.options.accelerator, job.evaluate, job.offloading());
@@ -294,8 +299,7 @@ constexpr auto kPasses = std::to_array<Pass>({
                                        [](const Job& j) { return !j.options.accelerator; }},
     {"fold_constants",      Evaluates, [](Job& j) { fold_into(j, j.graph); }, "sum_in_integers"},
     {"rescale_in_integers", Evaluates, run_rescaling, "fold_constants", avoids_floats},
-    {"make_signed",         Evaluates, [](Job& j) { fold_into(j, make_signed(j.graph)); },
-                                       "rescale_in_integers", wants_signed},
+    {"make_signed",         Evaluates, run_make_signed, "rescale_in_integers", wants_signed},
     {"offload",             Evaluates, run_offload, "fold_constants",
                                        [](const Job& j) { return !!j.options.accelerator; }},
     {"widen_means",         Required,  on_graph<widen_means>, "fold_constants"},

@@ -9,6 +9,7 @@
 #include "plait/codegen/llvm.h"
 #include "plait/driver/report.h"
 #include "plait/ir/error.h"
+#include "plait/passes/accelerator.h"
 #include "plait/runtime/executable.h"
 #include "plait/target/chips.h"
 
@@ -83,6 +84,28 @@ std::optional<Compilation> run_unlimited(const Graph& source, Options options,
   return std::nullopt;
 }
 
+// A limit turns off the passes that usually cost memory, but they can save it too. So the plan
+// without one, which is the fastest, competes. A microcontroller's is among the planner's anyway,
+// unless it unfolds windows for an accelerator. If none fits, `smallest` falls to the least arena.
+std::optional<Compilation> run_limited(const Graph& source, const Options& options,
+                                       const PassObserver& observer, int64_t& smallest) {
+  if (codegen::find_machine(options.cpu).goal == Goal::Cycles || options.accelerator) {
+    if (auto fastest = run_unlimited(source, options, observer)) {
+      if (fits(*fastest, options)) return fastest;
+      smallest = std::min(smallest, fastest->program.arena_bytes);
+    }
+  }
+  try {
+    Compilation tight = run_once(source, options, observer);
+    if (fits(tight, options)) return tight;
+    smallest = std::min(smallest, tight.program.arena_bytes);
+  } catch (const Error& error) {
+    // A schedule by hand may suit only the other plan.
+    if (smallest == INT64_MAX || error.kind() == ErrorKind::Copy) throw;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Needs measure_needs(const Job& job) {
@@ -153,29 +176,30 @@ Graph with_checked_calls(const Graph& source, const Options& options) {
 Compilation run_pipeline(const Graph& source, const Options& options,
                          const PassObserver& observer) {
   if (!options.ram_limit) return run_once(source, options, observer);
-  // A limit turns off the passes that usually cost memory, but they can save it too. So the plan
-  // without one, which is the fastest, competes. A microcontroller's is among the planner's anyway,
-  // unless it unfolds windows for an accelerator.
   int64_t smallest = INT64_MAX;
-  if (codegen::find_machine(options.cpu).goal == Goal::Cycles || options.accelerator) {
-    if (auto fastest = run_unlimited(source, options, observer)) {
-      if (fits(*fastest, options)) return std::move(*fastest);
-      smallest = fastest->program.arena_bytes;
+  if (auto fitting = run_limited(source, options, observer, smallest)) return std::move(*fitting);
+  const int64_t with_calls = smallest;
+  // A call needs its operands whole, where the CPU's chains can make do with a few rows.
+  if (options.accelerator && options.schedules.empty()) {
+    const NearMiss miss{
+        "every layer", "", options.accelerator->device->name,
+        fmt::format("its calls need an arena of {} bytes, which is over the RAM limit of {}",
+                    with_calls, *options.ram_limit)};
+    Options alone = options;
+    alone.accelerator = nullptr;
+    if (auto fitting = run_limited(source, alone, observer, smallest)) {
+      fitting->near_misses = {{miss}};
+      return std::move(*fitting);
     }
-  }
-  try {
-    Compilation tight = run_once(source, options, observer);
-    if (fits(tight, options)) return tight;
-    smallest = std::min(smallest, tight.program.arena_bytes);
-  } catch (const Error& error) {
-    // A schedule by hand may suit only the other plan.
-    if (smallest == INT64_MAX || error.kind() == ErrorKind::Copy) throw;
   }
   fail(
       ErrorKind::Value,
       "the model does not fit in the RAM limit of {} bytes: the smallest arena that Plait can plan "
-      "for it is {} bytes",
-      *options.ram_limit, smallest);
+      "for it is {} bytes{}",
+      *options.ram_limit, smallest,
+      smallest < with_calls
+          ? fmt::format(" on the CPU alone, and {} with the accelerator", with_calls)
+          : "");
 }
 
 }  // namespace plait

@@ -144,7 +144,8 @@ Pointer precompute(const Match& match, const Operand& table,
 }
 
 Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
-          std::map<std::string, InvokeArgument> arguments, const Stmt& meanwhile) {
+          std::map<std::string, InvokeArgument> arguments, const Stmt& meanwhile,
+          const Conditions& waits) {
   const Primitive& primitive = *match.primitive;
   for (const auto& [size, value] : sizes)
     arguments[size.name()] = {cast(DType::Int32, index_value(value))};
@@ -160,7 +161,7 @@ Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
   for (const std::string& name : primitive.passed) ordered.push_back(arguments.at(name));
   const Stmt start = invoke(primitive.function, std::move(ordered));
   if (!primitive.wait_function) return block({meanwhile, start});
-  return block({start, meanwhile, invoke(primitive.wait_function, {})});
+  return block({start, meanwhile, guard(waits, invoke(primitive.wait_function, {}))});
 }
 
 }  // namespace plait::accelerator

@@ -6,6 +6,8 @@
 // loads fill were last read by an earlier call, and the one that this call writes was stored before
 // the wait. An operand is loaded, and the result stored, only at the steps where its tile changes.
 // A call that only starts its work comes before the transfers, and its wait after them.
+//
+// An operand that has just one buffer is moved after the call instead.
 #include <algorithm>
 #include <ranges>
 
@@ -23,9 +25,9 @@ bool always_accumulates(const Match& match) {
 }
 
 std::unordered_map<Tensor, Slots> slots_of(const Match& match) {
-  auto slots = assign_slots(match, match.tile);
-  if (!slots) throw InternalError("the chosen tile does not fit its scratchpad");
-  return std::move(*slots);
+  SlotPlan plan = assign_slots(match, match.tile);
+  ensure(!plan.overfull, "the chosen tile fits its scratchpad");
+  return std::move(plan.slots);
 }
 
 // Over all the steps. Tiles at the ends are smaller, unless they are filled out with zeros.
@@ -76,18 +78,35 @@ class Pipeline {
   Stmt build() const {
     const Var step("step", element_count(counts_));
     const int64_t last = step.extent() - 1;
+    const Conditions has_next{last - 1 - Index(step)};
+    const Operand& result = primitive_.result();
+    const bool reuses_result = result.memory && slots_.at(result.symbol).is_reused;
     // The load that starts a sum would meet a store that came a step late.
-    const bool stores_late = !always_accumulates(match_);
-    const Stmt transfers = block(
-        {guard({last - 1 - Index(step)}, loads(Index(step) + 1)),
+    const bool stores_late = !always_accumulates(match_) && !reuses_result;
+    const Stmt beside = block(
+        {guard(has_next, loads(Index(step) + 1, false)),
          stores_late ? guard({Index(step) - 1}, store_of(max(Index(step) - 1, 0))) : block({})});
+    const Stmt after = block({stores_late ? block({}) : store_of(step),
+                              reuses_result && always_accumulates(match_) ? waits() : block({}),
+                              loads(Index(step) + 1, true)});
+    // With the last wait outside the loop, overlap_calls can put the CPU's work before it.
+    const bool waits_outside = primitive_.wait_function && !has_local_workspace();
     const Stmt body =
-        block({waits(), call_at(step, transfers), stores_late ? block({}) : store_of(step)});
-    return block({clear_result(), loads(0), loop(step, LoopKind::Ordered, body),
-                  stores_late ? store_of(last) : block({}), waits()});
+        block({waits(), call_at(step, beside, waits_outside ? has_next : Conditions()),
+               guard(has_next, after)});
+    return block({clear_result(), loads(0, false), loads(0, true),
+                  loop(step, LoopKind::Ordered, body),
+                  waits_outside ? invoke(primitive_.wait_function, {}) : block({}), store_of(last),
+                  waits()});
   }
 
  private:
+  bool has_local_workspace() const {
+    return std::ranges::any_of(primitive_.operands, [&](const Operand& operand) {
+      return operand.role == Role::Workspace && !operand.memory && has_address(match_, operand);
+    });
+  }
+
   Stmt store_of(const Index& step) const {
     const Operand& result = primitive_.result();
     if (!result.memory) return block({});
@@ -124,7 +143,7 @@ class Pipeline {
             flatten(last, shape).constant() + 1};
   }
 
-  Stmt call_at(const Index& step, const Stmt& transfers) const {
+  Stmt call_at(const Index& step, const Stmt& transfers, const Conditions& waits) const {
     const Tile tile = tile_at(step);
     Substitution sizes = tile.sizes();
     std::map<std::string, InvokeArgument> arguments;
@@ -150,8 +169,8 @@ class Pipeline {
       }
     }
     const int64_t period = period_of(match_, primitive_.result(), counts_);
-    Stmt stmt =
-        call(match_, sizes, min(floor_mod(step, period), 1), std::move(arguments), transfers);
+    Stmt stmt = call(match_, sizes, min(floor_mod(step, period), 1), std::move(arguments),
+                     transfers, waits);
     for (const Buffer& workspace : workspaces) stmt = allocate(workspace, stmt);
     return stmt;
   }
@@ -190,7 +209,7 @@ class Pipeline {
   }
 
   Index slot_of(const Operand& operand, const Index& step) const {
-    const auto [first, bytes, count] = slots_.at(operand.symbol);
+    const auto [first, bytes, count, is_reused] = slots_.at(operand.symbol);
     return floor_mod(floor_div(step, period_of(match_, operand, counts_)), count) * bytes + first;
   }
 
@@ -199,11 +218,11 @@ class Pipeline {
                     slot_of(operand, step));
   }
 
-  Stmt loads(const Index& step) const {
+  Stmt loads(const Index& step, bool of_reused) const {
     std::vector<Stmt> stmts;
     for (const Operand& operand : primitive_.operands) {
       const auto filler = fillers_.find(operand.symbol);
-      if (filler == fillers_.end()) continue;
+      if (filler == fillers_.end() || slots_.at(operand.symbol).is_reused != of_reused) continue;
       const ExternFunction& function = operand.memory->load_function;
       const int64_t size = filler->second->size;
       const Stmt load = operand.role == Role::Result
@@ -276,7 +295,7 @@ void add_to_plan(const Match& match, const std::string& layer, ScratchpadPlan& p
   const std::unordered_map<Tensor, Slots> slots = slots_of(match);
   for (const Operand& operand : match.primitive->operands) {
     if (!slots.contains(operand.symbol)) continue;
-    const auto [first, bytes, count] = slots.at(operand.symbol);
+    const auto [first, bytes, count, is_reused] = slots.at(operand.symbol);
     const bool is_result = operand.role == Role::Result;
     for (int64_t i = 0; i < count; ++i) {
       plan.uses.push_back({operand.memory->name, is_result ? layer : layer + '.' + operand.name(),

@@ -53,8 +53,10 @@ Pointer precompute(const Match& match, const Operand& table,
                    const std::unordered_map<Tensor, View>& operands, const Storage& storage);
 
 /// One call. `arguments` has, by name, all but the sizes and the scalars. `continues` is 0 or 1.
-/// `meanwhile` comes between its start and its wait, or else before it.
+/// `meanwhile` comes between its start and its wait, or else before it. Where `waits` does not
+/// hold, the wait is left to the caller.
 Stmt call(const Match& match, const Substitution& sizes, const Index& continues,
-          std::map<std::string, InvokeArgument> arguments, const Stmt& meanwhile = block({}));
+          std::map<std::string, InvokeArgument> arguments, const Stmt& meanwhile = block({}),
+          const Conditions& waits = {});
 
 }  // namespace plait::accelerator

@@ -8,6 +8,7 @@
 #include "graph/fold_scales.h"
 #include "graph/inlining.h"
 #include "offload/other_forms.h"
+#include "offload/whole_softmax.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::accelerator {
@@ -133,42 +134,9 @@ std::vector<Candidate> Candidates::extend(const Tensor& anchor, const Tensor& st
   return candidates;
 }
 
-std::optional<Candidate> Candidates::whole_softmax(const Tensor& greatest) const {
-  const Expr& rows = greatest->body;
-  const auto scale = greatest->tag.attributes.find("input_multiplier");
-  if (greatest->tag.op != "softmax" || scale == greatest->tag.attributes.end() ||
-      rows->kind != ExprKind::Reduce || rows->op != Op::Max || rows->axes.size() != 1 ||
-      rows->operands[0]->kind != ExprKind::Cast)
-    return std::nullopt;
-  Candidate whole{.chain = {greatest}, .is_stand_in = true};
-  for (size_t i = 0; i < whole.chain.size(); ++i) {
-    for (const Tensor& reader : readers_.at(whole.chain[i])) {
-      if (whole.chain[i]->dtype == DType::Int8) break;
-      if (!reader || reader->tag.op != "softmax") return std::nullopt;
-      if (std::ranges::count(whole.chain, reader) == 0) whole.chain.push_back(reader);
-    }
-  }
-  std::ranges::stable_partition(whole.chain,
-                                [](const Tensor& each) { return each->dtype != DType::Int8; });
-  const Tensor& last = whole.chain.back();
-  Shape shape = greatest->shape;
-  shape.push_back(rows->axes[0].extent());
-  if (last->dtype != DType::Int8 || last->shape != shape) return std::nullopt;
-  const std::vector<Var> outer(last->axes.begin(), last->axes.end() - 1);
-  const Expr element =
-      substitute(rows->operands[0]->operands[0], pair_up(greatest->axes, as_indices(outer)));
-  if (element->dtype != DType::Int8) return std::nullopt;
-  whole.part = last->body;
-  whole.value =
-      softmax_stand_in(element, rows->axes[0], kept_number("multiplier", {scale->second.at(0)}),
-                       kept_number("shift", {scale->second.at(1)}));
-  add_ops(last, whole.ops);
-  whole.is_output = std::ranges::count(readers_.at(last), nullptr) > 0;
-  return whole;
-}
-
 std::vector<Candidate> Candidates::starting_at(const Tensor& anchor) const {
-  if (const std::optional<Candidate> softmax = whole_softmax(anchor)) return {*softmax};
+  if (const std::optional<Candidate> softmax = whole_softmax(anchor, readers_, evaluate_))
+    return {*softmax};
   std::vector<Candidate> candidates = extend(anchor, anchor);
   Tensor start = anchor;
   for (int level = 0; level < kMaxTermLevels && anchor->body->has_reduce; ++level) {

@@ -19,9 +19,12 @@ struct Candidate {
   Expr value;
   std::vector<std::string> ops;  // Those that it computes.
   bool is_output = false;
-  Expr addend;               // If it is set, `part` is `value` plus this, which is left to the CPU.
-  bool is_stand_in = false;  // Whether `value` only names what `part` computes.
+  Expr addend;      // If it is set, `part` is `value` plus this, which is left to the CPU.
+  Expr stands_for;  // If it is set, `value` only names this.
 };
+
+/// An output has a null one.
+using ReaderLists = std::unordered_map<Tensor, std::vector<Tensor>>;
 
 class Candidates {
  public:
@@ -36,15 +39,14 @@ class Candidates {
   bool is_claimed(const Tensor& tensor) const { return claimed_.contains(tensor); }
 
  private:
-  std::optional<Candidate> whole_softmax(const Tensor& greatest) const;
   Expr only_read_of(const Tensor& tensor) const;
   Tensor with_term_inlined(const Tensor& anchor) const;
   std::vector<Candidate> extend(const Tensor& anchor, const Tensor& start) const;
 
   const Evaluator& evaluate_;
   bool folds_scales_;
-  std::set<Op> term_ops_;                                    // In any primitive's reduction.
-  std::unordered_map<Tensor, std::vector<Tensor>> readers_;  // An output has a null one.
+  std::set<Op> term_ops_;  // In any primitive's reduction.
+  ReaderLists readers_;
   std::unordered_set<Tensor> claimed_;
 };
 

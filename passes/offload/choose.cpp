@@ -6,8 +6,6 @@
 
 #include "analysis/access.h"
 #include "analysis/decompose.h"
-#include "offload/miss.h"
-#include "offload/near_miss.h"
 #include "plait/ir/rewrite.h"
 
 namespace plait::accelerator {
@@ -32,6 +30,7 @@ Choice linearize(const Candidate& candidate, const std::function<Expr(const Expr
       candidate,
       {piece.vars, flatten(piece.point, tensor->shape), linear, with_loads, candidate.is_output}};
   for (size_t axis = 0; axis < piece.point.size(); ++axis) {
+    choice.problem.parts.push_back(piece.point[axis].vars());
     for (const auto& [coefficient, atom] : piece.point[axis].terms()) {
       choice.to_tensor.emplace_back(
           atom->var, floor_mod(floor_div(tensor->axes[axis], coefficient), atom->var.extent()));
@@ -44,34 +43,25 @@ Choice linearize(const Candidate& candidate, const std::function<Expr(const Expr
 
 std::optional<Choice> choose(const Accelerator& accelerator, const Tensor& anchor,
                              const std::vector<Candidate>& candidates,
-                             const std::function<Expr(const Expr&)>& with_loads,
-                             std::vector<NearMiss>& near_misses) {
-  std::vector<std::pair<const Primitive*, FurthestMiss>> primitives;
-  for (const Primitive& primitive : accelerator.primitives) {
-    if (primitive.result().body->has_reduce == anchor->body->has_reduce)
-      primitives.push_back({&primitive, {}});
-  }
+                             const std::function<Expr(const Expr&)>& with_loads, Misses& misses) {
   std::optional<Choice> best;
   for (const Candidate& candidate : std::views::reverse(candidates)) {
     if (best && best->match.copied_operands == 0) break;
     Choice choice = linearize(candidate, with_loads);
-    for (auto& [primitive, furthest] : primitives) {
+    for (size_t i = 0; i < misses.size(); ++i) {
+      const Primitive& primitive = accelerator.primitives[i];
+      if (primitive.result().body->has_reduce != anchor->body->has_reduce) continue;
       try {
-        Match found = match(*primitive, choice.problem);
+        Match found = match(primitive, choice.problem);
         if (choice.match.primitive == nullptr || found.cost() < choice.match.cost())
           choice.match = std::move(found);
       } catch (const Miss& reason) {
-        furthest.add(reason);
+        misses[i].add(reason);
       }
     }
     if (choice.match.primitive == nullptr) continue;
     if (!best || choice.match.copied_operands < best->match.copied_operands)
       best = std::move(choice);
-  }
-  for (const auto& [primitive, furthest] : primitives) {
-    if (std::optional<NearMiss> miss =
-            best ? std::nullopt : near_miss(*primitive, candidates, furthest.get()))
-      near_misses.push_back(std::move(*miss));
   }
   return best;
 }

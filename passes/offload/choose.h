@@ -3,7 +3,7 @@
 
 #include "offload/candidates.h"
 #include "offload/match.h"
-#include "plait/passes/offload.h"
+#include "offload/miss.h"
 
 namespace plait::accelerator {
 
@@ -16,10 +16,9 @@ struct Choice {
   Match match;
 };
 
-/// `candidates` start at `anchor`. If none matches, it adds the near misses.
+/// `candidates` start at `anchor`. It adds to `misses`.
 std::optional<Choice> choose(const Accelerator& accelerator, const Tensor& anchor,
                              const std::vector<Candidate>& candidates,
-                             const std::function<Expr(const Expr&)>& with_loads,
-                             std::vector<NearMiss>& near_misses);
+                             const std::function<Expr(const Expr&)>& with_loads, Misses& misses);
 
 }  // namespace plait::accelerator

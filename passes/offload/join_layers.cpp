@@ -68,8 +68,8 @@ class Joiner {
     }
   }
 
-  Graph join(ScratchpadPlan& plan) && {
-    for (const Stretch& stretch : cheapest()) {
+  Graph join(bool saves_ram, ScratchpadPlan& plan) && {
+    for (const Stretch& stretch : cheapest(saves_ram)) {
       if (!stretch.run) {
         add_to_plan(layers_[stretch.first].match, tensors_[stretch.first]->name, plan);
         continue;
@@ -90,6 +90,7 @@ class Joiner {
   struct Stretch {
     size_t first = 0, end = 0;
     std::optional<Run> run;  // None for a layer on its own.
+    int64_t cost = 0;
   };
 
   const Buffer& buffer_of(const Tensor& tensor) {
@@ -170,26 +171,60 @@ class Joiner {
     return best;
   }
 
-  std::vector<Stretch> cheapest() const {
-    std::vector<int64_t> costs(layers_.size() + 1, INT64_MAX);
-    std::vector<Stretch> ending(layers_.size() + 1);
-    costs[0] = 0;
-    const auto offer = [&](Stretch stretch, const Traffic& traffic) {
-      const int64_t cost = costs[stretch.first] + traffic.cost();
-      if (cost >= costs[stretch.end]) return;
-      costs[stretch.end] = cost;
-      ending[stretch.end] = std::move(stretch);
-    };
+  // In the order of their first layers.
+  std::vector<Stretch> list_stretches() const {
+    std::vector<Stretch> stretches;
     for (size_t first = 0; first < layers_.size(); ++first) {
-      offer({first, first + 1}, traffic_of(layers_[first].match, layers_[first].match.tile));
+      stretches.push_back(
+          {first, first + 1, std::nullopt, traffic_of(layers_[first].match).cost()});
       // A run that does not fit may with one more layer, which ends a branch.
       int misses = 0;
       const size_t most = std::min(first + kMaxLayers, layers_.size());
       for (size_t end = first + 2; end <= most && misses < 3 && can_run(first, end); ++end) {
         const std::optional<Run> run = cheapest_run(first, end);
         misses = run ? 0 : misses + 1;
-        if (run) offer({first, end, run}, run->traffic);
+        if (run) stretches.push_back({first, end, run, run->traffic.cost()});
       }
+    }
+    return stretches;
+  }
+
+  // What it reads and writes in the arena, and what waits there for later layers.
+  int64_t ram_of(const Stretch& stretch) const {
+    const std::vector<Tensor> results = results_of(stretch.first, stretch.end);
+    std::unordered_set<Tensor> held(results.begin(), results.end());
+    for (size_t i = stretch.first; i < tensors_.size(); ++i) {
+      for (const Tensor& operand : tensors_[i]->operands) {
+        const bool is_made_by_cpu = operand->depends_on_input && operand->body;
+        if (is_within(operand, 0, stretch.first) || (i < stretch.end && is_made_by_cpu))
+          held.insert(operand);
+      }
+    }
+    int64_t bytes = 0;
+    for (const Tensor& tensor : held) bytes += usual_bytes(tensor);
+    return bytes;
+  }
+
+  // Drops those that need more than some plan does throughout.
+  void keep_smallest(std::vector<Stretch>& stretches) const {
+    std::vector<int64_t> peaks(layers_.size() + 1, INT64_MAX);
+    peaks[0] = 0;
+    for (const Stretch& each : stretches)
+      peaks[each.end] = std::min(peaks[each.end], std::max(peaks[each.first], ram_of(each)));
+    std::erase_if(stretches, [&](const Stretch& each) { return ram_of(each) > peaks.back(); });
+  }
+
+  std::vector<Stretch> cheapest(bool saves_ram) const {
+    std::vector<Stretch> offered = list_stretches();
+    if (saves_ram) keep_smallest(offered);
+    std::vector<int64_t> costs(layers_.size() + 1, INT64_MAX);
+    std::vector<Stretch> ending(layers_.size() + 1);
+    costs[0] = 0;
+    for (Stretch& stretch : offered) {
+      // The costs are never negative, so this also skips what no plan reaches.
+      if (stretch.cost >= costs[stretch.end] - costs[stretch.first]) continue;
+      costs[stretch.end] = costs[stretch.first] + stretch.cost;
+      ending[stretch.end] = std::move(stretch);
     }
     std::vector<Stretch> stretches;
     for (size_t end = layers_.size(); end > 0; end = ending[end].first)
@@ -198,7 +233,7 @@ class Joiner {
     for (Stretch& stretch : stretches) {
       if (!can_run(stretch.first, stretch.end)) continue;
       const Match& match = layers_[stretch.first].match;
-      const Traffic before = stretch.run ? stretch.run->traffic : traffic_of(match, match.tile);
+      const Traffic before = stretch.run ? stretch.run->traffic : traffic_of(match);
       std::optional<Run> quickest = cheapest_run(stretch.first, stretch.end, &Traffic::delay);
       if (quickest && quickest->traffic.delay() < before.delay()) stretch.run = std::move(quickest);
     }
@@ -270,8 +305,8 @@ class Joiner {
 }  // namespace
 
 Graph join_layers(const Graph& graph, const std::unordered_map<const Kernel*, DeviceLayer>& layers,
-                  ScratchpadPlan& plan) {
-  return layers.empty() ? graph : Joiner(compose_views(graph), layers).join(plan);
+                  bool saves_ram, ScratchpadPlan& plan) {
+  return layers.empty() ? graph : Joiner(compose_views(graph), layers).join(saves_ram, plan);
 }
 
 }  // namespace plait::accelerator

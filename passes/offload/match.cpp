@@ -24,6 +24,8 @@ namespace plait::accelerator {
 namespace {
 
 constexpr int64_t kMaxAssignments = 20000;
+// A depthwise layer comes to this in blocks of 4 channels and 4 filters.
+constexpr int64_t kMostWaste = 16;
 constexpr size_t kOuter = SIZE_MAX;
 
 // Less is plainer.
@@ -33,6 +35,7 @@ struct Score {
   Cost cost;
   int64_t rearranged = 0;
   int odd_axes = 0;
+  int torn_axes = 0;  // Calls can share their rows only if they agree on what a row is.
   auto operator<=>(const Score&) const = default;
 };
 
@@ -90,6 +93,14 @@ class Matcher {
   const Expr& load_of(const Operand& operand) const { return loads_.at(operand.symbol); }
   size_t rank() const { return primitive_.result().shape.size(); }
 
+  // Over a single row, a window's subscript is always 0, and only its padding shows the variables.
+  bool follows(const Operand& operand, const Var& var) const {
+    const auto inside = reading_->inside.find(operand.symbol);
+    const auto has_var = [&](const Index& condition) { return condition.depends_on(var); };
+    return depends_on(value_of(operand), var) ||
+           (inside != reading_->inside.end() && std::ranges::any_of(inside->second, has_var));
+  }
+
   void refuse_reversals() const {
     for (const Operand* factor : factors_) {
       for (const Expr& element : find_all(load_of(*factor), ExprKind::Load)) {
@@ -108,7 +119,7 @@ class Matcher {
     std::vector<size_t> choices;
     for (size_t axis = 0; axis < primitive_.axes.size(); ++axis) {
       const bool agrees = std::ranges::all_of(factors_, [&](const Operand* factor) {
-        return uses_axis(*factor, axis) == depends_on(value_of(*factor), var);
+        return uses_axis(*factor, axis) == follows(*factor, var);
       });
       const bool is_single = is_spatial && primitive_.fixed_extent(axis) == 1;
       if (agrees && (axis < rank()) == is_spatial && !is_single) choices.push_back(axis);
@@ -169,13 +180,24 @@ class Matcher {
     return match;
   }
 
-  // A loop of calls over channels that lie side by side would first have to pull them apart.
-  void refuse_interleaved_calls(const Assignment& assignment) const {
+  // A loop of calls over channels that lie side by side would first have to pull them apart. One
+  // over groups that are far smaller than the primitive's blocks would move and multiply zeros.
+  void refuse_poor_loops(const Assignment& assignment, const Match& match) const {
+    int64_t useful = 1;
+    int64_t padded = 1;
+    for (size_t axis = 0; axis < match.axes.size(); ++axis) {
+      useful *= match.axes[axis].extent();
+      padded *= round_up(match.axes[axis].extent(), block_along(match, axis));
+    }
     for (const Var& var : assignment.outer) {
-      const auto follows = [&](const Operand* factor) {
-        return depends_on(value_of(*factor), var);
-      };
-      if (factors_.size() < 2 || !std::ranges::all_of(factors_, follows)) continue;
+      const auto moves = [&](const Operand* factor) { return follows(*factor, var); };
+      if (factors_.size() < 2 || !std::ranges::all_of(factors_, moves)) continue;
+      if (padded >= kMostWaste * useful) {
+        miss(Progress::Sizes,
+             "it has {} groups of channels, and the primitive has none; a call for each would fill "
+             "out its blocks to {} times the work",
+             var.extent(), padded / useful);
+      }
       for (size_t axis = 0; axis < rank(); ++axis) {
         const Var slid = primitive_.is_in_window(axis) ? assignment.only(axis) : Var();
         if (!slid || stride_of(var) >= stride_of(slid)) continue;
@@ -248,6 +270,12 @@ class Matcher {
     }
     for (const std::vector<Var>& group : assignment.groups)
       score.odd_axes += group.size() > 1 ? 1 : 0;
+    for (const VarSet& parts : problem_.parts) {
+      const auto has_part = [&](const std::vector<Var>& group) {
+        return std::ranges::find_first_of(group, parts) != group.end();
+      };
+      score.torn_axes += std::ranges::count_if(assignment.groups, has_part) > 1 ? 1 : 0;
+    }
     const auto is_empty = [&](size_t axis) {
       return axis == kOuter || assignment.groups[axis].empty();
     };
@@ -315,8 +343,8 @@ class Matcher {
   }
 
   Match finish(const Assignment& assignment, bool is_tight) const {
-    refuse_interleaved_calls(assignment);
     Match match = with_axes(assignment);
+    refuse_poor_loops(assignment, match);
     match.is_bare = problem_.value->kind == ExprKind::Reduce;
     for (const Operand& operand : primitive_.operands) {
       if (operand.role != Role::Tensor) continue;

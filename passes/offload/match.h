@@ -18,6 +18,8 @@ struct Problem {
   std::function<Expr(const Expr&)> with_loads;
   /// Whether the result must end up at `target`, whatever order the primitive writes it in.
   bool is_output = false;
+  /// For each axis of the tensor, those of `axes` that it was split into.
+  std::vector<VarSet> parts;
 };
 
 /// A tensor whose element `axes` is `element`, which holds Loads.

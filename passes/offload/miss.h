@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <utility>
+#include <vector>
 
 namespace plait::accelerator {
 
@@ -38,5 +39,8 @@ class FurthestMiss {
   Miss miss_{Progress::Formula, ""};
   bool is_set_ = false;
 };
+
+/// One for each of an accelerator's primitives.
+using Misses = std::vector<FurthestMiss>;
 
 }  // namespace plait::accelerator

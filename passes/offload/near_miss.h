@@ -10,8 +10,9 @@ namespace plait::accelerator {
 /// The model's own name for the layer that these tensors make up.
 std::string layer_name(const std::vector<Tensor>& chain);
 
-/// None unless a user could expect the primitive to take it. `candidates` are those that it missed.
-std::optional<NearMiss> near_miss(const Primitive& primitive,
-                                  const std::vector<Candidate>& candidates, const Miss& reason);
+/// One for each primitive that a user could expect to take the layer. `longest` is its longest
+/// candidate as it was written, and `misses` are over all of its forms.
+std::vector<NearMiss> near_misses(const Accelerator& accelerator, const Candidate& longest,
+                                  const Misses& misses);
 
 }  // namespace plait::accelerator

@@ -20,6 +20,7 @@
 #include "offload/near_miss.h"
 #include "offload/other_forms.h"
 #include "offload/run.h"
+#include "offload/symbols.h"
 #include "plait/ir/rewrite.h"
 #include "plait/passes/work.h"
 
@@ -33,7 +34,7 @@ class Offloader {
             const OffloadOptions& options)
       : accelerator_(accelerator),
         evaluate_(evaluate),
-        unfolds_(options.unfolds_windows && has_only_matmuls()),
+        unfolds_(options.unfolds_windows && !has_convolution(accelerator)),
         candidates_(graph, accelerator, evaluate, options.folds_scales) {}
 
   Offloaded run(const Graph& graph) {
@@ -80,39 +81,42 @@ class Offloader {
     Tensor given, meant;
   };
 
-  // A device that has convolutions of its own leaves the others to the CPU, which needs no copy.
-  bool has_only_matmuls() const {
-    return std::ranges::none_of(accelerator_.primitives, [](const Primitive& primitive) {
-      const Expr sum = find_reduction(primitive.result().body);
-      return sum && is_contraction(sum) && primitive.is_in_window(primitive.result().shape.size());
-    });
-  }
-
-  // The near misses are those of the layer as it was written.
   std::optional<Choice> choose_form(const Tensor& anchor) {
-    const auto with_loads = [this](const Expr& value) {
-      return buffers_.with_loads(through_results(value));
+    using Form = std::vector<Candidate>;
+    Misses misses(accelerator_.primitives.size());
+    const auto choose_among = [&](const Form& form) {
+      const auto with_loads = [this](const Expr& value) {
+        return buffers_.with_loads(through_results(value));
+      };
+      return choose(accelerator_, anchor, form, with_loads, misses);
     };
-    std::vector<NearMiss> misses, ignored;
-    std::vector<Candidate> forms = candidates_.starting_at(anchor);
-    std::optional<Choice> choice;
+    std::vector<Form> forms{candidates_.starting_at(anchor)};
     if (!anchor->body->has_reduce) {
       // Element-wise work can go in the order that earlier calls left its operands in.
-      std::vector<Candidate> as_stored = forms;
-      for (Candidate& form : as_stored) form.value = through_results(form.value);
-      choice = choose(accelerator_, anchor, as_stored, with_loads, ignored);
+      Form as_stored = forms[0];
+      for (Candidate& each : as_stored) each.value = through_results(each.value);
+      if (std::optional<Choice> choice = choose_among(as_stored)) return choice;
     }
-    if (!choice) choice = choose(accelerator_, anchor, forms, with_loads, misses);
-    const auto fall_back = [&](const std::vector<Candidate>& others) {
-      if (!others.empty()) choice = choose(accelerator_, anchor, others, with_loads, ignored);
-    };
-    if (!choice && !misses.empty()) fall_back(without_zero_point(forms, evaluate_));
-    if (!choice && !misses.empty() && unfolds_) {
-      fall_back(forms = unfolded(forms));
-      if (!choice) fall_back(without_zero_point(forms, evaluate_));
+    if (std::optional<Choice> choice = choose_among(forms[0])) return choice;
+    if (near_misses(accelerator_, forms[0].back(), misses).empty()) return std::nullopt;
+
+    // Each is tried on every form so far. Those that leave the CPU the most work come last.
+    std::vector<std::function<Form(Form)>> rewrites{
+        [&](Form form) { return without_zero_point(std::move(form), evaluate_); },
+        with_stored_padding};
+    if (unfolds_) rewrites.emplace_back(unfolded);
+    rewrites.emplace_back(with_byte_weights);
+    for (const auto& rewrite : rewrites) {
+      for (size_t i = 0, count = forms.size(); i < count; ++i) {
+        Form other = rewrite(forms[i]);
+        if (other.empty()) continue;
+        if (std::optional<Choice> choice = choose_among(other)) return choice;
+        forms.push_back(std::move(other));
+      }
     }
-    if (!choice) std::ranges::move(misses, std::back_inserter(result_.near_misses));
-    return choice;
+    std::ranges::move(near_misses(accelerator_, forms[0].back(), misses),
+                      std::back_inserter(result_.near_misses));
+    return std::nullopt;
   }
 
   // An operand that is only another call's result in another order is read from there.
@@ -160,7 +164,7 @@ class Offloader {
   }
 
   void replace(const Choice& choice) {
-    const auto& [chain, part, value, ops, is_output, addend, is_stand_in] = choice.candidate;
+    const auto& [chain, part, value, ops, is_output, addend, stands_for] = choice.candidate;
     const Tensor& last = chain.back();
     Buffer result;
     Homes homes;
@@ -193,7 +197,7 @@ class Offloader {
     if (choice.match.primitive->has_memory()) layers_[called->kernel.get()] = {choice.match, homes};
     checks_.push_back({chain[0]->id, choice.match.primitive->name + ':' + layer_name(chain),
                        compute(last->name, last->axes, element),
-                       compute(last->name, last->axes, is_stand_in ? part : value)});
+                       compute(last->name, last->axes, stands_for ? stands_for : value)});
     if (!is_whole) {
       replacements_[last] =
           with_body(last, replaced(last->body, part, addend ? element + addend : element));
@@ -205,7 +209,7 @@ class Offloader {
     result_.macs += chain[0]->size() * count_macs(chain[0]->body);
   }
 
-  // A new tensor still reads the old ones. It is at most three deep before those.
+  // A new tensor still reads the old ones. It is only a few deep before those.
   Tensor rebuild(const Tensor& tensor) {
     if (const auto known = rebuilt_.find(tensor); known != rebuilt_.end()) return known->second;
     Tensor result = rewrite_reads(tensor, [&](const Expr& element) {
@@ -221,6 +225,7 @@ class Offloader {
 
   const Accelerator& accelerator_;
   const Evaluator& evaluate_;
+  // A device that has convolutions of its own leaves the others to the CPU, which needs no copy.
   bool unfolds_;
   Candidates candidates_;
   GraphBuffers buffers_;
@@ -230,6 +235,16 @@ class Offloader {
   Offloaded result_;
 };
 
+void add_capacities(const Accelerator& accelerator, std::vector<ScratchpadUse>& uses) {
+  std::map<std::string, int64_t> capacities;
+  for (const Primitive& primitive : accelerator.primitives) {
+    for (const Operand& operand : primitive.operands) {
+      if (operand.memory) capacities[operand.memory->name] = operand.memory->bytes;
+    }
+  }
+  for (const auto& [memory, bytes] : capacities) uses.push_back({.memory = memory, .bytes = bytes});
+}
+
 }  // namespace
 }  // namespace accelerator
 
@@ -237,7 +252,9 @@ Offloaded offload(const Graph& graph, const accelerator::Accelerator& accelerato
                   const Evaluator& evaluate, const OffloadOptions& options) {
   accelerator::Offloader offloader(graph, accelerator, evaluate, options);
   Offloaded result = offloader.run(graph);
-  result.graph = join_layers(result.graph, offloader.layers(), result.scratchpad);
+  result.graph =
+      join_layers(result.graph, offloader.layers(), options.saves_ram, result.scratchpad);
+  accelerator::add_capacities(accelerator, result.scratchpad.uses);
   return result;
 }
 

@@ -1,10 +1,12 @@
 #include "offload/other_forms.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "analysis/access.h"
 #include "analysis/subexpressions.h"
 #include "graph/constant_operands.h"
+#include "offload/symbols.h"
 #include "plait/ir/rewrite.h"
 #include "plait/ops/rescale.h"
 #include "quantized/shifted_input.h"
@@ -26,15 +28,29 @@ std::optional<Product> match_product(const Expr& value) {
   return factors ? std::optional(Product{sum, factors->varying, factors->constant}) : std::nullopt;
 }
 
+// A pool has no weights.
+std::optional<Product> match_sum(const Expr& value) {
+  if (std::optional<Product> product = match_product(value)) return product;
+  const Expr pool = find_reduction(value);
+  return pool && pool->op == Op::Add ? std::optional(Product{pool, pool->operands[0], {}})
+                                     : std::nullopt;
+}
+
+template <class Rewrite>
+std::vector<Candidate> rewritten(std::vector<Candidate> candidates, const Rewrite& rewrite) {
+  std::vector<Candidate> changed;
+  for (Candidate& candidate : candidates) {
+    if (rewrite(candidate)) changed.push_back(std::move(candidate));
+  }
+  return changed;
+}
+
 Expr padded_with_zero_point(const ShiftedInput& input) {
   return if_then_else(input.conditions, input.element, input.narrow_zero_point());
 }
 
 bool fold_zero_point(Candidate& candidate, const Evaluator& evaluate) {
-  std::optional<Product> product = match_product(candidate.value);
-  // A pool has no weights.
-  if (const Expr pool = find_reduction(candidate.value); !product && pool && pool->op == Op::Add)
-    product = {pool, pool->operands[0], {}};
+  const std::optional<Product> product = match_sum(candidate.value);
   const auto input = product && is_integer(product->sum->dtype)
                          ? match_shifted_input(product->input)
                          : std::nullopt;
@@ -60,6 +76,64 @@ bool fold_zero_point(Candidate& candidate, const Evaluator& evaluate) {
     break;
   }
   candidate.value = replaced(candidate.value, sum, raw + addend);
+  return true;
+}
+
+bool narrow_weights(Candidate& candidate) {
+  const std::optional<Product> product = match_product(candidate.value);
+  if (!product || candidate.value != product->sum || is_depthwise(product->input, product->weights))
+    return false;
+  const auto& [sum, input, weights] = *product;
+  const int64_t zero_point = zero_point_for(weights, DType::Int8).value_or(0);
+  if (zero_point == 0) return false;
+  const Expr bytes = cast(DType::Int8, weights + int32(zero_point));
+  candidate.value = reduce(Op::Add, sum->axes, input * cast(DType::Int32, bytes));
+  const Expr inputs = reduce(Op::Add, sum->axes, input);
+  const Tensor totals =
+      compute(candidate.chain.back()->name + ".inputs", inputs->vars, inputs, {"sum"});
+  const Expr addend = read(totals, as_indices(inputs->vars)) * int32(-zero_point);
+  candidate.addend = candidate.addend ? addend + candidate.addend : addend;
+  return true;
+}
+
+bool store_padding(Candidate& candidate) {
+  const std::optional<Product> product = match_sum(candidate.value);
+  if (!product || !is_integer(product->sum->dtype) || product->input->kind != ExprKind::Cast)
+    return false;
+  const Expr& padded = product->input->operands[0];
+  if (padded->kind != ExprKind::If || !padded->operands[0]->tensor || !is_view(padded) ||
+      padded->operands[1]->kind != ExprKind::Literal)
+    return false;
+  // Each subscript and each condition is a multiple of some line, which becomes an axis.
+  std::vector<Index> lines;
+  std::vector<Var> axes;
+  const auto on_axes = [&](std::vector<Index> indices) {
+    for (Index& index : indices) {
+      if (index.is_constant()) continue;
+      int64_t factor = 0;
+      for (const Term& term : index.terms()) factor = std::gcd(factor, term.coefficient);
+      Index line = floor_div(index - index.constant(), factor);
+      if (index.terms()[0].coefficient < 0) {
+        line = -line;
+        factor = -factor;
+      }
+      const int64_t least = line.range().min;
+      const size_t i = std::ranges::find(lines, line - least) - lines.begin();
+      if (i == lines.size()) {
+        lines.push_back(line - least);
+        axes.emplace_back("i" + std::to_string(i), lines.back().range().max + 1);
+      }
+      index = ((Index(axes[i]) + least) * factor) + index.constant();
+    }
+    return indices;
+  };
+  const Expr element = read(padded->operands[0]->tensor, on_axes(padded->operands[0]->indices));
+  const Expr body = if_then_else(on_axes(padded->indices), element, padded->operands[1]);
+  size_t uses = 0;
+  for (const Index& line : lines) uses += line.vars().size();
+  if (uses != padded->vars.size()) return false;  // Two lines share a variable.
+  const Tensor stored = compute(candidate.chain.back()->name + ".padded", axes, body, {"pad"});
+  candidate.value = replaced(candidate.value, padded, read(stored, lines));
   return true;
 }
 
@@ -127,19 +201,20 @@ Expr kept_number(const char* name, const std::vector<int64_t>& values, const Ind
 
 std::vector<Candidate> without_zero_point(std::vector<Candidate> candidates,
                                           const Evaluator& evaluate) {
-  std::vector<Candidate> folded;
-  for (Candidate& candidate : candidates) {
-    if (fold_zero_point(candidate, evaluate)) folded.push_back(std::move(candidate));
-  }
-  return folded;
+  return rewritten(std::move(candidates),
+                   [&](Candidate& each) { return fold_zero_point(each, evaluate); });
+}
+
+std::vector<Candidate> with_byte_weights(std::vector<Candidate> candidates) {
+  return rewritten(std::move(candidates), narrow_weights);
+}
+
+std::vector<Candidate> with_stored_padding(std::vector<Candidate> candidates) {
+  return rewritten(std::move(candidates), store_padding);
 }
 
 std::vector<Candidate> unfolded(std::vector<Candidate> candidates) {
-  std::vector<Candidate> changed;
-  for (Candidate& candidate : candidates) {
-    if (unfold(candidate)) changed.push_back(std::move(candidate));
-  }
-  return changed;
+  return rewritten(std::move(candidates), unfold);
 }
 
 Expr general_formula(const Tensor& tensor, const Evaluator& evaluate) {

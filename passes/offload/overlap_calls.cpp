@@ -3,29 +3,38 @@
 //   a = cpu(x);  b = { start(x); wait() };  y = cpu(a, b)
 //   =>  start(x);  a = cpu(x);  wait();  y = cpu(a, b)
 //
+// A kernel of several calls is cut at its last wait, which takes along the stores that follow it.
 // The wait has the call's arguments too, which keeps their bytes from being used again until then.
 #include <algorithm>
 
 #include "analysis/access.h"
 #include "plait/passes/offload.h"
+#include "quantized/value_range.h"
 
 namespace plait {
 namespace {
 
-bool ends_with_wait(const Kernel& kernel) {
-  if (kernel.body->kind != StmtKind::Block || kernel.body->children.empty()) return false;
-  const ExternFunction& last = kernel.body->children.back()->function;
-  return last && last->finishes;
+bool is_wait(const Stmt& stmt) { return stmt->function && stmt->function->finishes; }
+
+// The look-up of a byte in a table of 256 is checked too, but always passes.
+bool may_fail(const Index& index) {
+  bool is_unsure = false;
+  for_each_atom(index, [&](const AtomNode& atom) {
+    if (atom.kind != AtomKind::Checked) return;
+    const ValueRange range = value_range(atom.value);
+    is_unsure |= range.min < 0 || range.max >= static_cast<double>(atom.right.range().min);
+  });
+  return is_unsure;
 }
 
 // A kernel that failed would leave the device running.
 bool is_sure_cpu_work(const Kernel& kernel) {
   bool is_sure = true;
   visit(kernel.body, [&](const Stmt& stmt) {
-    is_sure &= !stmt->function && !stmt->index.is_checked() && !stmt->begin.is_checked() &&
-               !stmt->end.is_checked() &&
-               std::ranges::none_of(stmt->conditions, &Index::is_checked) &&
-               (!stmt->value || std::ranges::none_of(indices_in(stmt->value), &Index::is_checked));
+    std::vector<Index> indices = stmt->conditions;
+    indices.insert(indices.end(), {stmt->index, stmt->begin, stmt->end});
+    if (stmt->value) std::ranges::move(indices_in(stmt->value), std::back_inserter(indices));
+    is_sure &= !stmt->function && std::ranges::none_of(indices, may_fail);
   });
   return is_sure;
 }
@@ -47,7 +56,7 @@ bool are_independent(const Program& program, const Call& work, const Call& devic
 // Moves next to `device` each call from there towards `end` that needs neither it nor a call that
 // stays behind. Returns the end of those.
 template <class Iterator>
-Iterator gather(const Program& program, Iterator device, Iterator end) {
+Iterator gather(const Program& program, const Iterator& device, const Iterator& end) {
   Iterator gathered = device + 1;
   for (Iterator call = gathered; call != end && is_sure_cpu_work(program.kernels[call->kernel]);
        ++call) {
@@ -74,15 +83,18 @@ Program overlap_calls(Program program) {
   std::vector<Call>& calls = program.calls;
   for (auto call = calls.begin(); call != calls.end(); ++call) {
     const Kernel kernel = program.kernels[call->kernel];
-    if (!ends_with_wait(kernel)) continue;
+    if (kernel.body->kind != StmtKind::Block) continue;
+    const std::vector<Stmt>& stmts = kernel.body->children;
+    const auto last_wait = std::find_if(stmts.rbegin(), stmts.rend(), is_wait);
+    if (last_wait == stmts.rend()) continue;
     const auto first = gather(program, std::make_reverse_iterator(call + 1), calls.rend()).base();
     const auto end = gather(program, call, calls.end());
     if (end - first == 1) continue;
-    const std::vector<Stmt>& stmts = kernel.body->children;
+    const auto cut = last_wait.base() - 1;
     Call wait = *call;
     wait.ops = {"wait"};
-    wait.kernel = add_part(program, kernel, "_wait", {stmts.back()});
-    call->kernel = add_part(program, kernel, "_start", {stmts.begin(), stmts.end() - 1});
+    wait.kernel = add_part(program, kernel, "_wait", {cut, stmts.end()});
+    call->kernel = add_part(program, kernel, "_start", {stmts.begin(), cut});
     std::rotate(first, call, call + 1);
     call = calls.insert(end, std::move(wait));
   }

@@ -86,8 +86,9 @@ struct Run {
 /// None if they do not fit.
 std::optional<Run> place_blocks(RunSteps work);
 
-/// Joins the Externs that are pipelined `layers`, by their kernels, into the cheapest runs.
+/// Joins the Externs that are pipelined `layers`, by their kernels, into the cheapest runs. With
+/// `saves_ram`, those that need the least main memory come first.
 Graph join_layers(const Graph& graph, const std::unordered_map<const Kernel*, DeviceLayer>& layers,
-                  ScratchpadPlan& plan);
+                  bool saves_ram, ScratchpadPlan& plan);
 
 }  // namespace plait::accelerator

@@ -5,6 +5,8 @@
 #include <regex>
 
 #include "analysis/access.h"
+#include "analysis/subexpressions.h"
+#include "graph/constant_operands.h"
 #include "plait/ir/error.h"
 #include "plait/ir/rewrite.h"
 #include "plait/ir/text.h"
@@ -12,6 +14,8 @@
 
 namespace plait::accelerator {
 namespace {
+
+constexpr int64_t kSoftmaxMark = 0x50F7A3C5;
 
 // No value of `expr` is further from zero. It is infinite or NaN if nothing is known.
 double magnitude_of(const Expr& expr) {
@@ -58,11 +62,11 @@ Expr requantize(const Expr& value, const Expr& multiplier, const Expr& shift) {
 
 Expr softmax_stand_in(const Expr& element, const Var& axis, const Expr& multiplier,
                       const Expr& shift) {
-  constexpr int64_t kMark = 0x50F7A3C5;
   if (element->dtype != DType::Int8)
     fail(ErrorKind::Type, "quantized_softmax: received {}, expected int8", name_of(element->dtype));
-  const Expr row = reduce(
-      Op::Add, {axis}, apply(Op::Xor, cast(DType::Int32, element), ops::quantized::int32(kMark)));
+  const Expr row =
+      reduce(Op::Add, {axis},
+             apply(Op::Xor, cast(DType::Int32, element), ops::quantized::int32(kSoftmaxMark)));
   return cast(DType::Int8, apply(Op::Xor, apply(Op::Xor, row, multiplier), shift));
 }
 
@@ -97,6 +101,35 @@ int count_uses(const Primitive& primitive, const Var& size) {
     }
   }
   return count;
+}
+
+bool is_softmax(const Primitive& primitive) {
+  return holds(primitive.result().body, ops::quantized::int32(kSoftmaxMark));
+}
+
+bool has_window(const Primitive& primitive) {
+  for (size_t axis = 0; axis < primitive.axes.size(); ++axis) {
+    if (primitive.is_in_window(axis)) return true;
+  }
+  return false;
+}
+
+bool has_convolution(const Accelerator& accelerator) {
+  return std::ranges::any_of(accelerator.primitives, [](const Primitive& primitive) {
+    const Expr sum = find_reduction(primitive.result().body);
+    return sum && is_contraction(sum) && has_window(primitive);
+  });
+}
+
+std::optional<int64_t> zero_point_for(const Expr& weights, DType type) {
+  const Expr& source = weights->kind == ExprKind::Cast ? weights->operands[0] : weights;
+  if (weights->dtype != DType::Int32 || !is_integer(type) || byte_size(type) != 1 ||
+      !source->tensor || !table_of(source))
+    return std::nullopt;
+  const std::optional<Interval> range = range_of_weights(source);
+  if (!range || range->max - range->min > UINT8_MAX) return std::nullopt;
+  const int64_t least = is_signed(type) ? INT8_MIN : 0;
+  return std::clamp<int64_t>(0, least - range->min, least + UINT8_MAX - range->max);
 }
 
 bool uses_axis(const Operand& operand, size_t axis) {

@@ -18,6 +18,14 @@ std::string spell(const Expr& expr);
 /// In how many extents of axes and fields of windows `size` is. Each gives an equation for it.
 int count_uses(const Primitive& primitive, const Var& size);
 
+bool is_softmax(const Primitive& primitive);
+bool has_window(const Primitive& primitive);
+bool has_convolution(const Accelerator& accelerator);
+
+/// The number nearest to 0 that can be added to constant int32 `weights`, so that the byte `type`
+/// holds them all.
+std::optional<int64_t> zero_point_for(const Expr& weights, DType type);
+
 bool uses_axis(const Operand& operand, size_t axis);
 bool is_row_major(const Operand& operand);
 

@@ -111,6 +111,15 @@ int64_t most_along(const Match& match, const Operand& operand, size_t dimension,
                   window.extent);
 }
 
+// A window's largest tile may have all the rows, and yet the others start later or end sooner.
+bool is_window_cut(const Match& match, const Operand& operand, size_t dimension,
+                   const Shape& tile) {
+  if (operand.role != Role::Tensor) return false;
+  const Subscript& subscript = operand.subscripts[dimension];
+  return !subscript.plain && subscript.axis &&
+         tile[*subscript.axis] < match.axes[*subscript.axis].extent();
+}
+
 // Whether each tile of an operand in main memory is there as the primitive wants it.
 bool is_in_place(const Match& match, const Operand& operand, const Shape& tile) {
   for (size_t i = 0; i < operand.shape.size(); ++i) {
@@ -125,7 +134,10 @@ bool is_in_place(const Match& match, const Operand& operand, const Shape& tile) 
   int64_t stride = element_count(whole) * byte_size(operand.symbol->dtype);
   for (size_t i = 0; i < part.size(); ++i) {
     stride /= whole[i];
-    if (part[i] != whole[i] && (has_started || stride % operand.alignment != 0)) return false;
+    const bool is_cut =
+        part[i] != whole[i] ||
+        (whole[i] > 1 && is_window_cut(match, operand, operand.layout[i].axis, tile));
+    if (is_cut && (has_started || stride % operand.alignment != 0)) return false;
     has_started |= part[i] > 1 && (i > 0 || !operand.row_stride);
   }
   return true;
@@ -272,27 +284,48 @@ int64_t period_of(const Match& match, const Operand& operand, const Shape& count
   return period;
 }
 
-std::optional<std::unordered_map<Tensor, Slots>> assign_slots(const Match& match,
-                                                              const Shape& tile) {
-  const Shape counts = count_tiles(match, tile);
-  std::unordered_map<Tensor, Slots> slots;
-  std::map<const Memory*, int64_t> used;
+const Operand* find_scattered(const Match& match, const Shape& tile) {
   for (const Operand& operand : match.primitive->operands) {
-    if (!has_address(match, operand)) continue;
-    if (!operand.memory) {
-      if (operand.role != Role::Workspace && !is_in_place(match, operand, tile))
-        return std::nullopt;
-      continue;
-    }
-    const int64_t alignment = alignment_of(operand);
-    int64_t& end = used[operand.memory.get()];
-    const Slots own{round_up(end, alignment), round_up(tile_bytes(match, operand, tile), alignment),
-                    period_of(match, operand, counts) < element_count(counts) ? 2 : 1};
-    end = own.first + (own.count * own.bytes);
-    if (end > operand.memory->bytes) return std::nullopt;
-    slots[operand.symbol] = own;
+    if (has_address(match, operand) && !operand.memory && operand.role != Role::Workspace &&
+        !is_in_place(match, operand, tile))
+      return &operand;
   }
-  return slots;
+  return nullptr;
+}
+
+SlotPlan assign_slots(const Match& match, const Shape& tile) {
+  const Shape counts = count_tiles(match, tile);
+  SlotPlan plan;
+  for (const Operand& operand : match.primitive->operands) {
+    if (!operand.memory || !has_address(match, operand)) continue;
+    const bool changes = period_of(match, operand, counts) < element_count(counts);
+    plan.slots[operand.symbol] = {
+        .bytes = round_up(tile_bytes(match, operand, tile), alignment_of(operand)),
+        .count = changes ? 2 : 1};
+  }
+  while (true) {
+    std::map<const Memory*, int64_t> used;
+    plan.overfull = nullptr;
+    for (const Operand& operand : match.primitive->operands) {
+      if (!plan.slots.contains(operand.symbol)) continue;
+      Slots& own = plan.slots.at(operand.symbol);
+      int64_t& end = used[operand.memory.get()];
+      own.first = round_up(end, alignment_of(operand));
+      end = own.first + (own.count * own.bytes);
+      if (!plan.overfull && end > operand.memory->bytes) plan.overfull = operand.memory.get();
+    }
+    if (!plan.overfull) return plan;
+    plan.needed = used.at(plan.overfull);
+    Slots* largest = nullptr;
+    for (const Operand& operand : match.primitive->operands) {
+      if (operand.memory.get() != plan.overfull || !plan.slots.contains(operand.symbol)) continue;
+      Slots& own = plan.slots.at(operand.symbol);
+      if (own.count > 1 && (!largest || own.bytes > largest->bytes)) largest = &own;
+    }
+    if (!largest) return plan;
+    largest->count = 1;
+    largest->is_reused = plan.stalls = true;
+  }
 }
 
 }  // namespace plait::accelerator

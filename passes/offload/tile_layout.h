@@ -68,13 +68,25 @@ inline int64_t alignment_of(const Operand& operand) {
   return std::max<int64_t>(operand.alignment, byte_size(operand.symbol->dtype));
 }
 
+/// An operand in main memory whose tiles could not be passed where they are, or null.
+const Operand* find_scattered(const Match& match, const Shape& tile);
+
 /// Where an operand's buffers are in its memory.
 struct Slots {
   int64_t first = 0, bytes = 0, count = 1;
+  /// Whether one buffer takes each tile in turn, so that no transfer of it can run beside a call.
+  bool is_reused = false;
 };
-/// By symbol. None if a memory is too small, or an operand in main memory could not be passed where
-/// it is.
-std::optional<std::unordered_map<Tensor, Slots>> assign_slots(const Match& match,
-                                                              const Shape& tile);
+
+struct SlotPlan {
+  std::unordered_map<Tensor, Slots> slots;  // By symbol.
+  bool stalls = false;                      // Whether any buffer is reused.
+  /// A memory that is too small even so, and the bytes that it would need.
+  const Memory* overfull = nullptr;
+  int64_t needed = 0;
+};
+
+/// A tile that changes gets two buffers. Where there is no room, the largest get one.
+SlotPlan assign_slots(const Match& match, const Shape& tile);
 
 }  // namespace plait::accelerator

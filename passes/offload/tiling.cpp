@@ -1,5 +1,6 @@
 // For a scratchpad, tries round sizes along each axis that can be cut, and takes the tile that
-// moves the fewest bytes among those that fit and keep within the primitive's limits.
+// moves the fewest bytes among those that fit and keep within the primitive's limits. A tile that
+// has room for only one buffer of some operand is the last resort.
 #include "offload/tiling.h"
 
 #include <fmt/format.h>
@@ -10,6 +11,7 @@
 #include "analysis/access.h"
 #include "offload/equations.h"
 #include "offload/miss.h"
+#include "offload/run.h"
 #include "offload/symbols.h"
 #include "offload/tile_layout.h"
 #include "plait/ir/rewrite.h"
@@ -90,6 +92,59 @@ void check_limits_of_tiles(const Match& match, const Shape& tile) {
   for (const auto& position : positions) check_limits(match, Tile(match, tile, position).sizes());
 }
 
+Traffic count_traffic(const Match& match, const Shape& tile, const SlotPlan& plan) {
+  const Shape counts = count_tiles(match, tile);
+  Traffic traffic{.calls = element_count(counts)};
+  for (const Operand& operand : match.primitive->operands) {
+    if (!plan.slots.contains(operand.symbol) || operand.role == Role::Workspace) continue;
+    const Shape part = tile_shape(match, operand, tile);
+    const int64_t times = traffic.calls / period_of(match, operand, counts);
+    traffic.move(part, tile_shape(match, operand, extents_of(match.axes)), operand.symbol->dtype,
+                 times);
+    traffic.exposed_bytes += (plan.slots.at(operand.symbol).is_reused ? times : 1) *
+                             element_count(part) * byte_size(operand.symbol->dtype);
+  }
+  traffic.overlap(traffic.bytes - traffic.exposed_bytes,
+                  element_count(extents_of(match.axes)) * match.repeats());
+  return traffic;
+}
+
+// `tiles` are the largest first, and none of them will do.
+[[noreturn]] void explain_misfit(const Match& match, const std::vector<Shape>& tiles) {
+  const Primitive& primitive = *match.primitive;
+  const Shape* closest = nullptr;
+  SlotPlan plan;
+  for (const Shape& tile : tiles) {
+    if (find_scattered(match, tile)) continue;
+    SlotPlan next = assign_slots(match, tile);
+    if (closest && next.needed - next.overfull->bytes > plan.needed - plan.overfull->bytes)
+      continue;
+    closest = &tile;
+    plan = std::move(next);
+  }
+  if (!closest) {
+    miss(Progress::Limits,
+         "it must be cut into tiles, and those of '{}' would not lie in one piece in main memory",
+         find_scattered(match, tiles.back())->name());
+  }
+  std::vector<std::string> lengths, shares;
+  for (size_t axis = 0; axis < closest->size(); ++axis) {
+    const std::string name =
+        primitive.fixed_extent(axis) ? match.axes[axis].name() : spell(primitive.axes[axis].extent);
+    const std::string length = fmt::format("{}={}", name, (*closest)[axis]);
+    if (std::ranges::count(lengths, length) == 0) lengths.push_back(length);
+  }
+  for (const Operand& operand : primitive.operands) {
+    if (operand.memory.get() == plan.overfull && plan.slots.contains(operand.symbol))
+      shares.push_back(
+          fmt::format("{} for '{}'", plan.slots.at(operand.symbol).bytes, operand.name()));
+  }
+  miss(Progress::Limits,
+       "even its smallest tile ({}) does not fit the memory '{}' of {} bytes: it needs {}, with {}",
+       fmt::join(lengths, ", "), plan.overfull->name, plan.overfull->bytes, plan.needed,
+       fmt::join(shares, ", "));
+}
+
 Shape choose_scratchpad_tile(const Match& match) {
   std::vector<Shape> tiles{{}};
   for (size_t axis = 0; axis < match.axes.size(); ++axis) {
@@ -103,20 +158,17 @@ Shape choose_scratchpad_tile(const Match& match) {
     }
     tiles = std::move(longer);
   }
-  std::multimap<int64_t, const Shape*> by_traffic;
+  // A layer that can be part of a run is cut again there, to hide its transfers.
+  const auto price = can_join(match) ? &Traffic::cost : &Traffic::delay;
+  std::multimap<std::pair<bool, int64_t>, const Shape*> by_traffic;
   for (const Shape& tile : tiles) {
-    if (assign_slots(match, tile)) by_traffic.emplace(traffic_of(match, tile).cost(), &tile);
+    if (find_scattered(match, tile)) continue;
+    const SlotPlan plan = assign_slots(match, tile);
+    if (plan.overfull) continue;
+    by_traffic.emplace(std::pair(plan.stalls, (count_traffic(match, tile, plan).*price)()), &tile);
     if (by_traffic.size() > kMaxTried) by_traffic.erase(std::prev(by_traffic.end()));
   }
-  if (by_traffic.empty()) {
-    const auto held = std::ranges::find_if(match.primitive->operands,
-                                           [](const Operand& operand) { return !!operand.memory; });
-    if (held == match.primitive->operands.end())
-      miss(Progress::Limits, "no part of it lies in one piece");
-    const Memory& memory = *held->memory;
-    miss(Progress::Limits, "even its smallest tile, {}, does not fit the memory '{}' of {} bytes",
-         fmt::join(tiles.back(), " x "), memory.name, memory.bytes);
-  }
+  if (by_traffic.empty()) explain_misfit(match, tiles);
   FurthestMiss furthest;
   for (const auto& [traffic, tile] : by_traffic) {
     try {
@@ -182,20 +234,8 @@ bool cut_to_limits(Match& match) {
 
 }  // namespace
 
-Traffic traffic_of(const Match& match, const Shape& tile) {
-  const Shape counts = count_tiles(match, tile);
-  Traffic traffic{.calls = element_count(counts)};
-  for (const Operand& operand : match.primitive->operands) {
-    if (!operand.memory || !has_address(match, operand) || operand.role == Role::Workspace)
-      continue;
-    const Shape part = tile_shape(match, operand, tile);
-    traffic.move(part, tile_shape(match, operand, extents_of(match.axes)), operand.symbol->dtype,
-                 traffic.calls / period_of(match, operand, counts));
-    traffic.exposed_bytes += element_count(part) * byte_size(operand.symbol->dtype);
-  }
-  traffic.overlap(traffic.bytes - traffic.exposed_bytes,
-                  element_count(extents_of(match.axes)) * match.repeats());
-  return traffic;
+Traffic traffic_of(const Match& match) {
+  return count_traffic(match, match.tile, assign_slots(match, match.tile));
 }
 
 bool is_within_limits(const Match& match, const Substitution& sizes) {

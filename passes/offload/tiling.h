@@ -11,7 +11,7 @@ namespace plait::accelerator {
 void choose_tile(Match& match);
 
 /// Roughly, for a match that is pipelined.
-Traffic traffic_of(const Match& match, const Shape& tile);
+Traffic traffic_of(const Match& match);
 
 bool is_within_limits(const Match& match, const Substitution& sizes);
 

@@ -59,8 +59,22 @@ Expr narrowed(const Expr& expr, DType type) {
   return is_exact ? cast(type, expr) : Expr();
 }
 
-// Other spellings of the same value.
-std::vector<Expr> spellings(const Expr& expr, Op wanted) {
+// Importers take a zero point from the weights. This puts it back for `int32(w) - zero_point`.
+Expr with_zero_point(const Expr& weights, const Expr& meaning) {
+  const Expr& wide = meaning->operands[0];
+  if ((meaning->op != Op::Sub && meaning->op != Op::Add) || wide->kind != ExprKind::Cast) return {};
+  const DType type = wide->operands[0]->dtype;
+  const int64_t zero_point = zero_point_for(weights, type).value_or(0);
+  if (zero_point == 0) return {};
+  const Expr amount = literal(Scalar::from_int(DType::Int32, zero_point));
+  return apply(meaning->op, cast(DType::Int32, cast(type, weights + amount)),
+               meaning->op == Op::Sub ? amount : -amount);
+}
+
+// Other spellings of the same value, with the operation that `meaning` has.
+std::vector<Expr> spellings(const Expr& expr, const Expr& meaning) {
+  const Op wanted = meaning->op;
+  if (const Expr shifted = with_zero_point(expr, meaning)) return {shifted};
   if (expr->kind != ExprKind::Apply || is_unary(expr->op)) return {expr};
   const Expr& left = expr->operands[0];
   const Expr& right = expr->operands[1];
@@ -254,7 +268,7 @@ class Unifier {
 
   States unify_apply(const Expr& meaning, const Expr& expr, const State& state) {
     States states;
-    for (const Expr& spelled : spellings(expr, meaning->op)) {
+    for (const Expr& spelled : spellings(expr, meaning)) {
       if (!is_apply(spelled, meaning->op) || spelled->dtype != meaning->dtype) continue;
       State inner = state;
       inner.matched[spelled->digest] = spelled;  // It counts as agreement.

@@ -127,6 +127,16 @@ Window solve_window(const WindowedAccess& access, bool is_tight, Index& offset, 
     if (line.stride * unit != along_axis || line.dilation * unit != along_tap) {
       miss(Progress::Axes, "its window slides along two axes of the operand at once");
     }
+  } else if (along_axis == 0 && along_tap == 0 && !inside.empty()) {
+    // There is one row, and it is where any of the conditions is 0.
+    const bool is_start = step_of(inside[0], axis) + step_of(inside[0], tap) > 0;
+    const Index subscript = is_start ? inside[0] : -inside[0];
+    line = {step_of(subscript, axis), step_of(subscript, tap), subscript.constant()};
+    const Rows rows(access, line);
+    if (line.stride < 0 || line.dilation < 0 || line.constant > 0 || !rows.are({0, 0}))
+      miss(Progress::Axes, "its padding is not just at the two ends of an axis");
+    row = Var("row", 1);
+    return {line.stride, line.dilation, -line.constant, 1};
   }
 
   const Rows rows(access, line);

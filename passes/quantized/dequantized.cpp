@@ -1,6 +1,7 @@
 #include "quantized/dequantized.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "analysis/access.h"
@@ -169,8 +170,11 @@ Expr Dequantized::softmax_of_bytes(const Tensor& tensor) {
   const Var each = make_axes(lengths_of(std::vector{*axis}), "k")[0];
   std::vector<Var> rows = tensor->axes;
   std::erase(rows, *axis);
+  // An accelerator's softmax needs the scale, which the table has absorbed.
+  Tag tag = tensor->tag;
+  tag.attributes["scale"] = {std::bit_cast<int64_t>(x->scale->value.as_float())};
   const auto for_each_row = [&](const Expr& value) {
-    return read(compute(tensor->name, rows, value, tensor->tag), as_indices(rows));
+    return read(compute(tensor->name, rows, value, tag), as_indices(rows));
   };
   const Expr sum = for_each_row(reduce(Op::Add, {each}, substitute(term, {{*axis, each}})));
   const Expr reciprocal =

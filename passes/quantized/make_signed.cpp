@@ -13,7 +13,9 @@
 
 #include <cmath>
 #include "plait/ir/rewrite.h"
+#include "plait/passes/accelerator.h"
 #include "plait/passes/graph.h"
+#include "plait/passes/offload.h"
 #include "quantized/value_range.h"
 
 namespace plait {
@@ -41,6 +43,19 @@ bool multiplies_weights(const Tensor& tensor) {
          split_constant(term_of(sum).value, Op::Mul);
 }
 
+// A pool, or the first step of a softmax.
+bool reduces_unsigned(const Tensor& tensor) {
+  const Expr& body = tensor->body;
+  if (!body || body->kind != ExprKind::Reduce || !is_integer(body->dtype)) return false;
+  const std::vector<Expr> reads = find_all(body, ExprKind::Read);
+  return reads.size() == 1 && is_narrow_unsigned(reads[0]->dtype) && !is_constant(reads[0]);
+}
+
+bool has_unsigned_factor(const Tensor& tensor) {
+  return multiplies_weights(tensor) &&
+         std::ranges::any_of(find_all(tensor->body, ExprKind::Cast), widens_unsigned);
+}
+
 // `value - amount`, in the constant that it adds if it has one. Null if that could wrap.
 Expr lowered(const Expr& value, const Expr& amount) {
   const DType type = value->dtype;
@@ -66,13 +81,16 @@ Expr lowered(const Expr& value, const Expr& amount) {
 
 class Flipper {
  public:
+  explicit Flipper(bool takes_pools) : takes_pools_(takes_pools) {}
+
   Tensor operator()(const Tensor& tensor) {
     if (tensor->kind != TensorKind::Compute) return tensor;
     const bool flips = is_narrow_unsigned(tensor->dtype) && tensor->depends_on_input &&
                        (!is_view(tensor) || reads_only_flipped(tensor->body));
-    const bool insists = multiplies_weights(tensor);
+    const bool is_pool = takes_pools_ && reduces_unsigned(tensor);
+    const bool insists = is_pool || multiplies_weights(tensor);
     TensorNode node = *tensor;
-    node.body = with_flipped_reads(flips ? flip(tensor->body, false) : tensor->body, insists);
+    node.body = with_flipped_reads(flips ? flip(tensor->body, is_pool) : tensor->body, insists);
     if (!flips) return with_body(tensor, node.body);
     for (const char* name : {"zero_point", "range"}) {
       if (!node.tag.attributes.contains(name)) continue;
@@ -96,9 +114,14 @@ class Flipper {
     });
   }
 
+  // The steps of a softmax must all read the one copy.
+  bool has_copy(const Expr& widening) const {
+    return takes_pools_ && converted_.contains(widening->operands[0]->tensor);
+  }
+
   Expr with_flipped_reads(const Expr& body, bool converts) {
     const Expr shifted = rewrite(body, [&](const Expr& node) {
-      if (widens_unsigned(node) && (converts || reads_only_flipped(node))) {
+      if (widens_unsigned(node) && (converts || reads_only_flipped(node) || has_copy(node))) {
         const Expr flipped = flip(node->operands[0], true);
         return cast(node->dtype, flipped) - literal(node->dtype, -middle_of(flipped->dtype));
       }
@@ -167,19 +190,29 @@ class Flipper {
   }
 
   static constexpr int64_t kMaxFlippedNodes = 256;
+  bool takes_pools_;
   std::unordered_map<Tensor, Tensor> flipped_, converted_;  // By the unsigned tensor.
 };
 
+Graph flip_graph(const Graph& graph, bool takes_pools) {
+  const auto gains = [&](const Tensor& tensor) {
+    return has_unsigned_factor(tensor) || (takes_pools && reduces_unsigned(tensor));
+  };
+  if (std::ranges::none_of(topological_order(graph), gains)) return graph;
+  Flipper flipper(takes_pools);
+  return rewrite(graph, [&](const Tensor& tensor, const Tensor&) { return flipper(tensor); });
+}
+
 }  // namespace
 
-Graph make_signed(const Graph& graph) {
-  const auto has_unsigned_factor = [](const Tensor& tensor) {
-    return multiplies_weights(tensor) &&
-           std::ranges::any_of(find_all(tensor->body, ExprKind::Cast), widens_unsigned);
+Graph make_signed(const Graph& graph) { return flip_graph(graph, false); }
+
+Graph make_signed(const Graph& graph, const accelerator::Accelerator& accelerator) {
+  const auto pools_bytes = [](const accelerator::Primitive& primitive) {
+    const Expr reduction = find_reduction(primitive.result().body);
+    return reduction && is_integer(reduction->dtype) && !is_contraction(reduction);
   };
-  if (std::ranges::none_of(topological_order(graph), has_unsigned_factor)) return graph;
-  Flipper flipper;
-  return rewrite(graph, [&](const Tensor& tensor, const Tensor&) { return flipper(tensor); });
+  return flip_graph(graph, std::ranges::any_of(accelerator.primitives, pools_bytes));
 }
 
 }  // namespace plait

@@ -38,6 +38,11 @@ class Run(NamedTuple):
     def calls(self, name):
         return [facts for event, facts in self.events if event == name]
 
+    @property
+    def dma_bytes(self):
+        """As the tutorial's model counted them."""
+        return max((totals["dma_bytes"] for totals in self.calls("totals")), default=0)
+
 
 @contextmanager
 def traced():

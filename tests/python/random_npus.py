@@ -16,49 +16,83 @@ TRACED_WAIT = 'if (npu_wait_dma()) return 1; note(\\"totals {}\\", {});'.format(
 )
 
 
+KINDS = ("inputs", "filters", "parameters", "results")
+# What the model gains: tensors in main memory, and a zero point for the filters.
+EXTRAS = "int npu_map(const void* host);\nextern int npu_w_zero;\n"
+# Gives a tensor in main memory an address beyond the scratchpad's, for the length of a call.
+MAIN_MEMORY = """
+enum { WINDOW = 1 << 24, WINDOWS = 8 };
+static uint8_t* mapped[WINDOWS];
+
+int npu_map(const void* host) {
+  static int next;
+  next = (next + 1) % WINDOWS;
+  mapped[next] = (uint8_t*)host;
+  return (next + 1) * WINDOW;
+}
+
+static uint8_t* on_host(int address) { return mapped[address / WINDOW - 1] + address % WINDOW; }
+"""
+
+
+def _edited(path, *changes):
+    text = path.read_text()
+    for old, new in changes:
+        assert old in text, old
+        text = text.replace(old, new)
+    return text
+
+
 class Npu(NamedTuple):
-    """With `weight_bytes`, filters have a memory of their own, after the other in the model."""
+    """`places` has "spad", "second" or "main" for each of KINDS.
+
+    The second memory lies after the first in the model. `limits` are as for `placed`.
+    """
 
     nbytes: int = 32768
     block: int = 8
-    weight_bytes: int = 0
+    second_bytes: int = 16384
+    places: tuple = ("spad",) * len(KINDS)
     is_async: bool = True
-    most_positions: int = 0
-    most_filters: int = 0
+    limits: dict | None = None
 
-    def write(self, folder):
-        """Returns the description's file. Each wait for transfers traces the model's counters."""
+    def write(self, folder, *changes):
+        """Returns the description's file. Each wait for transfers traces the model's counters.
+
+        `changes` are pairs of a part of the tutorial's description, and what replaces it.
+        """
         text = (TUTORIAL / "npu.py").read_text()
-
-        def replace(old, new):
-            nonlocal text
-            assert old in text, old
-            text = text.replace(old, new)
-
-        replace('"if (npu_wait_dma()) return 1;"', f'"{TRACED_WAIT}"')
-        replace(
-            '["npu.h"]', f'["npu.h", "trace.h"], "include_dirs": {[str(TUTORIAL), str(MODELS)]}'
+        first = text[text.index("spad = ") : text.index("IMAGE = ")]
+        second = first.replace("spad", "second").replace("32 * 1024", str(self.second_bytes))
+        second = second.replace("$offset", f"$offset + {self.nbytes}")
+        homes = {"spad": "(spad, 0)", "second": f"(second, {self.nbytes})", "main": "None"}
+        places = ", ".join(f"{a!r}: {homes[b]}" for a, b in zip(KINDS, self.places, strict=True))
+        placing = "from accelerator_models.placed import placed\n"
+        placing += f"Primitive = placed({{{places}}}, {self.limits or {}})\n"
+        folders = [str(TUTORIAL), str(MODELS)]
+        description = _edited(
+            TUTORIAL / "npu.py",
+            *changes,
+            (first, first.replace("32 * 1024", str(self.nbytes)) + second + placing),
+            ("pa.Primitive", "Primitive"),
+            ('"if (npu_wait_dma()) return 1;"', f'"{TRACED_WAIT}"'),
+            ('["npu.h"]', f'["npu.h", "trace.h", "extras.h"], "include_dirs": {folders}'),
+            ("// 8", f"// {self.block}"),
+            ("% 8", f"% {self.block}"),
+            *([] if self.is_async else [('return 1;", wait="if', "return 1; if")]),
         )
-        if self.weight_bytes:
-            memory = text[text.index("spad = ") : text.index("IMAGE = ")]
-            second = memory.replace("spad", "filters").replace("32 * 1024", str(self.weight_bytes))
-            replace(memory, memory + second.replace("$offset", f"$offset + {self.nbytes}"))
-            replace('FILTERS = {"memory": spad', 'FILTERS = {"memory": filters')
-            replace("$w,", f"$w + {self.nbytes},")
-        replace("32 * 1024", str(self.nbytes))
-        replace("// 8", f"// {self.block}")
-        replace("% 8", f"% {self.block}")
-        if not self.is_async:
-            replace('return 1;", wait="if', "return 1; if")
-        if self.most_positions:
-            limit = f'p.limit(OH * OW <= {self.most_positions}, "positions")'
-            replace("    r, s = ", f"    {limit}\n    r, s = ")
-        if self.most_filters:
-            replace("    w = ", f'    p.limit(F <= {self.most_filters}, "filters")\n    w = ')
-        sizes = {"BYTES": self.nbytes + self.weight_bytes, "BLOCK": self.block}
-        macros = "".join(f"#define NPU_{name} {value}\n" for name, value in sizes.items())
-        (folder / "npu.c").write_text(macros + (TUTORIAL / "npu.c").read_text())
-        (folder / "npu.py").write_text(text)
+        read, write = "static uint8_t read_byte(int offset) {", "    if (claim(offset + i, WRITING"
+        model = _edited(
+            TUTORIAL / "npu.c",
+            (read, f"{MAIN_MEMORY}{read} if (offset >= WINDOW) return *on_host(offset);"),
+            ("read_int8(w + weight)", "(read_int8(w + weight) - npu_w_zero)"),
+            (write, f"if (offset >= WINDOW) *on_host(offset + i) = value >> 8 * i; else {write}"),
+        )
+        size = self.nbytes + (self.second_bytes if "second" in self.places else 0)
+        macros = f"#define NPU_BYTES {size}\n#define NPU_BLOCK {self.block}\nint npu_w_zero;\n"
+        (folder / "extras.h").write_text(EXTRAS)
+        (folder / "npu.c").write_text(macros + model)
+        (folder / "npu.py").write_text(description)
         return folder / "npu.py"
 
 
@@ -66,24 +100,39 @@ def _pick(random, *choices):
     return choices[random.integers(len(choices))]
 
 
+LIMITS = {
+    "OH OW": (24, 100),
+    "OH": (3, 9),
+    "OW": (4, 6, 12),
+    "H": (7,),
+    "W": (7, 12),
+    "W C": (256,),
+    "C": (16,),
+    "F": (16, 32),
+    "L": (100,),
+}
+
+
 def random_npu(random):
+    apart = tuple(_pick(random, "spad", "second", "main") for _ in KINDS)
+    limited = random.choice(list(LIMITS), _pick(random, 0, 0, 1, 1, 2), replace=False).tolist()
     return Npu(
-        nbytes=4 * int(random.integers(500, 6000)),
-        block=_pick(random, 2, 4, 8, 8, 16),
-        weight_bytes=_pick(random, 0, 0, 3000, 16384),
+        nbytes=4 * int(random.integers(250, 6000)),
+        block=_pick(random, 2, 4, 8, 8, 16, 32),
+        second_bytes=_pick(random, 3000, 16384),
+        places=_pick(random, ("spad",) * 4, ("spad", "second", "spad", "spad"), apart, apart),
         is_async=random.random() < 0.7,
-        most_positions=_pick(random, 0, 0, 0, 24, 100),
-        most_filters=_pick(random, 0, 0, 0, 16, 32),
+        limits={names: _pick(random, *LIMITS[names]) for names in limited},
     )
 
 
 class Network:
     """Each layer's result comes from the reference kernels as it is added."""
 
-    def __init__(self, random, shape):
+    def __init__(self, random, shape, dtype="int8"):
         self.operators, self.values = [], {}
-        self.input = layers.random_values(random, "int8", shape)
-        self.last = layers.conv(random, shape=shape).inputs[0]
+        self.input = layers.random_values(random, dtype, shape)
+        self.last = layers.conv(random, dtype, shape=shape).inputs[0]
         self.values[id(self.last)] = self.input
 
     def add(self, operator, *operands):
@@ -112,12 +161,12 @@ def random_network(random):
         return _pick(random, 3, 8, 12, 16, 16, 24, 32, 32)
 
     def conv(source, count, stride=(1, 1), **options):
-        options.setdefault("kernel", _pick(random, (1, 1), (3, 3), (3, 3), (5, 3), (2, 1)))
+        options.setdefault("kernel", _pick(random, (1, 1), (3, 3), (3, 3), (5, 3), (5, 5), (2, 1)))
         options["activation"] = _pick(random, "none", "relu")
         layer = layers.conv(random, shape=source.shape, channels=count, stride=stride, **options)
         return network.add(layer, source)
 
-    sides = random.integers(4, 25, 2).tolist()
+    sides = random.integers(1, _pick(random, 9, 25, 25), 2).tolist()
     network = Network(random, (_pick(random, 1, 1, 1, 1, 2), *sides, channels()))
     conv(network.last, channels())
     for _ in range(random.integers(1, 5)):

@@ -7,7 +7,8 @@ import plait
 import tflite_models
 from accelerator_models import primitives
 from accelerator_models.primitives import npu, scratchpad
-from offloaded import TARGETS, conv_nhwc, run, samples
+from offloaded import TARGETS, Run, conv_nhwc, run, samples
+from onnx_models import Builder, run_onnxruntime, steps
 from plait import ops, te
 from plait.accelerator import Primitive, quantized_multiply, quantized_softmax
 
@@ -59,18 +60,47 @@ def test_a_table_in_a_scratchpad(tmp_path, name):
     assert run(*case_file(tmp_path, name), of_bytes(p)).devices == ["npu"]
 
 
-@pytest.mark.parametrize("name", ["softmax-int8", "softmax_beta-int8", "softmax_two-int8"])
-def test_a_softmax(tmp_path, name):
+def softmax():
     p = Primitive("softmax")
     R, N = p.sizes("R N")
     x, k = p.operand("x", (R, N), "int8"), p.reduce_axis(N)
     scale = p.scalar("m", "int32"), p.scalar("shift", "int32")
     p.result("y", (R, N), lambda i, _j: quantized_softmax(x[i, k], k, scale))
     p.call("for (int i = 0; i < $R; ++i) softmax_row($x + i * $N, $y + i * $N, $N, $m, $shift);")
+    return of_bytes(p)
+
+
+@pytest.mark.parametrize("name", ["softmax-int8", "softmax_beta-int8", "softmax_two-int8"])
+def test_a_softmax(tmp_path, name):
     model, inputs, expected = case_file(tmp_path, name)
-    module = plait.compile(model, accelerator=of_bytes(p))
+    module = plait.compile(model, accelerator=softmax())
     assert [kernel["device"] for kernel in module.report["kernels"]] == ["npu"]
     assert abs(module(*inputs).astype(int) - expected).max() <= 1
+
+
+def qdq_softmax(dtype, axis, scale, offset=0):
+    b = Builder()
+    x = b.node("DequantizeLinear", b.input(steps(dtype, 9, 6, 10)), np.float32(0.04), dtype(14))
+    zero_point = dtype(np.iinfo(dtype).min + offset)
+    y = b.node("QuantizeLinear", b.node("Softmax", x, axis=axis), np.float32(scale), zero_point)
+    model = b.model(y)
+    module = plait.compile(model, accelerator=softmax())
+    error = module.run(b.feeds)[y].astype(int) - run_onnxruntime(model, b.feeds)[y]
+    assert abs(error).max() <= 1
+    return Run(module, [])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize(("axis", "scale"), [(2, 1 / 256), (2, 1 / 255), (1, 1 / 255)])
+def test_a_qdq_softmax(dtype, axis, scale):
+    assert "npu" in qdq_softmax(dtype, axis, scale).devices
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1 / 250, 0), (1 / 512, 0), (1 / 256, 1)])
+def test_a_softmax_in_other_steps_is_a_near_miss(scale, offset):
+    done = qdq_softmax(np.int8, 2, scale, offset)
+    assert "npu" not in done.devices
+    assert "a scale of 1/256" in done.reasons
 
 
 def test_a_near_miss_names_the_ready_made_meaning(tmp_path):

@@ -240,12 +240,19 @@ def test_the_smallest_arena_is_aligned(tmp_path, io_in_arena):
 
     def within(limit):
         problem = (lambda x: odd_chain(ops, x), arrays, odd_chain(np, *arrays), aligned())
-        return run_emitted(tmp_path, *problem, io_in_arena=io_in_arena, ram_limit=limit)
+        # In a chain, the CPU alone would need no arena.
+        options = {
+            "io_in_arena": io_in_arena,
+            "ram_limit": limit,
+            "disable": ["form_chains", "interleave_strips"],
+        }
+        return run_emitted(tmp_path, *problem, **options)
 
     with pytest.raises(plait.Error) as raised:
         within(1)
     least = max(int(n.replace(",", "")) for n in re.findall(r"\d[\d,]*", str(raised.value)))
     assert within(least).macros["ARENA_BYTES"] <= least
+    assert "plait_call_matmul" in (tmp_path / "net.c").read_text()
 
 
 # Tables and workspaces
@@ -396,6 +403,13 @@ def test_emitted_transfers_stay_in_bounds(tmp_path, target):
         tmp_path, *problem, on_spad(primitives.conv), *emitted.SANITIZERS, target=target
     )
     assert program.macros["ARENA_BYTES"] == 0
+
+
+@pytest.mark.parametrize("accumulates", [True, "flag"])
+@pytest.mark.parametrize("tile", [(16, 16, 16), (24, 24, 4)], ids=str)
+def test_a_fixed_tile_has_one_buffer_where_two_do_not_fit(tile, accumulates):
+    accelerator = on_spad(primitives.matmul, tile=tile, accumulates=accumulates)
+    assert check(product, samples((45, 50), (50, 37)), accelerator).devices == ["npu"]
 
 
 def test_a_problem_that_fits_is_moved_once():

@@ -18,7 +18,8 @@ struct NearMiss {
   std::string tensor, op, primitive, reason;
 };
 
-/// Some bytes of an accelerator's memory, from one of its calls to another.
+/// Some bytes of an accelerator's memory, from one of its calls to another. One with no tensor is
+/// the whole memory.
 struct ScratchpadUse {
   std::string memory, tensor;
   int64_t offset = 0, bytes = 0;
@@ -35,6 +36,7 @@ struct ScratchpadPlan {
 struct OffloadOptions {
   bool folds_scales = true;
   bool unfolds_windows = true;  // For an accelerator that has only matrix products.
+  bool saves_ram = false;       // Whether layers are joined for the least main memory.
 };
 
 struct Offloaded {
@@ -43,6 +45,9 @@ struct Offloaded {
   int64_t macs = 0;
   ScratchpadPlan scratchpad;
 };
+
+/// As for a chip's dot products, and also for pools if the accelerator has one for integers.
+Graph make_signed(const Graph& graph, const accelerator::Accelerator& accelerator);
 
 /// Comes after isolate_reductions, compose_views and fold_constants, and leaves views to compose.
 /// With `folds_scales` it may do as fold_scales does, so that a primitive takes a longer epilogue.

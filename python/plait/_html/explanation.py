@@ -106,7 +106,9 @@ class Explanation:
         ]
 
         self.hues = {kernel.number: f"hue{kernel.number % _HUES}" for kernel in self.kernels}
-        self.scratchpad = list(starmap(ScratchpadUse, data["scratchpad"]))
+        uses = list(starmap(ScratchpadUse, data["scratchpad"]))
+        self.scratchpad = [use for use in uses if use.tensor]
+        self.capacities = {use.memory: use.bytes for use in uses if not use.tensor}
         held = dict.fromkeys(use.tensor for use in self.scratchpad)
         self.scratchpad_hues = {tensor: f"hue{i % _HUES}" for i, tensor in enumerate(held)}
 

@@ -166,7 +166,7 @@ def _scratchpad(explanation: Explanation) -> Markup:
             element("figcaption", name(memory)),
             element(
                 "div",
-                draw_scratchpad(memory, uses, explanation.scratchpad_hues),
+                draw_scratchpad(memory, explanation),
                 class_="pane",
                 tabindex=0,
             ),

@@ -2,7 +2,7 @@
 
 from plait._formats import format_bytes
 from plait._html.drawing import CHAR_WIDTH
-from plait._html.explanation import ScratchpadUse
+from plait._html.explanation import Explanation, ScratchpadUse
 from plait._markup import Markup, abridge, element, lines
 
 _LEFT, _TOP, _BOTTOM = 76, 12, 26
@@ -10,11 +10,12 @@ _WIDTH, _HEIGHT = 1240, 300
 _LABEL_HEIGHT, _SHORTEST_LABEL = 14, 8
 
 
-def draw_scratchpad(memory: str, uses: list[ScratchpadUse], hues: dict[str, str]) -> Markup:
-    """`uses` are those of every memory, which share one axis of time. `hues` is by tensor."""
+def draw_scratchpad(memory: str, explanation: Explanation) -> Markup:
+    """All the memories share one axis of time."""
+    uses, hues = explanation.scratchpad, explanation.scratchpad_hues
     column = _WIDTH / (max(use.last for use in uses) + 1)
     own = [use for use in uses if use.memory == memory]
-    size = max(use.offset + use.bytes for use in own)
+    size = explanation.capacities[memory]
 
     def y(address: int) -> float:
         return _TOP + _HEIGHT * (1 - address / size)
