@@ -9,6 +9,13 @@ target_compile_definitions(_core PRIVATE PLAIT_VERSION="${PROJECT_VERSION}")
 # Debian's LLVM asks for Z3, which nothing here calls and a wheel would have to bundle.
 target_link_options(_core PRIVATE LINKER:--as-needed)
 
+option(PLAIT_STATIC_LIBSTDCXX "Link libstdc++ into the extension, for systems with an older one" OFF)
+if(PLAIT_STATIC_LIBSTDCXX)
+  target_link_options(_core PRIVATE -static-libstdc++)
+  # Or pybind11 would share its state, and so exceptions, with modules that use the system's copy.
+  target_compile_definitions(_core PRIVATE PYBIND11_COMPILER_TYPE="plait")
+endif()
+
 # Saved code is run only by the sources that made it. A version number would not change often enough.
 set(patterns codegen compiler include passes runtime)
 list(TRANSFORM patterns REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1/*.h;${PROJECT_SOURCE_DIR}/\\1/*.cpp")
