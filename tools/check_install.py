@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -31,8 +30,8 @@ plait_add_model(net MODEL "${MODEL}")
 class Environment:
     """A new virtual environment, whose commands run in `folder` as if it were activated."""
 
-    def __init__(self, folder: Path) -> None:
-        venv.create(folder / "venv", with_pip=True)
+    def __init__(self, folder: Path, python: str) -> None:
+        subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
         self.folder = folder
         self._variables = {**os.environ, "PATH": f"{folder}/venv/bin:{os.environ['PATH']}"}
         self._variables.pop("PYTHONPATH", None)
@@ -89,10 +88,11 @@ def main() -> None:
         "--run", type=Path, default=SAMPLES / "model.onnx", help="an ONNX model of one float input"
     )
     parser.add_argument("--emit", type=Path, default=SAMPLES / "model.tflite", help="any model")
+    parser.add_argument("--python", default=sys.executable, help="the environment's interpreter")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         print(f"Installing {arguments.source} in a new virtual environment", flush=True)
-        environment = Environment(Path(folder))
+        environment = Environment(Path(folder), arguments.python)
         environment.run("pip", "install", arguments.source)
         check_run(environment, arguments.run.resolve())
         check_emit(environment, arguments.emit.resolve())

@@ -1,4 +1,4 @@
-"""Checks that a wheel is small, complete and self-contained, and that it hides its LLVM."""
+"""Checks that a wheel is small, complete and self-contained, and hides what it links in."""
 
 import re
 import subprocess
@@ -28,6 +28,7 @@ def missing_files(unpacked: Path) -> Iterator[str]:
         "*.dist-info/licenses/LICENSE",
         "*.dist-info/licenses/NOTICE",
         "*.dist-info/licenses/third-party/llvm.txt",
+        "*.dist-info/licenses/third-party/libstdc++.txt",
     ):
         if not any(unpacked.glob(pattern)):
             yield f"{pattern} is missing"
@@ -47,8 +48,12 @@ def library_problems(unpacked: Path) -> Iterator[str]:
 
 def symbol_problems(unpacked: Path) -> Iterator[str]:
     [extension] = unpacked.glob("plait/_core.*.so")
-    if leaked := re.findall(r"\S*llvm\S*", output_of("nm", "--dynamic", extension), re.IGNORECASE):
+    symbols = output_of("nm", "--dynamic", extension)
+    if leaked := re.findall(r"\S*llvm\S*", symbols, re.IGNORECASE):
         yield f"{extension.name} shares {len(leaked)} of LLVM's symbols, such as {leaked[0]}"
+    # The system's libstdc++ is in the same process, and the two must not share their state.
+    if runtime := re.findall(r"__cxa_throw|__gxx_personality_v0|_ZNSt6locale\w+", symbols):
+        yield f"{extension.name} shares libstdc++'s {runtime[0]}"
     if ".symtab" in output_of("readelf", "--sections", extension):
         yield f"{extension.name} is not stripped"
 

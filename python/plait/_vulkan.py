@@ -14,7 +14,7 @@ from pathlib import Path
 from plait._errors import UnsupportedError
 
 _LOADER = "libvulkan.so.1"
-_ADVICE = "./dev setup installs it, or see docs/vulkan.md"
+_ADVICE = "./dev setup vulkan installs it, or see docs/vulkan.md"
 
 
 def prepare() -> list[Path]:

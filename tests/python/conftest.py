@@ -31,7 +31,7 @@ def give_up(reason):
 
 def require_tools(*names):
     if missing := [name for name in names if not shutil.which(name)]:
-        give_up(f"{', '.join(missing)} not found; ./dev setup installs them")
+        give_up(f"{', '.join(missing)} not found; ./dev test installs them")
 
 
 def torch_python():

@@ -30,7 +30,7 @@ def cpu(request):
     for name in "libc.a", "libgcc.a":
         found = emitted.execute(emitted.CLANG, TARGET, f"-print-file-name={name}").strip()
         if "aarch64" not in found or not Path(found).exists():
-            give_up(f"{name} for AArch64 not found; ./dev setup installs it")
+            give_up(f"{name} for AArch64 not found; ./dev test installs it")
     return request.param
 
 

@@ -231,10 +231,8 @@ def test_every_dev_command_and_benchmark_is_listed():
 
 def test_the_packages_for_building_with_pip_are_those_that_dev_builds_with():
     (command,) = mentions("sudo apt install")
-    (installed,) = re.findall(
-        r"^debian_packages=\((.*?)\)", (ROOT / "dev").read_text(), re.S | re.M
-    )
-    assert set(command.split()[3:]) <= set(installed.split())
+    lists = re.findall(r"(?m)^(?:compiler|library)_packages=\((.*)\)", (ROOT / "dev").read_text())
+    assert set(command.split()[3:]) <= set(" ".join(lists).split())
 
 
 @pytest.mark.parametrize("text", mentions(".venv/bin/python"))

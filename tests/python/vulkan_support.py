@@ -25,7 +25,7 @@ VALIDATION = "VK_LAYER_KHRONOS_validation"
 def require_vulkan():
     require_tools("cc", "c++")
     if not (PREFIX / "bin/spirv-val").exists() or not find_spec("emulation_layer"):
-        give_up("Vulkan's driver and layers are missing; ./dev setup installs them with micromamba")
+        give_up("Vulkan's driver and layers are missing; ./dev test installs them with micromamba")
 
 
 def without_vulkan_settings():
