@@ -12,7 +12,7 @@ import numpy as np
 import plait
 from board import Cost, Firmware
 from markdown import print_markdown
-from models import PUBLISHED_FOLDER
+from models import golden_path, published_path
 
 
 @dataclass
@@ -23,8 +23,8 @@ class Golden:
     outputs: list[bytes]
 
     @classmethod
-    def load(cls, path: Path) -> "Golden":
-        with np.load(path) as file:
+    def load(cls, name: str) -> "Golden":
+        with np.load(golden_path(name)) as file:
             return cls(*([case.tobytes() for case in file[key]] for key in ("inputs", "outputs")))
 
 
@@ -49,8 +49,8 @@ def build(
 
 
 def measure_golden(name: str, cpu: str, arguments: argparse.Namespace) -> GoldenResult:
-    golden = Golden.load(PUBLISHED_FOLDER / f"{name}.golden.npz")
-    firmware = build(PUBLISHED_FOLDER / f"{name}.tflite", name, cpu, arguments)
+    golden = Golden.load(name)
+    firmware = build(published_path(f"{name}.tflite"), name, cpu, arguments)
     runs = firmware.run([(name, [data]) for data in golden.inputs])
     exact = sum(run.outputs == [data] for run, data in zip(runs, golden.outputs, strict=True))
     return GoldenResult(

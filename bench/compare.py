@@ -16,7 +16,15 @@ from loading import loading
 from machine import cpu_name
 from markdown import print_markdown
 from measure import measure
-from models import DEFAULT_MODELS, MODELS, STREAMING, TFLITE, batched_path, model_path
+from models import (
+    DEFAULT_MODELS,
+    MODELS,
+    STREAMING,
+    TFLITE,
+    DownloadError,
+    batched_path,
+    model_path,
+)
 from passes import passes
 from peers import PEERS, Peer
 from plait._cli.job import random_inputs
@@ -150,7 +158,7 @@ def main() -> None:
     print(f"{cpu_name()}\n")
     results = [
         measure(path, arguments.peers, threads, arguments.cpu, rounds)
-        for path in filter(Path.exists, against_peers)
+        for path in against_peers
         for threads in counts
     ]
     if results:
@@ -162,8 +170,8 @@ def main() -> None:
             print_markdown(["computation", ">te.compute", ">ops", SPEED, ">difference"], rows)
         if "views" in names:
             print(f"Against the view passes off, threads: {threads}\n")
-            found = filter(Path.exists, against_itself)
-            print_markdown(views.HEADERS, [views.compare_views(p, threads, rounds) for p in found])
+            rows = [views.compare_views(path, threads, rounds) for path in against_itself]
+            print_markdown(views.HEADERS, rows)
         if "chains" in names or ("fusion" in names and not arguments.flags):
             chains(threads, rounds)
     if "limits" in names:
@@ -190,9 +198,6 @@ def main() -> None:
         decode(arguments.only, rounds)
     if "quantized" in names:
         quantized(arguments.only, arguments.cpu, rounds)
-    paths = dict.fromkeys(against_peers + against_itself)
-    if missing := [str(path) for path in paths if not path.exists()]:
-        sys.exit(f"Not found: {', '.join(missing)}. Set PLAIT_MODELS to their folder.")
     if results and arguments.plot:
         if not any(result.against for result in results):
             sys.exit("Nothing to plot: none of the peers ran these models.")
@@ -204,5 +209,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except plait.Error as error:
+    except (plait.Error, DownloadError) as error:
         sys.exit(f"error: {error}")

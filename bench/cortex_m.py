@@ -18,7 +18,7 @@ from cortex_m_cores import USUAL_MODELS, compare_cores
 from cortex_m_forms import FORMS, measure_form
 from cortex_m_streams import STREAMS, compare_streams
 from markdown import print_markdown
-from models import PUBLISHED_FOLDER, ROOT
+from models import ROOT, DownloadError
 
 MODELS = ["kws", "vww", "resnet8", "ad"]
 
@@ -124,12 +124,6 @@ def on_other_cores(arguments: argparse.Namespace) -> list[tuple[str, str]]:
 
 def main() -> None:
     arguments = parse_arguments()
-    files = [f"{name}.{kind}" for name in arguments.models for kind in ("tflite", "golden.npz")]
-    files += [file for name in arguments.streams for file in STREAMS[name].files]
-    if missing := [file for file in files if not (PUBLISHED_FOLDER / file).exists()]:
-        sys.exit(
-            f"Not in {PUBLISHED_FOLDER}: {', '.join(missing)}. Set PLAIT_MODELS to their folder."
-        )
     if absent := [name for name in arguments.forms if not FORMS[name].path.exists()]:
         note = f"Not found: {', '.join(dict.fromkeys(str(FORMS[name].path) for name in absent))}."
         if arguments.names:
@@ -155,5 +149,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except plait.Error as error:
+    except (plait.Error, DownloadError) as error:
         sys.exit(f"error: {error}")

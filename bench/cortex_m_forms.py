@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 import plait
 from board import Firmware
-from models import CASES_FOLDER, PUBLISHED_FOLDER
+from models import CASES_FOLDER, SOURCES, published_path
 from plait._comparison import TOLERANCE, relative_error
 from plait._module import Port
 
@@ -20,20 +20,24 @@ HEADERS += [">as on the host"]
 
 
 class Form(NamedTuple):
-    path: Path
+    file: str
     integer_io: bool = False
     # A board may fuse a multiply and an add where the host does not, so its last bits may differ.
     is_float: bool = False
 
+    @property
+    def path(self) -> Path:
+        return published_path(self.file) if self.file in SOURCES else CASES_FOLDER / self.file
+
 
 FORMS = {
-    "dscnn_float": Form(CASES_FOLDER / "dscnn_float.onnx", is_float=True),
-    "dscnn_int8": Form(CASES_FOLDER / "dscnn_int8.onnx"),
-    "dscnn_int8_integer_io": Form(CASES_FOLDER / "dscnn_int8.onnx", integer_io=True),
-    "dscnn_uint8": Form(CASES_FOLDER / "dscnn_uint8.onnx"),
-    "dscnn_uint8_integer_io": Form(CASES_FOLDER / "dscnn_uint8.onnx", integer_io=True),
-    "kws_16x8": Form(CASES_FOLDER / "kws_16x8.tflite"),
-    "mobilenet_v1_uint8": Form(PUBLISHED_FOLDER / "mobilenet_v1_uint8.tflite"),
+    "dscnn_float": Form("dscnn_float.onnx", is_float=True),
+    "dscnn_int8": Form("dscnn_int8.onnx"),
+    "dscnn_int8_integer_io": Form("dscnn_int8.onnx", integer_io=True),
+    "dscnn_uint8": Form("dscnn_uint8.onnx"),
+    "dscnn_uint8_integer_io": Form("dscnn_uint8.onnx", integer_io=True),
+    "kws_16x8": Form("kws_16x8.tflite"),
+    "mobilenet_v1_uint8": Form("mobilenet_v1_uint8.tflite"),
 }
 
 

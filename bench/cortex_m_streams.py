@@ -12,7 +12,7 @@ import plait
 from board import Firmware, Run
 from board_runs import Golden, build, print_profile
 from markdown import print_markdown
-from models import PUBLISHED_FOLDER
+from models import published_path
 
 TIME_AXIS = 1
 # Enough for every ring of state to wrap several times.
@@ -47,24 +47,23 @@ def _by_rows(
     host: plait.Module, path: Path, name: str, cpu: str, arguments: argparse.Namespace
 ) -> Streamed:
     firmware = build(path, name, cpu, arguments, input_by_rows=True)
-    images = Golden.load(path.with_suffix(".golden.npz")).inputs
+    images = Golden.load(path.stem).inputs
     return Streamed(firmware, images[0], firmware.run([(name, [x]) for x in images]), images)
 
 
 class Stream(NamedTuple):
-    # The model, and any others that it needs.
-    files: list[str]
+    file: str
     run: Callable[[plait.Module, Path, str, str, argparse.Namespace], Streamed]
 
 
 STREAMS = {
-    "wakeword_step": Stream(["wakeword.tflite"], _by_steps),
-    "vww_by_rows": Stream(["vww.tflite", "vww.golden.npz"], _by_rows),
+    "wakeword_step": Stream("wakeword.tflite", _by_steps),
+    "vww_by_rows": Stream("vww.tflite", _by_rows),
 }
 
 
 def _measure(name: str, cpu: str, arguments: argparse.Namespace) -> tuple[list[str], bool]:
-    path = PUBLISHED_FOLDER / STREAMS[name].files[0]
+    path = published_path(STREAMS[name].file)
     host = plait.compile(path, "c", cpu="generic", threads=1)
     (port,) = host.inputs
     firmware, first_input, runs, inputs = STREAMS[name].run(host, path, name, cpu, arguments)

@@ -1,12 +1,17 @@
-"""Finds the benchmark's models, and exports, quantizes or downloads those that it can."""
+"""Downloads, exports or quantizes each of the benchmarks' models when it is first needed."""
 
+import argparse
+import hashlib
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections.abc import Callable
+from http.client import HTTPException
 from pathlib import Path
+from urllib.request import urlopen
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -22,13 +27,6 @@ MODELS = [*DEFAULT_MODELS, *SIGNED, *STREAMING]
 
 # Those of sizes, decode and quantized, whose free dimensions are left free.
 _EXPORTED_FREE = ["resnet18_free", "ssdlite"]
-_PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-_DOWNLOADED = {
-    "minilm_free": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
-    "minilm_dynamic": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
-    "piper": ("rhasspy/piper-voices", _PIPER),
-    "piper_settings": ("rhasspy/piper-voices", f"{_PIPER}.json"),
-}
 # Each becomes a folder.
 _FROM_OPTIMUM = {
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "text-generation-with-past"),
@@ -37,30 +35,54 @@ _FROM_OPTIMUM = {
 
 MINILM_SHAPE = (1, 128)
 MINILM_VOCABULARY = 30522
-PUBLISHED_FOLDER = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"))
-CASES_FOLDER = PUBLISHED_FOLDER.parent / "cases"
+SOURCES: dict[str, dict[str, str]] = tomllib.loads((ROOT / "bench" / "published.toml").read_text())
+FOLDER = ROOT / "build" / "models"
+# Published models that were fetched some other way. Nothing is written here.
+COPIES_FOLDER = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"))
+CASES_FOLDER = COPIES_FOLDER.parent / "cases"
+_TIMEOUT_SECONDS = 60
 _LLAMA_CPP = ROOT / "build" / "llama.cpp" / "bin"
+
+
+class DownloadError(Exception):
+    """A published model could not be had, or is not the file that was published."""
 
 
 def llama_cpp_program(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=_LLAMA_CPP)
 
 
+def golden_path(name: str) -> Path:
+    """Eight inputs of one of MLPerf Tiny's models, and TFLite Micro's outputs for them."""
+    return ROOT / "bench" / "golden" / f"{name}.npz"
+
+
+def local_path(file: str) -> Path:
+    """Where a published model is, or will be once it is downloaded."""
+    return COPIES_FOLDER / file if (COPIES_FOLDER / file).exists() else FOLDER / file
+
+
+def published_path(file: str) -> Path:
+    """Downloads the model if need be. One that is already here is checked too."""
+    path = local_path(file)
+    if path.exists():
+        _check(file, path.read_bytes(), path, "Delete it, and it is downloaded again.")
+    return _made(path, lambda partial: _download(file, partial))
+
+
 def model_path(name: str, suffix: str = ".onnx") -> Path:
-    """Where the model is. A published one, which nothing here downloads, may be missing."""
-    if name in PUBLISHED + STREAMING:
-        return PUBLISHED_FOLDER / f"{name}.onnx"
-    if name in TFLITE:
-        return PUBLISHED_FOLDER / f"{name}.tflite"
-    return _made(ROOT / "build" / "models" / f"{name}{suffix}", lambda path: _write(name, path))
+    file = f"{name}.tflite" if name in TFLITE else name + suffix
+    if file in SOURCES:
+        return published_path(file)
+    return _made(FOLDER / file, lambda path: _write(name, path))
 
 
 def batched_path(name: str, batch: int) -> Path:
     """The same network with the batch written into its file, so that every side can specialize."""
     single = model_path(name)
-    if batch == 1 or not single.exists():
+    if batch == 1:
         return single
-    path = ROOT / "build" / "models" / f"batch{batch}" / single.name
+    path = FOLDER / f"batch{batch}" / single.name
     if name in EXPORTED:
         return _made(path, lambda partial: _export(name, partial, batch))
     from batching import write_batched
@@ -79,6 +101,25 @@ def _made(path: Path, write: Callable[[Path], None]) -> Path:
     return path
 
 
+def _download(file: str, path: Path) -> None:
+    url = SOURCES[file]["url"]
+    try:
+        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            data = response.read()
+    except (OSError, HTTPException) as error:
+        raise DownloadError(
+            f"could not download {url}: {error}. Try again, or save it as {FOLDER / file}."
+        ) from None
+    _check(file, data, url, "Nothing was saved.")
+    path.write_bytes(data)
+
+
+def _check(file: str, data: bytes, origin: Path | str, advice: str) -> None:
+    received, expected = hashlib.sha256(data).hexdigest(), SOURCES[file]["sha256"]
+    if received != expected:
+        raise DownloadError(f"{origin} has the SHA-256 {received}; expected {expected}. {advice}")
+
+
 def _export(name: str, path: Path, batch: int = 1) -> None:
     script = ROOT / "bench" / "export.py"
     subprocess.run([_python_with_torch(), script, name, path, str(batch)], check=True)
@@ -89,10 +130,6 @@ def _write(name: str, path: Path) -> None:
         _export(name, path)
     elif name in _FROM_OPTIMUM:
         _export_with_optimum(*_FROM_OPTIMUM[name], path)
-    elif name in _DOWNLOADED:
-        from huggingface_hub import hf_hub_download
-
-        shutil.copyfile(hf_hub_download(*_DOWNLOADED[name]), path)
     elif name in ("smollm2_dynamic", "smollm2_4bit"):
         source, form = model_path("smollm2", "") / "model.onnx", name.removeprefix("smollm2_")
         script = ROOT / "bench" / "quantize_weights.py"
@@ -154,3 +191,28 @@ def _python_with_torch() -> Path:
     pip = [sys.executable, "-m", "pip", "install", "--quiet"]
     subprocess.run([*pip, "--editable", f"{ROOT}[export]"], check=True)
     return Path(sys.executable)
+
+
+def main() -> None:
+    files = {Path(file).stem: file for file in SOURCES}
+    parser = argparse.ArgumentParser(
+        prog="./dev models", description="Downloads the published models, and prints their paths."
+    )
+    parser.add_argument("names", metavar="NAME", nargs="*", help=f"default: {', '.join(files)}")
+    names = parser.parse_args().names or list(files)
+    if unknown := [name for name in names if name not in files]:
+        parser.error(f"received {', '.join(unknown)}; expected some of {', '.join(files)}")
+    failures = 0
+    for name in names:
+        # One host that is down should not keep back the others' models.
+        try:
+            print(published_path(files[name]), flush=True)
+        except DownloadError as error:
+            print(f"error: {error}", file=sys.stderr)
+            failures += 1
+    if failures:
+        sys.exit(f"{failures} of {len(names)} models failed.")
+
+
+if __name__ == "__main__":
+    main()

@@ -43,12 +43,14 @@ def torch_python():
 
 @pytest.fixture(scope="session")
 def published_model():
-    """Finds a model that is not part of the repository."""
+    """Finds a model that is not part of the repository. No test downloads one."""
+    from models import SOURCES, local_path
 
     def find(name):
-        path = Path(os.environ.get("PLAIT_MODELS", ROOT.parent / "shared" / "models"), name)
+        path = local_path(name)
         if not path.exists():
-            give_up(f"{path} is missing; set PLAIT_MODELS to its folder")
+            advice = "./dev models downloads it" if name in SOURCES else "it is not published"
+            give_up(f"{name} is missing; {advice}")
         return path
 
     return find

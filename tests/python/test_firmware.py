@@ -66,7 +66,7 @@ def assert_bytes(actual, expected):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_mlperf_tiny(published_model, tmp_path, cpu, name):
-    golden = Golden.load(published_model(f"{name}.golden.npz"))
+    golden = Golden.load(name)
     plait.emit(published_model(f"{name}.tflite"), tmp_path, name=name, cpu=cpu, io_in_arena=True)
     firmware = Firmware(tmp_path, cpu, [name])
     runs = firmware.run([(name, [data]) for data in golden.inputs])
@@ -84,7 +84,7 @@ def test_mlperf_tiny(published_model, tmp_path, cpu, name):
 )
 def test_kws_on_the_other_cores(published_model, tmp_path, cpu, target, vlen):
     require_tools(*tools_for(cpu))
-    golden = Golden.load(published_model("kws.golden.npz"))
+    golden = Golden.load("kws")
     plait.emit(published_model("kws.tflite"), tmp_path, target=target, cpu=cpu, io_in_arena=True)
     firmware = Firmware(tmp_path, cpu, ["net"], vlen=vlen)
     runs = firmware.run([("net", [data]) for data in golden.inputs])
@@ -126,7 +126,7 @@ def test_a_sequence_carries_the_state(published_model, tmp_path, cpu):
 
 
 def test_an_image_comes_by_rows(published_model, tmp_path, cpu):
-    golden, model = Golden.load(published_model("vww.golden.npz")), published_model("vww.tflite")
+    golden, model = Golden.load("vww"), published_model("vww.tflite")
     header, _ = plait.emit(model, tmp_path, cpu=cpu, io_in_arena=True, input_by_rows=True)
     firmware = Firmware(tmp_path, cpu, ["net"])
     runs = firmware.run([("net", [data]) for data in golden.inputs])
@@ -168,7 +168,7 @@ def test_models_take_turns_in_one_arena(published_model, tmp_path):
     main = "".join(f'#include "{name}.h"\n' for name in MODELS) + IN_TURNS
     main += "".join(f"  RUN({name}, {name.upper()})\n" for name in MODELS) + "  return 0;\n}\n"
     (tmp_path / "main.c").write_text(main)
-    goldens = [Golden.load(published_model(f"{name}.golden.npz")) for name in MODELS]
+    goldens = [Golden.load(name) for name in MODELS]
     for name in MODELS:
         plait.emit(published_model(f"{name}.tflite"), tmp_path, name=name, io_in_arena=True)
     sources = [f"{name}.c" for name in ("main", *MODELS)]

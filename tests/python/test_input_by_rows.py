@@ -26,7 +26,7 @@ def test_random_networks(seed, tmp_path):
 
 
 def test_vww_fits_in_16_kib(published_model, tmp_path):
-    path, golden = published_model("vww.tflite"), Golden.load(published_model("vww.golden.npz"))
+    path, golden = published_model("vww.tflite"), Golden.load("vww")
     options = {"input_by_rows": True, "io_in_arena": True}
     header, _ = plait.emit(path, tmp_path, cpu="cortex-m4", **options)
     assert emitted.macros(header)["ARENA_BYTES"] <= 16 * 1024

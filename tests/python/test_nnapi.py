@@ -12,6 +12,7 @@ import plait
 import runtime_models
 import tflite_models
 from emitted import GCC, STRICT, execute
+from models import golden_path
 from onnx_models import Builder, floats, run_onnxruntime
 from plait import ops
 from plait._cli import main
@@ -215,7 +216,7 @@ def test_what_nnapi_refuses_runs_on_the_cpu(build, tmp_path, capsys):
 def test_mlperf_tiny_is_within_one_step(build, published_model, name):
     stub = build(plait.load(published_model(f"{name}.tflite")))
     assert (stub.folder / "net_ports.h").read_text().count("_ON_DEVICE 1") == 2
-    golden = np.load(published_model(f"{name}.golden.npz"))
+    golden = np.load(golden_path(name))
     outputs = np.stack([y for (y,) in stub.run([[x] for x in golden["inputs"]]).outputs])
     assert_close(outputs, golden["outputs"], tolerance=1)
 

@@ -24,7 +24,7 @@ FILTERS_APART = ("spad", "second", "spad", "spad")
 
 
 def first_golden_case(published_model, name):
-    golden = Golden.load(published_model(f"{name}.golden.npz"))
+    golden = Golden.load(name)
     model = published_model(f"{name}.tflite")
     graph = plait.load(model)
     (x,), (y,) = graph.inputs, graph.outputs.values()

@@ -13,6 +13,7 @@ import plait
 import tflite_models
 from conftest import ROOT
 from emitted import GCC, SANITIZERS, STRICT, execute
+from models import golden_path
 from plait import te
 from tflite_builder import Operator, Tensor, constant, model_of, run_litert, serialize
 from tflite_models import SAME, VALID, conv, dense, depthwise
@@ -36,8 +37,8 @@ def library(tmp_path_factory):
         yield folder
 
 
-def golden_cases(published_model, name):
-    with np.load(published_model(f"{name}.golden.npz")) as file:
+def golden_cases(name):
+    with np.load(golden_path(name)) as file:
         return file["inputs"], file["outputs"]
 
 
@@ -120,7 +121,7 @@ def test_mlperf_tiny(published_model, accelerator, name, least, target):
     assert least <= share(module) <= 1
     assert module.report["copied_bytes"] == 0
     assert accelerator in {kernel["device"] for kernel in module.report["kernels"]}
-    for x, expected in zip(*golden_cases(published_model, name), strict=True):
+    for x, expected in zip(*golden_cases(name), strict=True):
         assert run(module, x).tobytes() == expected.tobytes()
 
 
@@ -130,7 +131,7 @@ def test_the_manual_gives_each_models_share(published_model, name):
     cmsis, gemmini = (plait.compile(model, accelerator=each) for each in ("cmsis-nn", "gemmini"))
     row = f"| `{name}` | {cmsis.report['macs']:,} | {share(cmsis):.1%} | {share(gemmini):.1%} |"
     assert row in MANUAL.read_text()
-    for x, expected in zip(*golden_cases(published_model, name), strict=True):
+    for x, expected in zip(*golden_cases(name), strict=True):
         assert run(gemmini, x).tobytes() == expected.tobytes()
 
 
@@ -140,7 +141,7 @@ def test_emitted_files(published_model, tmp_path, accelerator, name, target):
     plait.emit(published_model(f"{name}.tflite"), tmp_path, target=target, accelerator=accelerator)
     calls = [tmp_path / "net_calls.c"] if target == "llvm" else []
     program = emitted.Program(tmp_path, flags=["-O1", *calls, STANDINS / "cmsis_nn.c"])
-    for x, expected in zip(*golden_cases(published_model, name), strict=True):
+    for x, expected in zip(*golden_cases(name), strict=True):
         np.testing.assert_array_equal(program.run([x], [expected])[0], expected)
         assert program.status == 0
 
@@ -345,7 +346,7 @@ def test_own_rounding_is_exact_where_gemmini_cannot_rescale(tmp_path, options):
 def test_own_rounding_differs_on_ad_as_the_manual_says(published_model):
     module = plait.compile(published_model("ad.tflite"), accelerator="gemmini:own_rounding")
     assert {kernel["device"] for kernel in module.report["kernels"]} == {"gemmini"}
-    inputs, outputs = golden_cases(published_model, "ad")
+    inputs, outputs = golden_cases("ad")
     errors = np.abs(np.array([run(module, x) for x in inputs], int) - outputs)
     manual = " ".join(MANUAL.read_text().split())
     assert f"{np.count_nonzero(errors):,} of {errors.size:,} outputs then differ" in manual

@@ -6,6 +6,7 @@ import pytest
 import plait
 import tflite_models
 from emitted import CLANG, Program
+from models import golden_path
 from plait._cli import main
 from plait._errors import InternalError
 from tflite_builder import Operator, Tensor, constant, model_of, run_litert, schema, serialize
@@ -45,7 +46,7 @@ def node(model, index):
 @pytest.mark.parametrize("name", ["kws", "vww", "resnet8", "ad"])
 def test_mlperf_tiny_gives_the_bytes_of_tflite_micro(published_model, name):
     module = plait.compile(published_model(f"{name}.tflite"))
-    golden = np.load(published_model(f"{name}.golden.npz"))
+    golden = np.load(golden_path(name))
     outputs = np.stack([module(x) for x in golden["inputs"]])
     np.testing.assert_array_equal(outputs, golden["outputs"], strict=True)
 

@@ -10,6 +10,7 @@ import pytest
 import plait
 import runtime_models
 import tflite_models
+from models import golden_path
 from onnx_models import Builder, floats, ints, run_onnxruntime
 from runtime_models import conv
 from tflite_builder import model_of, serialize
@@ -199,7 +200,7 @@ def test_tflite_operators(dtype, are_layers, tmp_path):
 
 def test_resnet8_is_within_a_step_of_tflite_micro(published_model, tmp_path):
     path = published_model("resnet8.tflite")
-    with np.load(published_model("resnet8.golden.npz")) as golden:
+    with np.load(golden_path("resnet8")) as golden:
         inputs, outputs = golden["inputs"], golden["outputs"]
     results = Stub(path, tmp_path).run([[x] for x in inputs], [outputs[0]])
     assert_close(np.concatenate(results), outputs, steps=1)
