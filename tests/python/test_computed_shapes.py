@@ -6,7 +6,6 @@ import pytest
 from onnx import TensorProto, helper
 
 import plait
-from conftest import ROOT, give_up
 from free_models import Exporter, assert_runs_as
 from onnx_models import floats, ints, reals
 from plait import ops, te
@@ -134,10 +133,8 @@ def test_non_max_suppression_with_ties_and_flipped_corners(agree, target):
     agree(b, kept, *cases, target=target)
 
 
-def test_the_last_steps_of_a_detector(compilations):
-    path = ROOT.parent / "shared" / "cases" / "nms.onnx"
-    if not path.exists():
-        give_up(f"{path} is missing")
+def test_the_last_steps_of_a_detector(compilations, published_model):
+    path = published_model("../cases/nms.onnx")
     module = plait.compile(path)
     for seed in range(2):
         corners, scores = boxes(1, 80, 8400, seed)
