@@ -31,7 +31,7 @@ using Known = std::optional<Exact>;
 Known exactly(Scalar value) {
   if (!is_float(value.dtype())) {
     const bool fits = value.dtype() != DType::UInt64 || value.as_int() >= 0;
-    return fits ? Known({value.as_int()}) : std::nullopt;
+    return fits ? Known(Exact{value.as_int()}) : std::nullopt;
   }
   const double steps = value.as_float() * kFinest;
   if (std::abs(steps) > 0x1p46 || steps != std::round(steps)) return std::nullopt;
@@ -41,12 +41,12 @@ Known exactly(Scalar value) {
 
 Known truth_of(const Index& condition) {
   if (always_holds(condition)) return Exact{1};
-  return always_holds(below(condition, 0)) ? Known({0}) : std::nullopt;
+  return always_holds(below(condition, 0)) ? Known(Exact{0}) : std::nullopt;
 }
 
 Known is_zero(const Index& value) {
   if (value == 0) return Exact{1};
-  return may_equal(value, 0) ? std::nullopt : Known({0});
+  return may_equal(value, 0) ? std::nullopt : Known(Exact{0});
 }
 
 Known of_one(Op op, const Exact& x, DType type) {
@@ -80,7 +80,7 @@ Known of_two(Op op, const Exact& x, const Exact& y, DType type) {
   const bool is_positive = b.is_constant() ? b.constant() > 0 : always_holds(b);
   if ((op != Op::Div && op != Op::Rem) || !is_positive) return std::nullopt;
   if (is_float(type)) {
-    return op == Op::Div && b.is_constant() ? Known({a, b.constant()}) : std::nullopt;
+    return op == Op::Div && b.is_constant() ? Known(Exact{a, b.constant()}) : std::nullopt;
   }
   // Integers are divided towards zero.
   const Index up = floor_div(plait::max(a, 0), b), down = floor_div(plait::max(-a, 0), b);
@@ -90,7 +90,7 @@ Known of_two(Op op, const Exact& x, const Exact& y, DType type) {
 Known converted(const Exact& x, DType type) {
   if (type == DType::Bool) {
     const Known zero = is_zero(x.numerator);
-    return zero ? Known({1 - zero->numerator}) : std::nullopt;
+    return zero ? Known(Exact{1 - zero->numerator}) : std::nullopt;
   }
   if (byte_size(type) < 4) return std::nullopt;
   if (is_float(type)) return x;
@@ -101,7 +101,7 @@ Known converted(const Exact& x, DType type) {
           : above.floor() - Exact{above.numerator - x.numerator, x.denominator}.floor();
   if (whole.is_constant())
     return exactly(cast(type, Scalar::from_int(DType::Int64, whole.constant())));
-  return is_signed(type) || always_holds(whole) ? Known({whole}) : std::nullopt;
+  return is_signed(type) || always_holds(whole) ? Known(Exact{whole}) : std::nullopt;
 }
 
 class Reader {
@@ -166,7 +166,7 @@ class Reader {
       case ExprKind::Reduce: return unrolled(expr);
       case ExprKind::IndexValue: {
         const std::optional<Index> value = without_reads(expr->indices[0]);
-        return value ? Known({*value}) : std::nullopt;
+        return value ? Known(Exact{*value}) : std::nullopt;
       }
       case ExprKind::Cast:
       case ExprKind::Apply:
