@@ -14,10 +14,12 @@ import onnxruntime
 
 SAMPLES = Path(__file__).resolve().parents[1] / "docs" / "examples"
 IMPORT_RATIO_LIMIT = 2
+# Except those that need PyTorch, which is optional.
 IMPORT_EVERY_MODULE = """
 import importlib, pkgutil, plait
 for module in pkgutil.walk_packages(plait.__path__, "plait."):
-    importlib.import_module(module.name)
+    if not module.name.startswith("plait._torch"):
+        importlib.import_module(module.name)
 """
 PROJECT = """
 cmake_minimum_required(VERSION 3.20)
