@@ -1,11 +1,11 @@
 """Installs Plait in a new virtual environment outside the checkout, and uses it there."""
 
 import os
+import resource
 import shlex
 import subprocess
 import sys
 import tempfile
-import time
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -46,9 +46,11 @@ class Environment:
             sys.exit(f"{shlex.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
 
     def seconds_to_import(self, module: str) -> float:
-        start = time.perf_counter()
-        self.run("python", "-c", f"import {module}")
-        return time.perf_counter() - start
+        """CPU time, which a busy machine does not stretch. OpenBLAS's threads would add to it."""
+        start = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self.run("env", "OPENBLAS_NUM_THREADS=1", "python", "-c", f"import {module}")
+        end = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return end.ru_utime + end.ru_stime - start.ru_utime - start.ru_stime
 
 
 def check_run(environment: Environment, model: Path) -> None:
@@ -78,7 +80,7 @@ def check_imports(environment: Environment) -> None:
     # In turns, and the least of each, so that other work on the machine matters little.
     turns = [[environment.seconds_to_import(name) for name in ("plait", "numpy")] for _ in range(9)]
     plait, numpy = np.min(turns, axis=0)
-    print(f"import plait: {plait * 1e3:.0f} ms, import numpy: {numpy * 1e3:.0f} ms")
+    print(f"import plait: {plait * 1e3:.0f} ms, import numpy: {numpy * 1e3:.0f} ms of CPU time")
     if plait > IMPORT_RATIO_LIMIT * numpy:
         sys.exit(f"expected plait to take at most {IMPORT_RATIO_LIMIT} times as long")
 
