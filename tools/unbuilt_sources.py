@@ -56,7 +56,7 @@ def flags_by_pattern(folder: Path) -> dict[str, list[str]]:
         "docs/examples/cpp/*": ["-std=c++20", "-Iinclude"],
         "tests/python/*": [*vendors, f"-idirafter{resources}/include"],
         "tests/python/emit_harness.c": [emitted("net", "c", weights_file=True), "-DSKEW=1"],
-        "tests/python/stream_harness.c": [emitted("net", "c")],
+        "tests/python/stream_harness.c": [emitted("net", "c", weights_file=True)],
         "tests/python/stub_harness.c": [net_vulkan],
         "tests/python/vulkan_programs/*": [net_vulkan, f"-isystem{folder}"],
         f"{STANDINS}/compiled_subgraph.c": [emitted("subgraph", "c")],

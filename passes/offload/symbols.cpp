@@ -138,13 +138,6 @@ bool uses_axis(const Operand& operand, size_t axis) {
   });
 }
 
-bool is_row_major(const Operand& operand) {
-  return operand.layout.size() == operand.shape.size() &&
-         std::ranges::is_sorted(operand.layout, {}, &Digit::axis) &&
-         std::ranges::all_of(operand.layout,
-                             [](const Digit& digit) { return digit.multiple == 1; });
-}
-
 const Array* table_of(const Expr& expr) {
   if (!is_constant(expr) || (!expr->tensor && !expr->buffer)) return nullptr;
   return expr->tensor ? &expr->tensor->data : &expr->buffer->data;

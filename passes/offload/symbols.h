@@ -27,7 +27,6 @@ bool has_convolution(const Accelerator& accelerator);
 std::optional<int64_t> zero_point_for(const Expr& weights, DType type);
 
 bool uses_axis(const Operand& operand, size_t axis);
-bool is_row_major(const Operand& operand);
 
 /// The type that a scalar is passed as.
 inline DType promoted(DType type) { return byte_size(type) < 4 ? DType::Int32 : type; }

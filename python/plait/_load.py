@@ -43,7 +43,7 @@ def is_tflite(file: File) -> bool:
     return starts_as_tflite(start) or (_suffix_of(file) == ".tflite" and not starts_as_onnx(start))
 
 
-def is_pytorch(file: File) -> bool:
+def is_pytorch(file: str) -> bool:
     """Opening one can run code, so the contents alone never decide."""
     start = _start_of(file)
     is_other = starts_as_tflite(start) or starts_as_onnx(start)
@@ -78,11 +78,10 @@ def open_model(source: object, signature: str | None = None) -> OnnxModel | TFLi
         from plait._tflite.source import TFLiteModel
 
         return TFLiteModel(file, name)
-    if is_from_pytorch(source) or (file is not None and is_pytorch(file)):
-        model, kind = open_program(file or source), "a PyTorch program"
-    else:
-        model, kind = open_onnx(source), "an ONNX model"
+    is_program = is_pytorch(file) if isinstance(file, str) else is_from_pytorch(source)
+    model = open_program(file or source) if is_program else open_onnx(source)
     if name is not None:
+        kind = "a PyTorch program" if is_program else "an ONNX model"
         raise InvalidValueError(
             f"load: received the signature {name!r} for {kind}, expected one only for TFLite"
         )

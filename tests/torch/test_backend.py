@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from models import Smoother, Tagger, assert_agree, convolutional, dense
+from modules import Smoother, Tagger, assert_agree, convolutional, dense
 
 
 def compiled(model, **options):
@@ -51,6 +52,30 @@ def test_lengths_share_one_program(in_plait):
     for length in (5, 9, 3, 40):
         assert_agree(fast(x := torch.randn(1, length, 16)), layer(x))
     assert len(in_plait) == 1
+
+
+def test_a_cache_that_grows_needs_no_more_programs(in_plait):
+    def step(x, keys, values):
+        keys, values = (torch.cat([each, x], 2) for each in (keys, values))
+        first = keys[:, :, :1].expand(-1, -1, 3, -1) * 2
+        return F.scaled_dot_product_attention(x, keys, values), first, keys, values
+
+    fast, cache = compiled(step), list(torch.randn(2, 1, 2, 3, 4).unbind())
+    for x in torch.randn(6, 1, 2, 1, 4):
+        cache = [each.clone() for each in cache]
+        assert_agree(fast(x, *cache), expected := step(x, *cache))
+        cache = expected[2:]
+    assert len(in_plait) == 2
+
+
+def test_first_calls_from_several_threads(in_plait):
+    def call(batch):
+        with torch.no_grad():
+            assert_agree(fast(x := torch.randn(batch, 40)), model(x))
+
+    fast = compiled(model := dense())
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(call, [2, 3, 4, 5] * 5))
 
 
 def test_sizes_that_a_translation_rules_out_get_another(in_plait):

@@ -11,7 +11,7 @@ from torch import nn
 from torch.export import Dim, export
 
 import plait
-from models import Function, Smoother, Tagger, assert_agree, convolutional, dense
+from modules import Function, Smoother, Tagger, assert_agree, convolutional, dense
 from plait._cli import main
 
 
@@ -179,6 +179,14 @@ def test_bfloat16_weights_stay_narrow():
     module = plait.compile(export(model, (x,)))
     assert module.report["weight_bytes"] == 64 * 64 * 2
     assert_agree(module(x).astype(np.float32), model(x).float(), 2**-7)
+
+
+def test_the_caller_s_autocast_does_not_reach_a_program():
+    model, x = dense(), torch.randn(2, 40)
+    program = export(model, (x,))
+    with torch.autocast("cpu"):
+        module = plait.compile(program)
+    assert_agree(module(x), model(x))
 
 
 def test_a_missing_operator_is_named():

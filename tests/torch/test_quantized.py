@@ -5,13 +5,13 @@ import re
 import numpy as np
 import pytest
 import torch
-from models import assert_agree, convolutional
 from torch import nn
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 from torchao.testing.pt2e import _xnnpack_quantizer as xnnpack
 
 import plait
+from modules import assert_agree, convolutional
 
 
 def for_x86(**options):

@@ -3,11 +3,12 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from models import Function, assert_agree
 from torch import nn
 from torch.utils import _pytree as pytree
 
 import plait
+from plait._torch.spellings import indexing
+from modules import Function, assert_agree
 
 
 @pytest.fixture(params=["export", "compile"])
@@ -26,16 +27,31 @@ def through_plait(request, caplog):
 def test_arithmetic_at_the_ends_of_its_range(through_plait):
     def functions(x):
         y = x[:, None]
-        unary = (torch.expm1, torch.log1p, F.logsigmoid, torch.sign)
+        unary = (torch.erfc, torch.expm1, torch.log1p, F.logsigmoid, torch.sign, torch.signbit)
         binary = (torch.atan2, torch.copysign, torch.heaviside, torch.logaddexp, torch.xlogy)
         divisions = x // y, x % y, x % 0.1, 3 % x, x.div(0.1, rounding_mode="floor")
-        others = torch.logaddexp2(x, y + 3), (x > 0) + (y > 0)
+        others = torch.logaddexp2(x, y + 3), (x > 0) + (y > 0), x.hypot(y), x.fmax(y), x.fmin(y)
         return *(f(x) for f in unary), *(f(x, y) for f in binary), *divisions, *others
 
     half = torch.tensor([0, 1e-9, 1e-4, 0.1, 0.5, 1, 2.5, 30, 200, 1e4, torch.inf])
-    x = torch.cat([half, -half, torch.tensor([torch.nan])])
+    x = torch.cat([half, -half, torch.tensor([4, torch.nan])])
     actual = through_plait(Function(functions), x)
     torch.testing.assert_close(actual, functions(x), rtol=1e-4, atol=1e-30, equal_nan=True)
+
+
+def test_numbers_keep_their_precision(through_plait):
+    def functions(double, half, byte):
+        return (
+            *(double.clamp(min=1e-100).log(), (double + 1e-300).log(), double - 1700000001.5),
+            *(double * 0.1, 0.1 - double, double**0.3, double > 0.1, double % 0.7),
+            *(torch.full_like(double, 0.1), torch.where(double > 0, double, 0.1)),
+            double.masked_fill(double > 0, 0.3) + torch.arange(0.1, 0.35, 0.1, dtype=double.dtype),
+            *(half * 1e5, byte << 1, (byte >> 4) + (byte & 15), byte.any()),
+        )
+
+    x = torch.tensor([0, 0.1, 0.25], dtype=torch.float64)
+    arguments = x, x.half(), torch.tensor([100, 64, 250], dtype=torch.uint8)
+    assert_agree(through_plait(Function(functions), *arguments), functions(*arguments), 1e-14)
 
 
 def test_arguments_that_would_be_ignored(through_plait):
@@ -49,6 +65,8 @@ def test_arguments_that_would_be_ignored(through_plait):
             mean + variance,
             F.cross_entropy(x, labels, label_smoothing=0.1),
             F.cross_entropy(x, x.softmax(1)),
+            F.binary_cross_entropy_with_logits(x * 100, x.sign().relu().flip(0)),
+            torch.baddbmm(x[0, :, :, :7] * torch.nan, x[0], x[1].mT, beta=0, alpha=0.5),
             F.interpolate(x, scale_factor=1.7, mode="bilinear"),
             F.interpolate(x, scale_factor=0.6, mode="bicubic"),
             F.interpolate(x[0], scale_factor=2, mode="linear"),
@@ -70,6 +88,7 @@ def test_indexing(through_plait):
         return (
             *(x.amax(), x.amin(), *x.aminmax(dim=1), x.squeeze(1), x[:1].squeeze((0, 1))),
             *x.round().sort(stable=True, descending=True),
+            *(x.argmax(keepdim=True), x[:, :0].mean(1)),
             x.scatter_add(1, at, x),
             x.scatter_reduce(1, at, x, "mean"),
             x.scatter_reduce(1, at, x, "mean", include_self=False),
@@ -98,6 +117,30 @@ def test_fused_transformer_layers_with_masks(norm_first, through_plait):
     padding, causal = torch.arange(5) >= torch.tensor([[3], [5]]), torch.ones(5, 5).triu(1).bool()
     model, arguments = Masked().eval(), (torch.randn(2, 5, 8), padding, causal)
     assert_agree(through_plait(model, *arguments), model(*arguments))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, at: F.embedding(at, x),
+        lambda x, at: x.index_select(1, at),
+        lambda x, at: x[0].gather(0, at),
+        F.cross_entropy,
+    ],
+)
+def test_a_negative_index_is_refused_where_pytorch_refuses_it(function):
+    x, at = torch.randn(2, 3), torch.tensor([1, 0])
+    module = plait.compile(torch.export.export(Function(function), (x, at)))
+    assert_agree(module(x, at), function(x, at))
+    with pytest.raises(IndexError):
+        module(x, -at)
+
+
+def test_a_translation_of_the_wrong_shape_is_refused(monkeypatch):
+    monkeypatch.delitem(indexing.SPELLINGS, "aten.argmax.default")
+    program = torch.export.export(Function(lambda x: x.argmax(keepdim=True)), (torch.ones(2, 3),))
+    with pytest.raises(NotImplementedError, match=r"where PyTorch gives int64 of shape \(1, 1\)"):
+        plait.load(program)
 
 
 def test_a_draw_without_replacement_repeats_nothing():

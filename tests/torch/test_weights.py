@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from models import assert_agree, dense
+from modules import assert_agree, dense
 from plait._torch_backend.fingerprints import fingerprint
 
 
@@ -39,18 +39,24 @@ def test_a_change_is_noticed(change):
 @pytest.mark.parametrize("home", ["numpy's", "viewed by numpy", "shared", "mapped"])
 def test_a_change_from_outside_pytorch_is_noticed(home, tmp_path):
     if home == "mapped":
-        array = np.memmap(tmp_path / "weights", np.float32, "w+", shape=7)
-        tensor = torch.from_file(str(tmp_path / "weights"), shared=True, size=7)
+        array = np.memmap(tmp_path / "weights", np.float32, "w+", shape=2051)
+        tensor = torch.from_file(str(tmp_path / "weights"), shared=True, size=2051)
     elif home == "numpy's":
-        tensor = torch.from_numpy(array := np.zeros(7, np.float32))
+        tensor = torch.from_numpy(array := np.zeros(2051, np.float32))
     else:
-        tensor = torch.zeros(7).share_memory_() if home == "shared" else torch.zeros(7)
+        tensor = torch.zeros(2051).share_memory_() if home == "shared" else torch.zeros(2051)
         array = np.from_dlpack(tensor) if home == "shared" else tensor.numpy()
-    seen = {fingerprint(tensor)}
-    for index in range(7):
-        array[:] = np.eye(7)[index]
-        seen.add(fingerprint(tensor))
+    parameter = nn.Parameter(tensor)
+    seen = {fingerprint(parameter)}
+    for index in range(2044, 2051):  # Those around the end of a block.
+        array[:] = np.arange(2051) == index
+        seen.add(fingerprint(parameter))
     assert len(seen) == 8
+
+
+def test_a_buffer_can_still_be_resized():
+    fingerprint(buffer := torch.zeros(4096))
+    assert buffer.resize_(9000).fill_(1).sum() == 9000
 
 
 def test_signs_that_change_together_are_noticed():

@@ -171,7 +171,7 @@ def _add_compile_options(parser: ArgumentParser) -> None:
 def make_parser() -> ArgumentParser:
     # An abbreviation that works today would break when a later option shares its start.
     parser = ArgumentParser(
-        prog="plait", description="Compiles ONNX and TFLite models.", allow_abbrev=False
+        prog="plait", description="Compiles ONNX, TFLite and PyTorch models.", allow_abbrev=False
     )
     parser.add_argument("--version", action="version", version=f"plait {_core.version}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)

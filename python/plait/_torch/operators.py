@@ -120,6 +120,10 @@ def _lstm_layer(
     return op.Squeeze(y, [1]), h, c, _constant([], ir.DataType.UINT8)
 
 
+def _log_sigmoid(self: _Value) -> _Value:
+    return op.Neg(op.Softplus(op.Neg(self)))
+
+
 def _parameter(value: _Value, dtype: int) -> _Value:
     """A scale or a zero point, which is a number, or a tensor in dynamic quantization."""
     if isinstance(value, int | float):
@@ -164,6 +168,8 @@ def translations() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
         aten.scaled_dot_product_attention.default: _attention,
         aten._scaled_dot_product_flash_attention_for_cpu.default: _flash_attention,
+        # Other operators decompose to this, after the spellings have had their turn.
+        aten.log_sigmoid.default: _log_sigmoid,
         aten.mkldnn_rnn_layer.default: _lstm_layer,
     }
     for name, function in (("quantize", _quantize), ("dequantize", _dequantize)):

@@ -9,8 +9,8 @@ import onnx
 from numpy.typing import NDArray
 
 from plait import _ops as ops
-from plait._dim import Dim
-from plait._errors import InvalidValueError
+from plait._dim import Dim, is_fixed
+from plait._errors import InvalidValueError, UnsupportedError
 from plait._graph import Graph, with_state
 from plait._importing import DeclaredShapes, Shapes
 from plait._integer_io import Plan
@@ -71,10 +71,24 @@ class TorchModel(OnnxModel):
             following = (buffer.output for buffer in self._buffers.values())
             outputs = [*outputs, *(name for name in following if name not in outputs)]
         graph = self._guarded(super().graph(shapes, outputs, pinned, weights))
+        self._check_results(graph)
         names = {tensor.name for tensor in graph.inputs}
         read = {name: buffer for name, buffer in self._buffers.items() if name in names}
         pairs = {name: buffer.output for name, buffer in read.items()}
         return hiding(graph, pairs, {name: buffer.initial for name, buffer in read.items()})
+
+    def _check_results(self, graph: Graph) -> None:
+        """A translation that has the wrong type or shape has been caught out."""
+        for name, shape, dtype in self.outputs():
+            if (result := graph.outputs.get(name)) is None or shape is None or dtype is None:
+                continue
+            lengths = zip(shape, result.shape, strict=False)
+            differs = any(isinstance(x, int) and is_fixed(y) and x != y for x, y in lengths)
+            if differs or (dtype, len(shape)) != (result.dtype, result.ndim):
+                raise UnsupportedError(
+                    f"its translation to ONNX gives {result.dtype} of shape {result.shape} for "
+                    f"{name!r}, where PyTorch gives {dtype} of shape {shape}"
+                )
 
     def _guarded(self, graph: Graph) -> Graph:
         shapes = {tensor.name: tensor.shape for tensor in graph.inputs}

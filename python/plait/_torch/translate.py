@@ -14,6 +14,7 @@ import onnx
 import sympy
 import torch
 from onnxscript import ir
+from torch._dynamo.convert_frame import compile_lock
 from torch.export import Dim, ExportedProgram
 from torch.fx import Graph
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -22,9 +23,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from plait._dim import Length
 from plait._errors import UnsupportedError
 from plait._torch.arrays import check_tensor
-from plait._torch.spellings import Respelling
 from plait._torch.guards import margin
 from plait._torch.operators import OPSET, translations
+from plait._torch.spellings import Respelling
 
 _NO_BOUND = 2**31 - 1
 
@@ -54,17 +55,18 @@ class Translation(NamedTuple):
         """The inputs' shapes suit it if none is negative."""
         sizes = self.sizes(shapes)
         guards = [*self.guards, *(symbol <= most for symbol, most in self.bounds.items())]
-        return [margin(guard, sizes) for guard in guards if guard.free_symbols <= sizes.keys()]
+        known = (guard for guard in guards if guard.free_symbols <= sizes.keys())
+        return list(dict.fromkeys(margin(guard, sizes) for guard in known))
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
         super().__init__()
-        self._call = lambda tensors: tuple(function(*tensors))
+        self._function = function
 
     def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
         with Respelling():
-            return self._call(tensors)
+            return tuple(self._function(*tensors))
 
 
 @contextmanager
@@ -75,8 +77,13 @@ def refusing(action: str) -> Iterator[None]:
     try:
         for log in logs:
             log.setLevel(logging.ERROR)
-        # A compiled function's first call runs in a mode that would spoil tracing.
-        with warnings.catch_warnings(action="ignore"), _disable_current_modes():
+        with (
+            compile_lock,  # Tracing changes what every thread sees.
+            warnings.catch_warnings(action="ignore"),
+            # The caller's modes are not the model's. A compiled function's first call has one.
+            _disable_current_modes(),
+            torch.autocast("cpu", enabled=False),
+        ):
             yield
     except (MemoryError, UnsupportedError):
         raise
@@ -109,8 +116,10 @@ def translate(
     free = [dict.fromkeys(each.free_axes, Dim.AUTO) for each in inputs]
     with refusing("trace it"), torch.no_grad():
         program = torch.export.export(_Function(function), (tensors,), dynamic_shapes=(free,))
-    for name, node in zip(outputs, program.graph.output_node().args[0], strict=True):
-        if isinstance(value := node.meta["val"], torch.Tensor):
+    values = (node.meta["val"] for node in program.graph.output_node().args[0])
+    results = dict(zip(outputs, values, strict=True))
+    for name, value in results.items():
+        if isinstance(value, torch.Tensor):
             check_tensor(name, value)
     with refusing("translate it to ONNX"):
         translated = torch.onnx.export(
@@ -121,18 +130,23 @@ def translate(
             verbose=False,
         )
     refuse_strides(translated.exported_program.graph)
-    _name_ports(translated.model, [each.name for each in inputs], outputs)
+    _name_ports(translated.model, [each.name for each in inputs], results)
     return _with_sizes(translated.model_proto, program, inputs)
 
 
-def _name_ports(model: ir.Model, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def _name_ports(model: ir.Model, inputs: Sequence[str], results: Mapping[str, Any]) -> None:
     """An output may be an input, or another output, so each gets a value of its own."""
     graph = model.graph
     for value, name in zip(graph.inputs, inputs, strict=True):
         value.name = name
-    for index, (value, name) in enumerate(zip(graph.outputs, outputs, strict=True)):
-        own = ir.Value(name=name, type=value.type, shape=value.shape)
-        graph.append(ir.node("Identity", [value], outputs=[own]))
+    for index, (value, name) in enumerate(zip(graph.outputs, results, strict=True)):
+        dtype = value.dtype
+        if isinstance(results[name], torch.Tensor):
+            dtype = ir.tensor(torch.empty(0, dtype=results[name].dtype)).dtype
+        own = ir.Value(name=name, type=ir.TensorType(dtype), shape=value.shape)
+        # Some of PyTorch's decompositions leave out their last cast.
+        operator, attributes = ("Identity", {}) if dtype == value.dtype else ("Cast", {"to": dtype})
+        graph.append(ir.node(operator, [value], attributes, outputs=[own]))
         graph.outputs[index] = own
     ir.passes.common.NameFixPass()(model)
 

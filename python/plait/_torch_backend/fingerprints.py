@@ -1,8 +1,8 @@
 """Tells whether a weight still has the values that were packed, mostly without reading them.
 
 PyTorch's version counter misses a change through `.data`, which is how adapters are merged. But a
-storage stops being copy-on-write at any access that could write. So each is marked as that, and its
-digest holds for as long as the mark does. One that others can write to is read on every call.
+storage stops being copy-on-write at any access that could write. So a parameter's is marked so,
+and its digest holds for as long as the mark does. Any other is read on every call.
 """
 
 import ctypes
@@ -45,6 +45,13 @@ def _digest(storage: torch.UntypedStorage) -> Hashable:
     return int(_hasher()(np.frombuffer(head, np.uint64))), tail
 
 
+def _may_mark(tensor: torch.Tensor, storage: torch.UntypedStorage) -> bool:
+    """PyTorch 2.13 cannot write to a marked storage once it is resized, as a buffer may be."""
+    is_worth_it = isinstance(tensor, torch.nn.Parameter) and storage.nbytes() >= _BLOCK
+    # One that NumPy has a view of cannot be resized.
+    return is_worth_it and storage.resizable() and not storage.is_shared()
+
+
 def fingerprint(tensor: torch.Tensor) -> Hashable:
     """Two tensors of one shape and strides have the same one only if they have the same values."""
     storage = tensor.untyped_storage()
@@ -52,9 +59,8 @@ def fingerprint(tensor: torch.Tensor) -> Hashable:
     if digest is None:
         _marked.pop(storage, None)
         digest = _digest(storage)
-        # One that NumPy has a view of cannot be resized, and a mapped one cannot be marked.
-        if storage.resizable() and not storage.is_shared():
-            with suppress(RuntimeError):
+        if _may_mark(tensor, storage):
+            with suppress(RuntimeError):  # It is mapped from a file.
                 torch._lazy_clone(tensor.detach())
                 _marked[storage] = digest
     return digest, tensor.storage_offset()

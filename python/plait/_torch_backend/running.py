@@ -111,7 +111,7 @@ class Runner:
                 return self._unpacked
             self._instances[key] = _Packed({x: fingerprint(arguments[x]) for x in self._weights})
             if first is not None:
-                weakref.finalize(first, _forget, weakref.ref(self), key)
+                weakref.finalize(first, _forget, weakref.ref(self), id(first))
         return self._instances[key]
 
     def _translation_for(self, arguments: Sequence[Any]) -> int:

@@ -62,7 +62,7 @@ def _attention(
     queries = _in_heads(node, q, "q_num_heads")
     keys, values = (_in_heads(node, x, "kv_num_heads") for x in (k, v))
     (batch, heads, *_), shared = queries.shape, keys.shape[1]
-    require_shape(keys, (batch, *values.shape[1:3], queries.shape[3]))
+    require_shape(keys, (batch, values.shape[1], keys.shape[2], queries.shape[3]))
     require_shape(values, (batch, *values.shape[1:]))
     if shared < 1 or heads % shared:
         raise InvalidValueError(f"'kv_num_heads' is {shared}; expected a divisor of {heads} heads")

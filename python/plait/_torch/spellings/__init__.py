@@ -8,10 +8,10 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from plait._torch.spellings import arithmetic, indexing, layers, transformers
+from plait._torch.spellings import arithmetic, indexing, layers, scalars, transformers
 
 # By name, since PT2E's operators exist only once it has been imported.
-_SPELLINGS = arithmetic.SPELLINGS | indexing.SPELLINGS | layers.SPELLINGS | transformers.SPELLINGS
+_TABLES = [each.SPELLINGS for each in (arithmetic, indexing, layers, scalars, transformers)]
 
 
 class Respelling(TorchFunctionMode):  # type: ignore[misc]
@@ -22,6 +22,8 @@ class Respelling(TorchFunctionMode):  # type: ignore[misc]
         arguments: Sequence[Any] = (),
         keywords: Mapping[str, Any] | None = None,
     ) -> Any:
-        keywords, spelling = keywords or {}, _SPELLINGS.get(str(function))
-        result = spelling(*arguments, **keywords) if spelling else NotImplemented
-        return function(*arguments, **keywords) if result is NotImplemented else result
+        name, keywords = str(function), keywords or {}
+        for spelling in (table[name] for table in _TABLES if name in table):
+            if (result := spelling(*arguments, **keywords)) is not NotImplemented:
+                return result
+        return function(*arguments, **keywords)

@@ -1,12 +1,15 @@
 """Element-wise functions whose translations overflow, lose small values, or mistake a sign."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from plait._torch.spellings.scalars import exactly
 
 
 def _on_floats(function: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -18,10 +21,7 @@ def _on_floats(function: Callable[..., Tensor]) -> Callable[..., Any]:
         if not dtype.is_floating_point:
             return NotImplemented
         wide = torch.promote_types(dtype, torch.float32)
-        tensors = (
-            x.to(wide) if isinstance(x, Tensor) else torch.scalar_tensor(x, dtype=wide)
-            for x in operands
-        )
+        tensors = (x.to(wide) if isinstance(x, Tensor) else exactly(x, wide) for x in operands)
         return function(*tensors).to(dtype)
 
     return spelling
@@ -55,7 +55,9 @@ def _is_negative(x: Tensor) -> Tensor:
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     sign = torch.where(_is_negative(y), -1, 1).to(y.dtype)
     slope = torch.where(y.abs() == x.abs(), (y != 0).to(y.dtype), (y / x).abs())
-    return sign * torch.where(_is_negative(x), math.pi - slope.atan(), slope.atan())
+    return sign * torch.where(
+        _is_negative(x), exactly(math.pi, y.dtype) - slope.atan(), slope.atan()
+    )
 
 
 def _wraps_around(rest: Tensor, divisor: Tensor) -> Tensor:
@@ -78,6 +80,28 @@ def _divide(a: Tensor, b: Any, *, rounding_mode: str | None) -> Any:
     return _on_floats(_floor_divide)(a, b) if rounding_mode == "floor" else NotImplemented
 
 
+def _erfc(x: Tensor) -> Tensor:
+    """Far out, 1 - erf(x) has no digits left, and Laplace's continued fraction takes over."""
+    fraction = x
+    for term in range(12, 0, -1):
+        fraction = x + term / 2 / fraction
+    start = 2 if x.dtype == torch.float32 else 4
+    return torch.where(x > start, (-x * x).exp() / (fraction * math.sqrt(math.pi)), 1 - x.erf())
+
+
+def _shift(function: Callable[..., Tensor], x: Any, count: Any) -> Any:
+    """The translations take a byte to be signed."""
+    if torch.result_type(x, count) != torch.uint8:
+        return NotImplemented
+    return function(*(n.int() if isinstance(n, Tensor) else n for n in (x, count))).byte()
+
+
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    most, least = torch.maximum(a.abs(), b.abs()), torch.minimum(a.abs(), b.abs())
+    ratio = torch.where(most == least, 1, least / most)
+    return torch.where(a.isinf() | b.isinf(), math.inf, most * (1 + ratio * ratio).sqrt())
+
+
 def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
     are_flags = all(isinstance(x, Tensor) and x.dtype == torch.bool for x in (a, b))
     return a | b if are_flags and alpha else NotImplemented
@@ -86,8 +110,12 @@ def _add(a: Any, b: Any, alpha: Any = 1) -> Any:
 _OF_FLOATS: dict[str, Callable[..., Tensor]] = {
     "atan2.default": _atan2,
     "copysign.Tensor": lambda a, b: torch.where(_is_negative(b), -a.abs(), a.abs()),
+    "erfc.default": _erfc,
     "expm1.default": _expm1,
     "floor_divide.default": _floor_divide,
+    "fmax.default": lambda a, b: torch.where(b.isnan() | (a > b), a, b),
+    "fmin.default": lambda a, b: torch.where(b.isnan() | (a < b), a, b),
+    "hypot.default": _hypot,
     "heaviside.default": lambda x, at_zero: torch.where(x == 0, at_zero, (x > 0).to(x.dtype)),
     "log1p.default": _log1p,
     "logaddexp.default": _log_add_exp,
@@ -98,7 +126,14 @@ _OF_FLOATS: dict[str, Callable[..., Tensor]] = {
 }
 SPELLINGS: dict[str, Callable[..., Any]] = {
     **{f"aten.{name}": _on_floats(function) for name, function in _OF_FLOATS.items()},
+    **{
+        f"aten.{name}.{kind}": partial(_shift, function)
+        for function, side in ((operator.lshift, "left"), (operator.rshift, "right"))
+        for name in (f"__{function.__name__}__", f"bitwise_{side}_shift")
+        for kind in ("Tensor", "Scalar", "Tensor_Scalar", "Scalar_Tensor")
+    },
     "aten.add.Tensor": _add,
+    "aten.signbit.default": _is_negative,
     "aten.div.Scalar_mode": _divide,
     "aten.div.Tensor_mode": _divide,
     # The second result is for gradients.

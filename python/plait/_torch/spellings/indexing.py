@@ -1,5 +1,6 @@
 """Forms of indexing, reducing and sorting that the translations leave out."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -16,6 +17,44 @@ def _squeeze(x: Tensor, dims: int | Sequence[int]) -> Tensor:
         n for axis, n in enumerate(x.shape) if not (axis in axes and statically_known_true(n == 1))
     ]
     return x.reshape(kept)
+
+
+def _slice(x: Tensor, dim: int = 0, *bounds: Any) -> Tensor:
+    """PyTorch knows that x[:1] has one row, and ONNX only that it has at most one."""
+    result = torch.ops.aten.slice(x, dim, *bounds)
+    is_settled = isinstance(result.shape[dim], int) and not isinstance(x.shape[dim], int)
+    return result.view(result.shape) if is_settled else result
+
+
+def _from_the_start(index: Tensor, length: int) -> Tensor:
+    """ONNX counts a negative index from the end. These operators refuse it, as one past the end."""
+    return torch.where(index < 0, length, index)
+
+
+def _embedding(table: Tensor, index: Tensor, *_: object) -> Tensor:
+    return torch.embedding(table, _from_the_start(index, table.shape[0]))
+
+
+def _picking(
+    function: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, **_: object
+) -> Any:
+    return function(x, dim, _from_the_start(index, x.shape[dim])) if x.ndim else NotImplemented
+
+
+def _nll_loss(x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> Any:
+    checked = torch.where(target == ignored, target, _from_the_start(target, x.shape[-1]))
+    return torch.ops.aten.nll_loss_forward(x, checked, weight, reduction, ignored)
+
+
+def _position(
+    function: Callable[..., Tensor], x: Tensor, dim: int | None = None, keepdim: bool = False
+) -> Any:
+    return function(x).reshape([1] * x.ndim) if dim is None and keepdim else NotImplemented
+
+
+def _mean(x: Tensor, *arguments: Any, **options: Any) -> Any:
+    is_empty = statically_known_true(x.numel() == 0)
+    return x.sum(*arguments, **options) * torch.nan if is_empty else NotImplemented
 
 
 def _extreme(
@@ -69,7 +108,7 @@ def _embedding_bag(
     )
     # What is left out goes to one more bag.
     bags = torch.where(indices == padding_idx, count, starts[:-1].cumsum(0) - 1)
-    rows = torch.embedding(table, indices)
+    rows = _embedding(table, indices)
     if per_sample_weights is not None:
         rows = rows * per_sample_weights[:, None]
     into, reduce = table.new_zeros(count + 1, table.shape[1]), ("sum", "mean", "amax")[mode]
@@ -96,6 +135,16 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "aten.amax.default": partial(_extreme, torch.amax),
     "aten.amin.default": partial(_extreme, torch.amin),
     "aten.aminmax.default": _aminmax,
+    "aten.argmax.default": partial(_position, torch.argmax),
+    "aten.argmin.default": partial(_position, torch.argmin),
+    "aten.embedding.default": _embedding,
+    "aten.gather.default": partial(_picking, torch.gather),
+    "aten.index_select.default": partial(_picking, torch.index_select),
+    "aten.masked_select.default": lambda *both: operator.getitem(*torch.broadcast_tensors(*both)),
+    "aten.mean.default": _mean,
+    "aten.mean.dim": _mean,
+    "aten.nll_loss_forward.default": _nll_loss,
+    "aten.slice.Tensor": _slice,
     "aten.logcumsumexp.default": _log_cumsum_exp,
     "aten.multinomial.default": _multinomial,
     "aten.scatter.src": lambda x, dim, at, source: x.scatter(dim, at, _used(source, at)),

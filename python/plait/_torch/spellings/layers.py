@@ -19,6 +19,11 @@ def _lstm(x: Tensor, state: Sequence[Tensor], *rest: Any) -> Any:
     return aten.lstm.input.decompose(x, state, *rest) if has_projection else NotImplemented
 
 
+def _baddbmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Any:
+    """With a beta of 0, `x` is often left uninitialized, and may hold NaNs."""
+    return a @ b * alpha if beta == 0 else NotImplemented
+
+
 def _average_pool(
     rank: int,
     x: Tensor,
@@ -51,6 +56,8 @@ def _resize(
         is_fixed = isinstance(old, int) and isinstance(new, int)
         return scale is None or scale % 1 == 0 or (is_fixed and old * scale == new)
 
+    if not x.is_floating_point():
+        raise NotImplementedError(f"the translation of {operator} rounds integers otherwise")
     if align_corners or all(map(is_ratio, scales, x.shape[2:], size)):
         return NotImplemented
     if operator not in decomposition_table:
@@ -82,6 +89,7 @@ _NORMS = (aten._native_batch_norm_legit_functional.default, aten.native_batch_no
 SPELLINGS: dict[str, Callable[..., Any]] = {
     "aten.avg_pool2d.default": partial(_average_pool, 2),
     "aten.avg_pool3d.default": partial(_average_pool, 3),
+    "aten.baddbmm.default": _baddbmm,
     "aten.lstm.input": _lstm,
     "quantized_decomposed.choose_qparams.tensor": partial(_choose_steps, False),
     "quantized_decomposed.choose_qparams_symmetric.tensor": partial(_choose_steps, True),
