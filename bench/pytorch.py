@@ -28,10 +28,11 @@ DOORS = ("torch.compile", "export")
 RUNNERS = ("eager", "Inductor", *DOORS)
 
 
-def _prepare() -> None:
+def _prepare(traces_rnns: bool) -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     torch._inductor.config.freezing = True
+    torch._dynamo.config.allow_rnn = traces_rnns
 
 
 def _runner(name: str, case: Case) -> Callable[..., Any]:
@@ -46,14 +47,13 @@ def _runner(name: str, case: Case) -> Callable[..., Any]:
 
 
 def _first_result(model: str, runner: str) -> float:
-    _prepare()
     case, start = case_named(model), time.perf_counter()
     _runner(runner, case)(*case.calls[0])
     return time.perf_counter() - start
 
 
-def _in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+def _in_new_process(traces_rnns: bool, function: Callable[..., Any], *arguments: object) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn"), _prepare, (traces_rnns,)) as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -63,7 +63,6 @@ def _one_pass(runner: Callable[..., Any], case: Case) -> list[Any]:
 
 def _steady(model: str, rounds: int) -> tuple[float, dict[str, list[float]]]:
     """The worst error of Plait's results, and each runner's time in each round."""
-    _prepare()
     case = case_named(model)
     passes = {name: partial(_one_pass, _runner(name, case), case) for name in RUNNERS}
     results = {name: list(map(np.asarray, tree_leaves(run()))) for name, run in passes.items()}
@@ -76,15 +75,17 @@ def main() -> None:
     parser = argparse.ArgumentParser("./dev bench pytorch", description=__doc__)
     parser.add_argument("models", nargs="*", default=list(CASES), help="or any of torchvision's")
     parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--allow-rnn", action="store_true", help="have torch.compile trace RNNs")
     arguments = parser.parse_args()
+    in_new_process = partial(_in_new_process, arguments.allow_rnn)
     table, waits = [], []
     speeds: dict[str, list[float]] = {door: [] for door in DOORS}
     for model in arguments.models:
         with TemporaryDirectory() as cache:
             # Inductor keeps its precompiled headers in the temporary folder.
             os.environ |= {"TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
-            first = [_in_new_process(_first_result, model, name) for name in RUNNERS[1:]]
-            error, times = _in_new_process(_steady, model, arguments.rounds)
+            first = [in_new_process(_first_result, model, name) for name in RUNNERS[1:]]
+            error, times = in_new_process(_steady, model, arguments.rounds)
         if error > TOLERANCE:
             sys.exit(f"{model} differs from eager PyTorch by {error:.1e}")
         peer = min(times["eager"], times["Inductor"], key=median)

@@ -7,8 +7,8 @@ from torch import nn
 from torch.utils import _pytree as pytree
 
 import plait
-from plait._torch.spellings import indexing
 from modules import Function, assert_agree
+from plait._torch.spellings import indexing
 
 
 @pytest.fixture(params=["export", "compile"])
