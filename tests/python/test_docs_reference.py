@@ -212,9 +212,9 @@ def dev_commands():
 def test_a_dev_command_exists(text, monkeypatch):
     _, command, *words = shlex.split(re.sub(r"\[[A-Z]+\](\.\.\.)?", "", text))
     assert command in dev_commands() | {"help"}
-    if command == "bench" and words[:1] == ["layers"]:
-        # It cannot be imported, since the tests have a random_layers of their own.
-        assert flags_in(text) <= flags_in((ROOT / "bench" / "layers.py").read_text())
+    if command == "bench" and words[:1] in (["layers"], ["pytorch"]):
+        # Neither can be imported: the tests have a random_layers of their own, and no PyTorch.
+        assert flags_in(text) <= flags_in((ROOT / "bench" / f"{words[0]}.py").read_text())
     elif command == "bench":
         script = cortex_m if words[:1] == ["cortex-m"] else compare
         monkeypatch.chdir(ROOT)
@@ -225,7 +225,7 @@ def test_a_dev_command_exists(text, monkeypatch):
 def test_every_dev_command_and_benchmark_is_listed():
     listed = column(section("development.md", "Development"))
     assert {entry.split()[1] for entry in listed} == dev_commands()
-    others = {*compare.NAMES, "cortex-m", "layers"} - set(compare.MODELS)
+    others = {*compare.NAMES, "cortex-m", "layers", "pytorch"} - set(compare.MODELS)
     assert set(column(section("benchmarks.md", "Benchmarks"))) == others | {"resnet50"}
 
 
