@@ -24,9 +24,9 @@ def for_xnnpack(**options):
     return xnnpack.XNNPACKQuantizer().set_global(config)
 
 
-def quantized(model, quantizer, x):
-    watched = prepare_pt2e(torch.export.export(model, (x,)).module(), quantizer)
-    watched(x)
+def quantized(model, quantizer, *arguments):
+    watched = prepare_pt2e(torch.export.export(model, arguments).module(), quantizer)
+    watched(*arguments)
     return convert_pt2e(watched)
 
 
@@ -51,6 +51,21 @@ def test_a_layer_agrees_and_its_weights_stay_bytes(quantizer, compilations):
     for program in compilations:
         assert program.report()["weight_bytes"] < 1.15 * 256 * 128
         assert re.search(r"int32\(", program.source("graph"))
+
+
+def test_an_assertion_leaves_the_outputs_integers():
+    class Checked(nn.Linear):
+        def forward(self, x, count):
+            torch._assert_async(count < 3, "too large")
+            return super().forward(x).t()
+
+    x, count = torch.rand(2, 8), torch.tensor(2)
+    program = torch.export.export(quantized(Checked(8, 4), for_xnnpack(), x, count), (x, count))
+    assert plait.load(program, integer_io=True).outputs["output"].dtype == np.int8
+    module = plait.compile(program)
+    assert_agree(module(x, count), program.module()(x, count))
+    with pytest.raises(IndexError, match="too large"):
+        module(x, count + 1)
 
 
 def test_a_network_becomes_firmware_with_no_floats(tmp_path):

@@ -101,6 +101,55 @@ def test_indexing(through_plait):
     assert_agree(through_plait(Function(forms), *arguments), forms(*arguments))
 
 
+def test_integers_are_divided_exactly(through_plait):
+    def divisions(a, b):
+        rounded = (a.div(n, rounding_mode=x) for x in ("floor", "trunc") for n in (b, -3))
+        return *rounded, a // b, 2**40 // b, a.byte() // 3, a.int() % b, a.fmod(b)
+
+    arguments = torch.tensor([[2**53 + 1], [-(2**31) + 5], [0], [-7]]), torch.tensor([1, -2, 7])
+    assert_agree(through_plait(Function(divisions), *arguments), divisions(*arguments), 0)
+
+
+def test_nothing_is_true_of_no_elements(through_plait):
+    def forms(x):
+        return x[x > 1].any(), x[x > 0].any(), x[:, :0].any(1), x[:, :0].byte().any()
+
+    assert_agree(through_plait(Function(forms), x := torch.rand(2, 3)), forms(x))
+
+
+def test_products_medians_and_distances(through_plait):
+    def forms(x, ties):
+        products = x.cumprod(1), ties.int().cumprod(0), ties.cumprod(-1, dtype=torch.float64)
+        medians = (
+            x.median(),
+            ties.median(),
+            *x.median(1),
+            *ties.median(1),
+            *ties.long().median(0, True),
+        )
+        distances = (torch.cdist(x[None], ties, p) for p in (0, 1, 2, 2.5, torch.inf))
+        return *products, *medians, *distances, torch.cdist(x[2:].repeat(14, 1), ties)
+
+    x, ties = torch.randn(4, 6), torch.randint(1, 4, (5, 6)).float()
+    x[0, 2] = x[0, 4] = torch.nan
+    assert_agree(through_plait(Function(forms), x, ties), forms(x, ties))
+
+
+def test_searches(through_plait):
+    def forms(x, edges):
+        return (
+            *(torch.bucketize(x, edges[0], right=side) for side in (False, True)),
+            torch.bucketize(x, edges[0, :0], out_int32=True),
+            torch.bucketize(1.5, edges[0].long()),
+            torch.searchsorted(edges, x, side="right"),
+            torch.searchsorted(edges, x, sorter=edges.argsort()),
+        )
+
+    x = torch.tensor([-torch.inf, 0, 0.5, 1, 2, 3, 9, torch.nan]).repeat(2, 1)
+    edges = torch.tensor([[0.0, 1, 1, 2, 3], [3, 0, 2, 5, 1]])
+    assert_agree(through_plait(Function(forms), x, edges), forms(x, edges))
+
+
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_fused_transformer_layers_with_masks(norm_first, through_plait):
     class Masked(nn.Module):

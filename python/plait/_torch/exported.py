@@ -17,11 +17,12 @@ from plait._importing import blaming_file, opened
 from plait._integer_io import unused_name
 from plait._torch.arrays import as_array, check_tensor
 from plait._torch.source import Buffer, TorchModel
-from plait._torch.translate import Example, refusing, translate
+from plait._torch.translate import Example, refuse_effects, refusing, translate
 
 _WHOLE = (
     *("group_norm", "gru", "instance_norm", "linear", "lstm", "matmul", "rms_norm"),
     "scaled_dot_product_attention",
+    "one_hot",  # Its decomposition leaves out its check.
 )
 _EXPORT = "torch.export.export(model, example_inputs)"
 
@@ -82,7 +83,10 @@ def _checker(program: ExportedProgram) -> Callable[..., object]:
 
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """Those that torch.compile applies too, but for the layers that ONNX has whole."""
-    return {x: y for x, y in default_decompositions().items() if _is_composite(x)}
+    table = {x: y for x, y in default_decompositions().items() if _is_composite(x)}
+    # Only the form with a message is kept from being removed as dead code.
+    assertion = torch.ops.aten._assert_async
+    return table | {assertion.default: lambda holds: assertion.msg(holds, "")}
 
 
 def _is_composite(operator: Any) -> bool:
@@ -101,6 +105,7 @@ def model_of(source: object) -> TorchModel:
 
 
 def _translated(program: ExportedProgram, check: Callable[..., object]) -> TorchModel:
+    refuse_effects(program.graph)
     specs, stored = program.graph_signature.input_specs, program.state_dict | program.constants
     values = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
     examples: dict[int, Example] = {}

@@ -5,11 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
+import onnx.parser
 import torch
 from onnxscript import ir
 from onnxscript import opset23 as op
 
+from plait._onnx.model import with_subgraphs
+
 OPSET = 23
+# A function may be in a later opset than its model.
+_CUMPROD = onnx.parser.parse_function(
+    '<domain: "plait", opset_import: ["": 26]> Product (x, axis) => (y) { y = CumProd(x, axis) }'
+)
 
 # The type of a value in the graph being built, which has none at run time.
 _Value = Any
@@ -124,6 +132,30 @@ def _log_sigmoid(self: _Value) -> _Value:
     return op.Neg(op.Softplus(op.Neg(self)))
 
 
+def _cumprod(self: _Value, dim: int, dtype: int = -1) -> _Value:
+    if dtype in (-1, None):
+        dtype = self.dtype if self.dtype.is_floating_point() else ir.DataType.INT64
+    x = op.Cast(self, to=dtype)
+    if not len(self.shape):
+        return x
+    # The exporter refuses a node of a later opset, so the sum's becomes a call of the function.
+    result = op.CumSum(x, _constant(dim, ir.DataType.INT64))
+    node = result.producer()
+    node.domain, node.op_type, node.version = _CUMPROD.domain, _CUMPROD.name, 1
+    node.attributes.clear()
+    return result
+
+
+def with_functions(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Defines the operator that `OPSET` lacks, if the model has it."""
+    nodes = (inner for node in model.graph.node for inner in with_subgraphs(node))
+    if any(node.domain == _CUMPROD.domain for node in nodes):
+        model.functions.append(_CUMPROD)
+        if all(each.domain != _CUMPROD.domain for each in model.opset_import):
+            model.opset_import.add(domain=_CUMPROD.domain, version=1)
+    return model
+
+
 def _parameter(value: _Value, dtype: int) -> _Value:
     """A scale or a zero point, which is a number, or a tensor in dynamic quantization."""
     if isinstance(value, int | float):
@@ -170,6 +202,7 @@ def translations() -> dict[Any, Callable[..., Any]]:
         aten._scaled_dot_product_flash_attention_for_cpu.default: _flash_attention,
         # Other operators decompose to this, after the spellings have had their turn.
         aten.log_sigmoid.default: _log_sigmoid,
+        aten.cumprod.default: _cumprod,
         aten.mkldnn_rnn_layer.default: _lstm_layer,
     }
     for name, function in (("quantize", _quantize), ("dequantize", _dequantize)):

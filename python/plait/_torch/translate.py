@@ -6,7 +6,7 @@ Weights are inputs like any other here, so that one translation serves all their
 import logging
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -23,8 +23,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 from plait._dim import Length
 from plait._errors import UnsupportedError
 from plait._torch.arrays import check_tensor
+from plait._torch.checks import collecting, enforce
 from plait._torch.guards import margin
-from plait._torch.operators import OPSET, translations
+from plait._torch.operators import OPSET, translations, with_functions
 from plait._torch.spellings import Respelling
 
 _NO_BOUND = 2**31 - 1
@@ -60,13 +61,19 @@ class Translation(NamedTuple):
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, function: Callable[..., Sequence[Any]]) -> None:
+    """After its results come the flags of its checks, whose faults it tells `report`."""
+
+    def __init__(
+        self, function: Callable[..., Sequence[Any]], report: Callable[[Iterable[str]], None]
+    ) -> None:
         super().__init__()
-        self._function = function
+        self._function, self._report = function, report
 
     def forward(self, tensors: Sequence[torch.Tensor]) -> tuple[Any, ...]:
-        with Respelling():
-            return tuple(self._function(*tensors))
+        with collecting() as flags, Respelling():
+            results = self._function(*tensors)
+        self._report(flags)
+        return *results, *flags.values()
 
 
 @contextmanager
@@ -109,14 +116,22 @@ def refuse_strides(graph: Graph) -> None:
                 raise UnsupportedError(f"it has {node.target} of a tensor that is not contiguous")
 
 
+def refuse_effects(graph: Graph) -> None:
+    """Such as printing, or raising the error of a singular matrix."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        raise UnsupportedError(f"it has {node.args[1]}, whose effect ONNX lacks")
+
+
 def translate(
     function: Callable[..., Sequence[Any]], inputs: Sequence[Example], outputs: Sequence[str]
 ) -> Translation:
     tensors = [torch.empty(tuple(each.shape), dtype=each.dtype) for each in inputs]
     free = [dict.fromkeys(each.free_axes, Dim.AUTO) for each in inputs]
+    faults: list[str] = []
+    module = _Function(function, faults.extend)
     with refusing("trace it"), torch.no_grad():
-        program = torch.export.export(_Function(function), (tensors,), dynamic_shapes=(free,))
-    values = (node.meta["val"] for node in program.graph.output_node().args[0])
+        program = torch.export.export(module, (tensors,), dynamic_shapes=(free,))
+    values = (node.meta["val"] for node in program.graph.output_node().args[0][: len(outputs)])
     results = dict(zip(outputs, values, strict=True))
     for name, value in results.items():
         if isinstance(value, torch.Tensor):
@@ -130,8 +145,10 @@ def translate(
             verbose=False,
         )
     refuse_strides(translated.exported_program.graph)
+    graph = translated.model.graph
+    enforce(graph, {fault: graph.outputs.pop(len(outputs)) for fault in faults})
     _name_ports(translated.model, [each.name for each in inputs], results)
-    return _with_sizes(translated.model_proto, program, inputs)
+    return _with_sizes(with_functions(translated.model_proto), program, inputs)
 
 
 def _name_ports(model: ir.Model, inputs: Sequence[str], results: Mapping[str, Any]) -> None:

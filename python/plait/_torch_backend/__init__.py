@@ -25,6 +25,7 @@ def backend(
 ) -> Callable[..., Any]:
     """`options` are `plait.compile`'s. Each `mode` is a way to tune Inductor, and means nothing."""
     require_packages()
+    from plait._torch_backend.assertions import keep_checks
     from plait._torch_backend.running import Runner, leave_to_pytorch
 
     if unknown := sorted(options.keys() - _OPTIONS):
@@ -48,6 +49,7 @@ def backend(
         leave_to_pytorch("it needs gradients")
         return part.forward  # type: ignore[no-any-return]
 
+    keep_checks(graph)
     # AOTAutograd applies a graph's changes to its inputs, and leaves us one that makes none.
     compiler = aot_autograd(fw_compiler=with_gradients, inference_compiler=compile_functional)
     return compiler(graph, inputs)  # type: ignore[no-any-return]

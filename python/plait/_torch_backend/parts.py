@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from plait._errors import UnsupportedError
 from plait._torch.arrays import check_tensor
-from plait._torch.translate import Example, refuse_strides
+from plait._torch.translate import Example, refuse_effects, refuse_strides
 
 Order = tuple[int, ...]
 
@@ -50,6 +50,7 @@ class Parts:
     """`compute` works on contiguous tensors. `finish` takes the graph's inputs and its results."""
 
     def __init__(self, whole: GraphModule) -> None:
+        refuse_effects(whole.graph)
         refuse_strides(whole.graph)
         self._whole, self._results = whole, list[Node]()
         self._placeholders = whole.graph.find_nodes(op="placeholder")

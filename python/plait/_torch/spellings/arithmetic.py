@@ -76,8 +76,13 @@ def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(b == 0, a / b, quotient)
 
 
-def _divide(a: Tensor, b: Any, *, rounding_mode: str | None) -> Any:
-    return _on_floats(_floor_divide)(a, b) if rounding_mode == "floor" else NotImplemented
+def _divide(a: Any, b: Any, *, rounding_mode: str | None = "floor") -> Any:
+    """With a rounding mode, the translation divides integers as float32."""
+    dtype = torch.result_type(a, b)
+    if rounding_mode is None or dtype.is_floating_point:
+        return _on_floats(_floor_divide)(a, b) if rounding_mode == "floor" else NotImplemented
+    a, b = ((x if isinstance(x, Tensor) else exactly(x, torch.int64)).to(dtype) for x in (a, b))
+    return (a if rounding_mode == "floor" else a - a.fmod(b)) // b
 
 
 def _erfc(x: Tensor) -> Tensor:
@@ -112,7 +117,6 @@ _OF_FLOATS: dict[str, Callable[..., Tensor]] = {
     "copysign.Tensor": lambda a, b: torch.where(_is_negative(b), -a.abs(), a.abs()),
     "erfc.default": _erfc,
     "expm1.default": _expm1,
-    "floor_divide.default": _floor_divide,
     "fmax.default": lambda a, b: torch.where(b.isnan() | (a > b), a, b),
     "fmin.default": lambda a, b: torch.where(b.isnan() | (a < b), a, b),
     "hypot.default": _hypot,
@@ -136,6 +140,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "aten.signbit.default": _is_negative,
     "aten.div.Scalar_mode": _divide,
     "aten.div.Tensor_mode": _divide,
+    "aten.floor_divide.default": _divide,
     # The second result is for gradients.
     "aten.log_sigmoid_forward.default": lambda x: (_on_floats(_log_sigmoid)(x), x),
 }

@@ -41,9 +41,25 @@ def _picking(
     return function(x, dim, _from_the_start(index, x.shape[dim])) if x.ndim else NotImplemented
 
 
-def _nll_loss(x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int) -> Any:
-    checked = torch.where(target == ignored, target, _from_the_start(target, x.shape[-1]))
-    return torch.ops.aten.nll_loss_forward(x, checked, weight, reduction, ignored)
+def _placing(
+    function: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, *rest: Any, **options: Any
+) -> Tensor:
+    return function(x, dim, _from_the_start(index, x.shape[dim] if x.ndim else 1), *rest, **options)
+
+
+def _scatter(
+    function: Callable[..., Tensor], x: Tensor, dim: int, index: Tensor, source: Any, **options: Any
+) -> Tensor:
+    source = _used(source, index) if isinstance(source, Tensor) else source
+    return _placing(function, x, dim, index, source, **options)
+
+
+def _nll_loss(
+    function: Any, x: Tensor, target: Tensor, weight: Any, reduction: int, ignored: int
+) -> Any:
+    classes = x.shape[min(x.ndim - 1, 1)]
+    checked = torch.where(target == ignored, target, _from_the_start(target, classes))
+    return function(x, checked, weight, reduction, ignored)
 
 
 def _position(
@@ -55,6 +71,14 @@ def _position(
 def _mean(x: Tensor, *arguments: Any, **options: Any) -> Any:
     is_empty = statically_known_true(x.numel() == 0)
     return x.sum(*arguments, **options) * torch.nan if is_empty else NotImplemented
+
+
+def _any(x: Tensor, *arguments: Any, **options: Any) -> Any:
+    """The translation is true of no elements."""
+    if isinstance(x.numel(), int) and x.numel():
+        return NotImplemented
+    found = ~(x == 0).all(*arguments, **options)
+    return found.byte() if x.dtype == torch.uint8 else found
 
 
 def _extreme(
@@ -135,23 +159,27 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "aten.amax.default": partial(_extreme, torch.amax),
     "aten.amin.default": partial(_extreme, torch.amin),
     "aten.aminmax.default": _aminmax,
+    **{f"aten.any.{kind}": _any for kind in ("default", "dim", "dims")},
     "aten.argmax.default": partial(_position, torch.argmax),
     "aten.argmin.default": partial(_position, torch.argmin),
     "aten.embedding.default": _embedding,
     "aten.gather.default": partial(_picking, torch.gather),
+    "aten.index_add.default": partial(_placing, torch.index_add),
+    "aten.index_copy.default": partial(_placing, torch.index_copy),
+    "aten.index_reduce.default": partial(_placing, torch.index_reduce),
     "aten.index_select.default": partial(_picking, torch.index_select),
     "aten.masked_select.default": lambda *both: operator.getitem(*torch.broadcast_tensors(*both)),
     "aten.mean.default": _mean,
     "aten.mean.dim": _mean,
-    "aten.nll_loss_forward.default": _nll_loss,
+    "aten.nll_loss_forward.default": partial(_nll_loss, torch.ops.aten.nll_loss_forward),
+    "aten.nll_loss2d_forward.default": partial(_nll_loss, torch.ops.aten.nll_loss2d_forward),
     "aten.slice.Tensor": _slice,
     "aten.logcumsumexp.default": _log_cumsum_exp,
     "aten.multinomial.default": _multinomial,
-    "aten.scatter.src": lambda x, dim, at, source: x.scatter(dim, at, _used(source, at)),
-    "aten.scatter_add.default": lambda x, dim, at, source: x.scatter_add(
-        dim, at, _used(source, at)
-    ),
-    "aten.scatter_reduce.two": _scatter_reduce,
+    "aten.scatter.src": partial(_scatter, torch.scatter),
+    "aten.scatter.value": partial(_scatter, torch.scatter),
+    "aten.scatter_add.default": partial(_scatter, torch.scatter_add),
+    "aten.scatter_reduce.two": partial(_placing, _scatter_reduce),
     "aten.sort.stable": _sort,
     "aten.squeeze.dim": _squeeze,
     "aten.squeeze.dims": _squeeze,

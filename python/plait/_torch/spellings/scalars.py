@@ -11,7 +11,9 @@ aten = torch.ops.aten
 
 
 def exactly(value: Any, dtype: torch.dtype = torch.float64) -> Tensor:
-    make = torch.tensor if isinstance(value, int | float) else torch.scalar_tensor
+    # A branch of `cond` cannot hold a constant tensor, so only a double gets one.
+    is_double = dtype == torch.float64 and isinstance(value, int | float)
+    make = torch.tensor if is_double else torch.scalar_tensor
     return make(value, dtype=dtype)
 
 
