@@ -182,7 +182,7 @@ Program outline_kernels(const std::vector<LoweredGroup>& groups, const Machine& 
     });
 
     const auto [known, is_new] =
-        kernels_by_text.try_emplace(to_string(kernel), program.kernels.size());
+        kernels_by_text.try_emplace(to_nameless_string(kernel), program.kernels.size());
     call.kernel = known->second;
     program.calls.push_back(std::move(call));
     if (!is_new) continue;

@@ -303,6 +303,22 @@ TEST(OutlineKernels, SharesAKernelBetweenRanges) {
               ElementsAre(ElementsAre(0, 0, 24), ElementsAre(0, 40, 0), ElementsAre(1, 0, 8)));
 }
 
+TEST(OutlineKernels, SharesAKernelWhateverItsLocalsAreCalled) {
+  const auto body = [](const char* first, const char* second, const char* read) {
+    return fmt::format(R"(
+        local {0}: float32[1]
+        local {1}: float32[1]
+        {0}[0] = x[0]
+        {1}[0] = x[1]
+        y[0] = {2}[0])",
+                       first, second, read);
+  };
+  const Groups groups({body("a", "b", "a"), body("c", "d", "c"), body("b", "a", "a")});
+  const Program program = outline_kernels(groups.lowered, {}, 1);
+  EXPECT_THAT(program.kernels, SizeIs(2));
+  EXPECT_EQ(program.calls[1].kernel, program.calls[0].kernel);
+}
+
 TEST(OutlineKernels, TellsInPlaceWorkApart) {
   const Groups groups({"for i in 0..8 { y[i] = -x[i] }", "for i in 0..8 { y[i] = -y[i] }"});
   EXPECT_THAT(outline_kernels(groups.lowered, {}, 1).kernels, SizeIs(2));

@@ -178,6 +178,8 @@ std::string declare_buffer(const Buffer& buffer, Names& buffers) {
 
 class StmtPrinter {
  public:
+  explicit StmtPrinter(Names buffers = {}) : buffers_(std::move(buffers)) {}
+
   std::string print(const Stmt& stmt) && {
     write(stmt, 0);
     return std::move(text_);
@@ -447,6 +449,10 @@ std::string to_string(const Stmt& stmt) { return text::StmtPrinter().print(stmt)
 
 std::string to_string(const Kernel& kernel) {
   return text::StmtPrinter().print(kernel, text::spell_name(kernel.name));
+}
+
+std::string to_nameless_string(const Kernel& kernel) {
+  return text::StmtPrinter(text::Names::numbered()).print(kernel, "_");
 }
 
 std::string to_string(const Graph& graph, Constants constants) {

@@ -13,6 +13,8 @@ std::string to_string(const Index& index);
 std::string to_string(const Expr& expr);
 std::string to_string(const Stmt& stmt);
 std::string to_string(const Kernel& kernel);
+/// The same for two kernels that differ only in their own names, and those of their buffers.
+std::string to_nameless_string(const Kernel& kernel);
 
 /// Weights are long, so a listing for people leaves out all but short ones. It does not parse back.
 enum class Constants : uint8_t { Whole, Abridged };
