@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
@@ -83,7 +84,9 @@ std::vector<Packing> locate_weights(const Program& program, std::vector<Packing>
 }
 
 void gather_weights(Program& program, std::vector<Packing>& packings, WeightStore* store) {
-  std::vector<std::vector<Buffer*>> own;
+  // By type, and then in the order of use: a hint past the end of one layer's weights, or of their
+  // scales, fetches the next layer's.
+  std::multimap<DType, std::vector<Buffer*>> own;
   int64_t bytes = 0;
   for (std::vector<Buffer*>& uses : find_uses(program, packings)) {
     if (std::shared_ptr<std::byte> same =
@@ -92,12 +95,13 @@ void gather_weights(Program& program, std::vector<Packing>& packings, WeightStor
       continue;
     }
     bytes += round_up((*uses[0])->bytes(), kAlignment);
-    own.push_back(std::move(uses));
+    const DType dtype = (*uses[0])->dtype;
+    own.emplace(dtype, std::move(uses));
   }
   // Its pages cost nothing until they are written, so it grows as the old copies are freed.
   const std::shared_ptr<std::byte> block = runtime::allocate_pages(bytes);
   int64_t offset = 0, released = 0;
-  for (const std::vector<Buffer*>& uses : own) {
+  for (const auto& [dtype, uses] : own) {
     const Buffer& buffer = *uses[0];
     std::copy_n(buffer->data.data.get(), buffer->bytes(), block.get() + offset);
     move_to(uses, {block, block.get() + offset});
