@@ -46,7 +46,14 @@ void Variables::run(std::span<const void*> inputs, std::span<void*> outputs, Run
   module_.run(inputs, outputs, sizes, seconds);
   for (size_t i = 0; i < copies_.size(); ++i) {
     std::swap(copies_[i][0].data, copies_[i][1].data);
-    if (!ports[i].free_dims.empty()) shapes_[i] = sizes.shape_of(ports[i].free_dims);
+    const Dims& dims = ports[i].free_dims;
+    if (dims.empty()) continue;
+    // A decoder has dozens of one shape.
+    if (i > 0 && dims == ports[i - 1].free_dims) {
+      shapes_[i] = shapes_[i - 1];
+    } else {
+      shapes_[i] = sizes.shape_of(dims);
+    }
   }
   is_initial_ = false;
 }
